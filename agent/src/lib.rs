@@ -1,0 +1,1 @@
+//! SimuScale's agent.
