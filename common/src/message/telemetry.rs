@@ -1,0 +1,257 @@
+//! What agents publish.
+
+use std::{collections::BTreeMap, net::SocketAddr};
+
+use serde::{Deserialize, Serialize};
+
+use super::{MAX_CORES, MAX_COUNTER, MAX_REQUESTS, MAX_TIME_S, MAX_UNIX_S, Message, up_to};
+use crate::{Name, Sketch};
+
+/// One service on one node, over the second that just ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub cluster: Name,
+    pub service: Name,
+    /// The node, or for a sidecar its pod or machine.
+    pub node: Name,
+    pub stamp: Stamp,
+    /// `None` when this agent does not time the service's requests, or could not this time.
+    pub traffic: Option<Traffic>,
+    /// `None` when this agent does not run the service's replicas.
+    pub runner: Option<RunnerReport>,
+    /// The replica that a sidecar stands beside.
+    pub usage: Option<Usage>,
+    /// Set in an agent's last report, so that its silence is not taken for a fault.
+    pub leaving: bool,
+}
+
+/// Orders one sender's messages without trusting its wall clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    /// Random, and new each time the sender starts.
+    pub boot_id: u32,
+    /// Rises by one with each message on this subject.
+    pub sequence: u64,
+    /// Monotonic time since the sender started.
+    pub uptime_s: f64,
+    pub unix_s: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Source {
+    #[default]
+    Gateway,
+    Sidecar,
+    /// Read from a Prometheus histogram, which counts requests as they end and knows no queue.
+    Scrape,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Traffic {
+    pub source: Source,
+    pub interval_s: f64,
+    /// Requests that began, refused ones and streams included.
+    pub arrivals: u32,
+    /// Requests that ended badly: 5xx, 429, a failing gRPC status, a broken body, a time-out, a refusal.
+    pub failed: u32,
+    /// Latencies of the requests that ended well, by the report in which they arrived.
+    pub finished: Vec<Cohort>,
+    /// Latencies of the successful requests that found their replica idle.
+    pub unqueued: Sketch,
+    /// Successful requests by how busy they found their replica.
+    pub by_load: Vec<LoadBin>,
+    /// Requests open at the interval's end, held ones included. A stream counts until its headers.
+    pub in_flight: u32,
+    /// The time average of `in_flight`.
+    pub concurrency: f64,
+    /// Streams open at the interval's end.
+    pub streams: u32,
+    /// For a gateway, each replica that it routes to or still has a request or stream on.
+    pub backends: Vec<BackendLoad>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cohort {
+    /// How many reports ago these requests arrived: 0 is this one.
+    pub age: u32,
+    pub latency: Sketch,
+}
+
+/// Times from dispatch to completion of the requests that made their replica's count `outstanding`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LoadBin {
+    /// From 1, this request included, as [`LoadBin::level`] rounds it.
+    pub outstanding: u32,
+    pub count: f64,
+    pub sum_s: f64,
+    pub sum_squares_s2: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BackendLoad {
+    pub address: SocketAddr,
+    pub requests: u32,
+    pub outstanding: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RunnerReport {
+    /// Acknowledges an [`Assignment`](super::Assignment); 0 before the first.
+    pub assignment_version: u64,
+    pub replicas: Vec<Replica>,
+    /// Replicas in a row that ended or timed out before they were ready.
+    pub failed_starts: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Replica {
+    /// The cluster whose traffic it serves; another than the node's own for overflow.
+    pub owner: Name,
+    /// Where gateways reach it.
+    pub address: SocketAddr,
+    pub state: ReplicaState,
+    /// How long it took to become ready; `None` before that, and when it was found running.
+    pub startup_s: Option<f64>,
+    pub usage: Usage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ReplicaState {
+    Starting,
+    Ready,
+    /// Was ready, and now fails its readiness check.
+    Unready,
+    Draining,
+}
+
+/// `None` is unknown, which is not zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub cpu_cores: Option<f64>,
+    /// The cgroup's quota if there is one, else what the service requests, else the machine's cores.
+    pub cpu_limit_cores: Option<f64>,
+    /// The share of scheduler periods in which the quota ran out.
+    pub throttled_share: Option<f64>,
+    pub memory_bytes: Option<u64>,
+}
+
+/// A node's heartbeat.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeReport {
+    pub cluster: Name,
+    pub node: Name,
+    pub stamp: Stamp,
+    /// What replicas may reserve.
+    pub cpu_cores: f64,
+    pub memory_bytes: u64,
+    pub max_replicas: Option<u32>,
+    pub usage: Usage,
+    pub labels: BTreeMap<String, String>,
+    /// Publishes that the broker's permissions refused.
+    pub refused_publishes: u64,
+    pub leaving: bool,
+}
+
+impl LoadBin {
+    /// Exact up to 16, then eight levels to each doubling, which keeps a report small.
+    pub fn level(outstanding: u32) -> u32 {
+        let dropped_bits = (32 - outstanding.leading_zeros()).saturating_sub(4);
+        (outstanding >> dropped_bits << dropped_bits).max(1)
+    }
+
+    /// The bin for `outstanding` in an ascending list, added if need be.
+    pub fn entry(bins: &mut Vec<Self>, outstanding: u32) -> &mut Self {
+        let outstanding = Self::level(outstanding);
+        let index = bins.binary_search_by_key(&outstanding, |bin| bin.outstanding).unwrap_or_else(
+            |index| {
+                bins.insert(index, Self { outstanding, ..Self::default() });
+                index
+            },
+        );
+        &mut bins[index]
+    }
+
+    pub fn record(&mut self, seconds: f64) {
+        self.merge(&Self {
+            outstanding: self.outstanding,
+            count: 1.0,
+            sum_s: seconds,
+            sum_squares_s2: seconds * seconds,
+        });
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.count += other.count;
+        self.sum_s += other.sum_s;
+        self.sum_squares_s2 += other.sum_squares_s2;
+    }
+
+    pub(super) fn is_sane(&self) -> bool {
+        up_to(MAX_REQUESTS, [self.count, f64::from(self.outstanding)])
+            && up_to(self.count * MAX_TIME_S, [self.sum_s])
+            && up_to(self.count * MAX_TIME_S * MAX_TIME_S, [self.sum_squares_s2])
+    }
+}
+
+impl Stamp {
+    pub(super) fn is_sane(&self) -> bool {
+        self.sequence < MAX_COUNTER && up_to(MAX_UNIX_S, [self.uptime_s, self.unix_s])
+    }
+}
+
+impl Usage {
+    /// CPU in use as a share of the limit.
+    pub fn cpu_share(&self) -> Option<f64> {
+        Some(self.cpu_cores? / self.cpu_limit_cores.filter(|limit| *limit >= 1e-3)?)
+    }
+
+    fn is_sane(&self) -> bool {
+        up_to(MAX_CORES, self.cpu_cores.into_iter().chain(self.cpu_limit_cores))
+            && up_to(1.0, self.throttled_share)
+    }
+}
+
+impl Traffic {
+    fn is_sane(&self) -> bool {
+        let counts = [self.arrivals, self.failed, self.in_flight, self.streams].map(f64::from);
+        (1e-3..=3_600.0).contains(&self.interval_s)
+            && up_to(MAX_REQUESTS, counts.into_iter().chain([self.concurrency]))
+            && up_to(MAX_REQUESTS, self.finished.iter().map(|cohort| cohort.latency.count() as f64))
+            && self.by_load.iter().all(LoadBin::is_sane)
+    }
+}
+
+impl Replica {
+    pub(super) fn is_sane(&self) -> bool {
+        up_to(MAX_TIME_S, self.startup_s) && self.usage.is_sane()
+    }
+}
+
+impl Message for Report {
+    fn subject(&self) -> String {
+        format!("simuscale.telemetry.{}.service.{}.{}", self.cluster, self.service, self.node)
+    }
+
+    fn is_sane(&self) -> bool {
+        self.stamp.is_sane()
+            && self.traffic.iter().all(Traffic::is_sane)
+            && self.usage.iter().all(Usage::is_sane)
+            && self.runner.iter().all(|runner| runner.assignment_version < MAX_COUNTER)
+            && self.runner.iter().flat_map(|runner| &runner.replicas).all(Replica::is_sane)
+    }
+}
+
+impl Message for NodeReport {
+    fn subject(&self) -> String {
+        format!("simuscale.telemetry.{}.node.{}", self.cluster, self.node)
+    }
+
+    fn is_sane(&self) -> bool {
+        self.stamp.is_sane()
+            && up_to(MAX_CORES, [self.cpu_cores])
+            && self.usage.is_sane()
+            && self.labels.len() <= 256
+    }
+}

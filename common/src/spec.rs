@@ -1,0 +1,145 @@
+//! What an operator asks of one service, in the form that controllers and simulations use.
+
+mod policy;
+
+use serde::{Deserialize, Serialize};
+
+pub use policy::{PaperMode, PaperSearch, PaperTuner, Policy};
+
+use crate::units::{Seconds, Share};
+
+pub const MAX_REPLICAS: u32 = 100_000;
+pub const MAX_SLOTS: u32 = 100_000;
+
+/// The position, from 1, of the nearest-rank quantile among `count` values.
+pub fn nearest_rank(share: f64, count: f64) -> f64 {
+    // 0.95 * 40 is a hair above 38 in binary.
+    (share * count - 1e-9).ceil().max(1.0)
+}
+
+/// A latency objective: in all but `budget` of the one-second windows, `percentile` is within `latency`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Objective {
+    pub latency_s: f64,
+    pub percentile: f64,
+    /// A fraction: 0.05 is 5%.
+    pub budget: f64,
+}
+
+impl Objective {
+    /// Whether a window is violated when `fast` of its `arrivals` succeeded in time.
+    pub fn is_violated(&self, arrivals: f64, fast: f64) -> bool {
+        arrivals > 0.0 && fast.round() < nearest_rank(self.percentile / 100.0, arrivals)
+    }
+}
+
+/// An objective as files spell it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Slo {
+    pub latency: Seconds,
+    pub percentile: Option<f64>,
+    pub budget: Option<Share>,
+}
+
+impl From<Slo> for Objective {
+    fn from(slo: Slo) -> Self {
+        Self {
+            latency_s: slo.latency.0,
+            percentile: slo.percentile.unwrap_or(95.0),
+            budget: slo.budget.map_or(0.05, |budget| budget.0),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    #[default]
+    Active,
+    /// Decide and record, but write nothing.
+    Shadow,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Balancer {
+    #[default]
+    LeastOutstanding,
+    RoundRobin,
+    Random,
+    /// One queue for all replicas. Simulated only.
+    SharedQueue,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ServiceSpec {
+    pub objective: Objective,
+    pub min_replicas: u32,
+    pub max_replicas: u32,
+    pub policy: Policy,
+    pub mode: Mode,
+    pub balancer: Balancer,
+    /// Requests that one replica serves at once; learned when `None`.
+    pub slots: Option<u32>,
+    /// Mean service time to assume until one is measured.
+    pub service_s: Option<f64>,
+    /// Start-up time to assume until one is measured.
+    pub startup_s: Option<f64>,
+    /// The least time that a lower count must suffice before replicas are stopped.
+    pub scale_in_hold_s: Option<f64>,
+    /// The part of the objective that passes between client and agent, where no agent can time it.
+    pub network_s: f64,
+    pub timeout_s: f64,
+}
+
+impl ServiceSpec {
+    pub fn new(objective: Objective, min_replicas: u32, max_replicas: u32) -> Self {
+        Self {
+            objective,
+            min_replicas,
+            max_replicas,
+            policy: Policy::Auto,
+            mode: Mode::Active,
+            balancer: Balancer::LeastOutstanding,
+            slots: None,
+            service_s: None,
+            startup_s: None,
+            scale_in_hold_s: None,
+            network_s: 0.0,
+            timeout_s: 30.0,
+        }
+    }
+
+    /// The objective's latency as an agent sees it.
+    pub fn measured_limit_s(&self) -> f64 {
+        self.objective.latency_s - self.network_s
+    }
+
+    /// Names the first setting that is out of range, by its configuration key.
+    pub fn validate(&self) -> Result<(), String> {
+        let Objective { latency_s, percentile, budget } = self.objective;
+        let within_an_hour =
+            |seconds: Option<f64>| seconds.is_none_or(|s| (0.0..=3_600.0).contains(&s));
+        let rules = [
+            ((1e-4..=600.0).contains(&latency_s), "slo.latency: give 0.1ms to 10m"),
+            ((1.0..=100.0).contains(&percentile), "slo.percentile: give 1 to 100, such as 95"),
+            ((0.0..1.0).contains(&budget), "slo.budget: give at least 0% and less than 100%"),
+            ((1..=MAX_REPLICAS).contains(&self.max_replicas), "replicas.max: give 1 to 100000"),
+            (self.min_replicas <= self.max_replicas, "replicas.min: give at most replicas.max"),
+            (
+                self.slots.is_none_or(|slots| (1..=MAX_SLOTS).contains(&slots)),
+                "concurrency: give 1 to 100000",
+            ),
+            (
+                within_an_hour(self.service_s) && self.service_s != Some(0.0),
+                "service_time: give a mean of at most 1h",
+            ),
+            (within_an_hour(self.startup_s), "cold_start: give at most 1h"),
+            (within_an_hour(self.scale_in_hold_s), "scale_in_hold: give at most 1h"),
+            ((0.0..latency_s).contains(&self.network_s), "network: give less than slo.latency"),
+            ((1e-3..=86_400.0).contains(&self.timeout_s), "timeout: give 1ms to 24h"),
+        ];
+        rules.iter().find(|rule| !rule.0).map_or(Ok(()), |rule| Err(rule.1.to_owned()))
+    }
+}
