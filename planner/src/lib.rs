@@ -1,1 +1,19 @@
-//! SimuScale's planner.
+//! Plans where an application runs: importers, solvers and exporters behind `simuscale plan`.
+
+mod adjust;
+mod command;
+mod diagnosis;
+mod export;
+mod import;
+mod interactive;
+mod model;
+mod nodes;
+mod plan;
+mod quantity;
+mod report;
+mod selector;
+mod session;
+mod solve;
+mod yaml;
+
+pub use command::{PlanArgs, run};

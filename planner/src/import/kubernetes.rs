@@ -1,0 +1,120 @@
+//! Kubernetes objects: which of them run pods, and how many.
+
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+
+use super::{Draft, Importer, pod_spec};
+use crate::model::{Application, Workload};
+use crate::yaml::{count, is_stated, labels, text};
+
+pub(super) struct Kubernetes;
+
+impl Importer for Kubernetes {
+    fn recognises(&self, document: &Value) -> bool {
+        document["kind"].is_string()
+    }
+
+    fn import(&self, object: &Value, draft: &mut Draft) -> Result<()> {
+        let kind = object["kind"].as_str().unwrap_or_default();
+        let metadata = &object["metadata"];
+        let name = text(&metadata["name"]).or_else(|| text(&metadata["generateName"]));
+        let title = format!("{kind} {}", name.as_deref().unwrap_or("without a name"));
+        let template = object.pointer(template_pointer(kind));
+        if let Some(template) = template.filter(|each| !each["spec"]["containers"].is_null()) {
+            let name = name.with_context(|| format!("a {kind} has no metadata.name"))?;
+            let workload = workload(object, template, name, draft).context(title)?;
+            draft.app.workloads.push(workload);
+        } else if BUILT_IN_KINDS.contains(&kind) && !is_custom(object) {
+            bail!("{title} has no containers");
+        } else if matches!(kind, "LimitRange" | "ResourceQuota" | "Kustomization") {
+            draft.app.not_modelled.push(format!("{title} is not applied"));
+        } else if kind != "CustomResourceDefinition" && may_run_pods(&object["spec"]) {
+            draft.app.not_modelled.push(format!("{title} may run pods, which are not planned"));
+        }
+        draft.app.objects.push(object.clone());
+        Ok(())
+    }
+}
+
+const BUILT_IN_KINDS: [&str; 8] = [
+    "Pod",
+    "Deployment",
+    "ReplicaSet",
+    "ReplicationController",
+    "StatefulSet",
+    "DaemonSet",
+    "Job",
+    "CronJob",
+];
+
+/// Where the pod template of an object of this kind is, as a JSON pointer.
+pub(crate) fn template_pointer(kind: &str) -> &'static str {
+    match kind {
+        "Pod" => "",
+        "CronJob" => "/spec/jobTemplate/spec/template",
+        _ => "/spec/template",
+    }
+}
+
+/// The API groups of built-in workloads have no dot.
+fn is_custom(object: &Value) -> bool {
+    object["apiVersion"].as_str().is_some_and(|version| version.contains('.'))
+}
+
+fn may_run_pods(value: &Value) -> bool {
+    let is_telling = |key: &str| matches!(key, "containers" | "replicas" | "instances" | "chart");
+    match value {
+        Value::Object(map) => map.iter().any(|(key, inner)| is_telling(key) || may_run_pods(inner)),
+        Value::Array(items) => items.iter().any(may_run_pods),
+        _ => false,
+    }
+}
+
+fn namespace(object: &Value) -> String {
+    text(&object["metadata"]["namespace"]).unwrap_or_else(|| "default".into())
+}
+
+fn workload(object: &Value, template: &Value, name: String, draft: &mut Draft) -> Result<Workload> {
+    let kind = object["kind"].as_str().unwrap_or_default();
+    let spec = &object["spec"];
+    let replicas = match kind {
+        "Job" => count(spec, "parallelism")?,
+        "CronJob" => count(&spec["jobTemplate"]["spec"], "parallelism")?,
+        _ => count(spec, "replicas")?,
+    };
+    let mut workload = Workload {
+        name,
+        kind: kind.into(),
+        namespace: namespace(object),
+        replicas: replicas.unwrap_or(1),
+        is_daemon: kind == "DaemonSet",
+        pod_labels: labels(&template["metadata"]["labels"]).context("labels")?,
+        object: Some(draft.app.objects.len()),
+        ..Workload::default()
+    };
+    if kind == "Job" {
+        // The Job controller adds these, and anti-affinity rules may rely on them.
+        for key in ["job-name", "batch.kubernetes.io/job-name"] {
+            workload.pod_labels.insert(key.into(), workload.name.clone());
+        }
+    }
+    pod_spec::read(&template["spec"], &mut workload, draft)?;
+    if is_stated(&spec["volumeClaimTemplates"]) {
+        workload.not_modelled.push("the topology of volumeClaimTemplates".into());
+    }
+    Ok(workload)
+}
+
+/// Marks the targets of HorizontalPodAutoscalers and KEDA ScaledObjects.
+pub(super) fn mark_autoscaled(app: &mut Application) {
+    for object in &app.objects {
+        let target = &object["spec"]["scaleTargetRef"];
+        let Some(name) = target["name"].as_str() else { continue };
+        let kind = target["kind"].as_str().unwrap_or("Deployment");
+        let namespace = namespace(object);
+        for workload in &mut app.workloads {
+            workload.is_autoscaled |=
+                workload.name == name && workload.kind == kind && workload.namespace == namespace;
+        }
+    }
+}
