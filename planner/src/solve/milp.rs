@@ -8,7 +8,7 @@ use microlp::{
 };
 
 use super::objective::{Criterion, FULL};
-use super::problem::{DIMENSIONS, Problem};
+use super::problem::{DIMENSIONS, Group, Problem};
 use super::{Layout, Stop};
 
 /// The solver is resumed in slices this long, so that Ctrl-C is noticed.
@@ -40,7 +40,15 @@ pub(super) fn search(problem: &Problem, limits: &[u64], stop: Stop) -> Finding {
     if variables(problem) > MAX_VARIABLES || stop.is_due() {
         return Finding::default();
     }
-    let model = Model::new(problem, limits);
+    // Conflicts tend to lie among pods with few nodes to choose from. With the others divisible,
+    // the solver does not lose itself in their countless arrangements before it finds one.
+    let has_few_choices =
+        |group: &Group| 2 * group.allowed.iter().filter(|&&is| is).count() <= group.allowed.len();
+    let relaxed = Model::new(problem, limits, has_few_choices).programme;
+    if let Err(microlp::Error::Infeasible) = run(&relaxed, stop.within(stop.remaining() / 2)) {
+        return Finding { layout: None, is_final: true };
+    }
+    let model = Model::new(problem, limits, |_| true);
     let solution = match run(&model.programme, stop) {
         Ok(SolveOutcome::Solution(solution)) => solution,
         Err(microlp::Error::Infeasible) => return Finding { layout: None, is_final: true },
@@ -92,13 +100,16 @@ struct Model<'a> {
 }
 
 impl<'a> Model<'a> {
-    fn new(problem: &'a Problem, limits: &[u64]) -> Self {
+    fn new(problem: &'a Problem, limits: &[u64], is_whole: fn(&Group) -> bool) -> Self {
         let mut programme = microlp::Problem::new(OptimizationDirection::Minimize);
         let mut counts = vec![Vec::new(); problem.groups.len()];
         for (group, row) in counts.iter_mut().enumerate() {
             row.extend(problem.nodes().map(|node| {
                 let most = f64::from(most_pods(problem, group, node));
-                (most > 0.0).then(|| programme.add_integer_var(0.0, (0.0, most)))
+                (most > 0.0).then(|| match is_whole(&problem.groups[group]) {
+                    true => programme.add_integer_var(0.0, (0.0, most)),
+                    false => programme.add_var(0.0, (0.0, most)),
+                })
             }));
         }
         let used = problem.nodes().map(|_| programme.add_binary_var(0.0)).collect();
