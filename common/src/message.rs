@@ -3,6 +3,7 @@
 mod cluster;
 mod decision;
 mod overrides;
+mod reason;
 mod telemetry;
 mod thresholds;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub use cluster::*;
 pub use decision::*;
 pub use overrides::*;
+pub use reason::*;
 pub use telemetry::*;
 pub use thresholds::*;
 

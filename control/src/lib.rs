@@ -1,1 +1,37 @@
-//! SimuScale's control.
+//! The whole controller, with no I/O and no clock: inputs and `now_s` go in, decisions come out.
+//!
+//! It has three layers, each cloneable and serialisable:
+//!
+//! - [`Controller`] merges agents' reports, and obeys the operator and the platform.
+//! - [`Decider`] learns capacity and forecasts load from one merged observation a second.
+//! - [`Scaler`] is the policy under its guards. The tuner runs many of these side by side.
+
+mod controller;
+mod decider;
+pub mod fleet;
+mod guard;
+mod intake;
+mod learn;
+mod ownership;
+mod policy;
+mod scaler;
+pub mod scheduler;
+mod target;
+mod window;
+
+pub use controller::{Controller, Input, Outcome, Rejection};
+pub use decider::Decider;
+pub use intake::Ledger;
+pub use scaler::{Scaler, Situation};
+pub use target::Target;
+
+pub fn knob(name: &'static str, default: f64) -> f64 {
+    std::env::var(name).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
+}
+#[macro_export]
+macro_rules! k {
+    ($name:literal, $default:expr) => {{
+        static V: std::sync::OnceLock<f64> = std::sync::OnceLock::new();
+        *V.get_or_init(|| $crate::knob($name, $default))
+    }};
+}

@@ -1,1 +1,278 @@
+//! What an autoscaler publishes each second: what it saw, what it did, and why.
 
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Condition, LoadBin, MAX_CORES, MAX_COUNTER, MAX_REQUESTS, MAX_TIME_S, MAX_UNIX_S, Message,
+    Orders, Reason, Stamp, Tuning, up_to,
+};
+use crate::{
+    Name, Sketch,
+    spec::{MAX_REPLICAS, MAX_SLOTS, ServiceSpec},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Decision {
+    pub cluster: Name,
+    pub service: Name,
+    pub stamp: Stamp,
+    /// The settings in force, the operator's overrides included.
+    pub spec: ServiceSpec,
+    pub step: Step,
+    /// False in shadow mode, and whenever the count is not ours to set.
+    pub writes: bool,
+    /// Acknowledges [`Thresholds`](super::Thresholds); 0 before the first.
+    pub thresholds_version: u64,
+    pub tuning: Option<Tuning>,
+    /// Acknowledges [`Overrides`](super::Overrides); 0 before the first.
+    pub overrides_version: u64,
+    pub orders: Orders,
+    /// The particulars of conditions: which other autoscaler owns the target, what the platform answered.
+    pub notes: Vec<String>,
+}
+
+/// One second of one controller.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub observation: Observation,
+    pub capacity: Capacity,
+    pub outlook: Outlook,
+    pub verdict: Verdict,
+}
+
+/// All of a service's fresh reports, merged.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Observation {
+    pub sight: Sight,
+    pub rps: f64,
+    pub succeeded_rps: f64,
+    pub failed_rps: f64,
+    /// Requests open now, those on draining replicas left out.
+    pub in_flight: f64,
+    pub concurrency: f64,
+    pub streams: u32,
+    /// The verdict on the one-second window that has just become old enough to judge; `None` if it was empty.
+    pub violated: Option<bool>,
+    pub latency: Sketch,
+    pub unqueued: Sketch,
+    pub by_load: Vec<LoadBin>,
+    pub replicas: Counts,
+    pub cpu: Option<Cpu>,
+    /// The start-up time of a replica that has just become ready.
+    pub startup_s: Option<f64>,
+    pub failed_starts: u32,
+    /// The busiest ready replica's share of this second's requests.
+    pub busiest_share: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Sight {
+    #[default]
+    Full,
+    /// Some reporters are silent, so the figures are too low.
+    Partial,
+    Blind,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub ready: u32,
+    pub starting: u32,
+    pub unready: u32,
+    pub draining: u32,
+}
+
+/// CPU use of the ready replicas that reported it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cpu {
+    pub mean_share: f64,
+    pub replicas: u32,
+}
+
+/// What one replica can do, as configured or learned.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Capacity {
+    /// Mean time of a request that does not queue; `None` until one has ended.
+    pub service_s: Option<f64>,
+    /// Requests served at once: at least this many.
+    pub slots: u32,
+    /// Equal to `slots` once a queue has been seen.
+    pub slots_at_most: u32,
+    pub startup_s: f64,
+    /// Even requests that do not queue miss the objective.
+    pub out_of_reach: bool,
+}
+
+/// The arrival rate now, and one start-up time ahead.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Outlook {
+    pub rps: f64,
+    pub ahead_rps: f64,
+    /// The standard deviation of the forecast's recent errors, Poisson noise left out.
+    pub spread_rps: f64,
+    /// How long the load has stayed level.
+    pub steady_s: f64,
+    pub cycle_s: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub previous: u32,
+    /// What the policy asked for, before guards and bounds.
+    pub proposed: u32,
+    pub replicas: u32,
+    pub reason: Reason,
+    pub conditions: Vec<Condition>,
+}
+
+/// A decision cut down to what history keeps.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Digest {
+    pub sequence: u64,
+    pub uptime_s: f64,
+    /// `None` while blind.
+    pub rps: Option<f64>,
+    pub failed_rps: f64,
+    /// The objective's percentile of this second's successful requests.
+    pub percentile_s: Option<f64>,
+    pub violated: Option<bool>,
+    pub service_s: Option<f64>,
+    pub counts: Counts,
+    pub verdict: Verdict,
+}
+
+/// The coordinator asks for decisions that it missed, both ends included.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Resend {
+    pub cluster: Name,
+    pub service: Name,
+    pub boot_id: u32,
+    pub first_sequence: u64,
+    pub last_sequence: u64,
+}
+
+/// The answer to a [`Resend`]: the earliest of the asked decisions that the autoscaler still has.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Backfill {
+    pub cluster: Name,
+    pub service: Name,
+    pub stamp: Stamp,
+    pub digests: Vec<Digest>,
+}
+
+impl Counts {
+    /// Replicas that count toward the desired number.
+    pub fn alive(&self) -> u32 {
+        self.ready + self.starting + self.unready
+    }
+
+    /// Replicas that cost money.
+    pub fn total(&self) -> u32 {
+        self.alive() + self.draining
+    }
+
+    fn is_sane(&self) -> bool {
+        [self.ready, self.starting, self.unready, self.draining]
+            .iter()
+            .all(|count| *count <= 10 * MAX_REPLICAS)
+    }
+}
+
+impl Decision {
+    pub fn digest(&self) -> Digest {
+        let seen = &self.step.observation;
+        Digest {
+            sequence: self.stamp.sequence,
+            uptime_s: self.stamp.uptime_s,
+            rps: (seen.sight != Sight::Blind).then_some(seen.rps),
+            failed_rps: seen.failed_rps,
+            percentile_s: seen
+                .latency
+                .quantile_s(self.spec.objective.percentile / 100.0)
+                .map(|s| s + self.spec.network_s),
+            violated: seen.violated,
+            service_s: self.step.capacity.service_s,
+            counts: seen.replicas,
+            verdict: self.step.verdict.clone(),
+        }
+    }
+}
+
+impl Verdict {
+    fn is_sane(&self) -> bool {
+        self.previous.max(self.replicas) <= MAX_REPLICAS && self.conditions.len() <= 64
+    }
+}
+
+impl Step {
+    fn is_sane(&self) -> bool {
+        let Self { observation: seen, capacity, outlook, verdict } = self;
+        let rates = [
+            seen.rps,
+            seen.succeeded_rps,
+            seen.failed_rps,
+            outlook.rps,
+            outlook.ahead_rps,
+            outlook.spread_rps,
+        ];
+        up_to(MAX_REQUESTS, rates.into_iter().chain([seen.in_flight, seen.concurrency]))
+            && up_to(
+                MAX_TIME_S,
+                [capacity.startup_s].into_iter().chain(capacity.service_s).chain(seen.startup_s),
+            )
+            && up_to(MAX_UNIX_S, outlook.cycle_s.into_iter().chain([outlook.steady_s]))
+            && up_to(
+                MAX_CORES,
+                seen.cpu.map(|cpu| cpu.mean_share).into_iter().chain(seen.busiest_share),
+            )
+            && (1..=capacity.slots_at_most).contains(&capacity.slots)
+            && capacity.slots_at_most <= MAX_SLOTS
+            && seen.by_load.iter().all(LoadBin::is_sane)
+            && seen.replicas.is_sane()
+            && verdict.is_sane()
+    }
+}
+
+impl Message for Decision {
+    fn subject(&self) -> String {
+        format!("simuscale.decision.{}.service.{}", self.cluster, self.service)
+    }
+
+    fn is_sane(&self) -> bool {
+        self.stamp.is_sane()
+            && self.spec.validate().is_ok()
+            && self.step.is_sane()
+            && self.orders.is_sane()
+            && self.tuning.iter().all(Tuning::is_sane)
+            && self.thresholds_version.max(self.overrides_version) < MAX_COUNTER
+    }
+}
+
+impl Message for Resend {
+    fn subject(&self) -> String {
+        format!("simuscale.control.{}.resend.{}", self.cluster, self.service)
+    }
+
+    fn is_sane(&self) -> bool {
+        self.first_sequence <= self.last_sequence
+    }
+}
+
+impl Message for Backfill {
+    fn subject(&self) -> String {
+        format!("simuscale.decision.{}.backfill.{}", self.cluster, self.service)
+    }
+
+    fn is_sane(&self) -> bool {
+        let digest_is_sane = |digest: &Digest| {
+            up_to(self.stamp.uptime_s, [digest.uptime_s])
+                && up_to(MAX_REQUESTS, digest.rps.into_iter().chain([digest.failed_rps]))
+                && up_to(MAX_TIME_S, digest.percentile_s.into_iter().chain(digest.service_s))
+                && digest.sequence < MAX_COUNTER
+                && digest.counts.is_sane()
+                && digest.verdict.is_sane()
+        };
+        self.stamp.is_sane() && self.digests.iter().all(digest_is_sane)
+    }
+}

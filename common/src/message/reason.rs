@@ -1,0 +1,95 @@
+//! Why a count is what it is, and what is wrong, each with the words that operators read.
+
+use serde::{Deserialize, Serialize};
+
+/// Declares an enum whose variants each carry a sentence. `Unknown` stands for a newer sender's variant.
+macro_rules! explained {
+    ($(#[$meta:meta])* $name:ident { $($variant:ident => $text:literal,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum $name {
+            $(#[doc = $text] $variant,)*
+            #[default]
+            #[serde(other)]
+            Unknown,
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => stringify!($variant),)*
+                    Self::Unknown => "Unknown",
+                }
+            }
+
+            pub fn explanation(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)*
+                    Self::Unknown => "a newer SimuScale sent this; upgrade to read it",
+                }
+            }
+        }
+    };
+}
+
+explained! {
+    /// What settled a decision.
+    Reason {
+        Fits => "the count fits the load",
+        Demand => "the load expected one start-up time ahead needs more replicas",
+        Backlog => "requests are queueing, and more replicas clear them",
+        Surplus => "fewer replicas have been enough for the whole scale-in hold",
+        Idle => "no request has come for a while",
+        Wake => "a request is waiting and no replica runs",
+        Fixed => "the policy is a fixed count",
+        Latency => "replicas × latency ÷ threshold",
+        Cpu => "replicas × CPU use ÷ target",
+        Concurrency => "open requests ÷ target per replica",
+        Rules => "the fuzzy rules chose this step",
+        Interval => "the policy's next evaluation is not due",
+        Hold => "fewer replicas would do, but not yet for the whole scale-in hold",
+        Settled => "the load is level, and a lower count has already proved too few",
+        Learning => "no request has ended yet, so the service time is unknown",
+        NoData => "no fresh report: the count is held",
+        PartialData => "some reporters are silent: no scale-in",
+        WindowFilling => "the controller has not yet seen a full window: no scale-in",
+        ObjectiveBroken => "requests are slow or failing: no scale-in",
+        WarmingUp => "new replicas are still slow: no further scale-out until they have warmed up",
+        Trial => "the service has slowed: each step must prove that it adds throughput",
+        DependencySaturated => "more replicas added no throughput, so the extra ones were given back",
+        Imbalance => "one replica takes most requests, which more replicas cannot cure",
+        Unready => "replicas fail their readiness check, probably from overload",
+        FailingStarts => "new replicas keep failing to start: the count is held",
+        Minimum => "the minimum",
+        Maximum => "the maximum",
+        Schedule => "the scheduled minimum",
+        Pinned => "an operator pinned the count",
+        Paused => "an operator paused scaling",
+        SetToZero => "someone set the count to 0, which stays until they raise it",
+        Conflict => "another writer keeps changing the count, so our writes are limited",
+    }
+}
+
+explained! {
+    /// Something that an operator should know, with its remedy.
+    Condition {
+        NoData => "no fresh telemetry; check the bus and the agents",
+        PartialData => "some agents are silent; check their nodes",
+        ClockSkew => "an agent's clock is off by more than 5 s; decisions ignore it, but check NTP",
+        Failing => "more requests fail than the objective allows; check the service's log",
+        OutOfReach => "even unqueued requests miss the objective, so the count follows load alone; check dependencies or relax the objective",
+        DependencySaturated => "something that the replicas share is saturated; find and enlarge it",
+        Imbalance => "one replica takes most requests; check sticky sessions and long-lived connections",
+        Unready => "replicas that were ready fail their readiness check",
+        FailingStarts => "new replicas do not become ready; check their command, image and log",
+        Throttled => "replicas run out of CPU quota; raise their limit",
+        AtMaximum => "the load needs more than replicas.max",
+        NoRoom => "no node has room for the wanted replicas; add nodes or link another cluster",
+        OwnedByAnother => "another autoscaler owns the target, so we only recommend; delete it to let SimuScale act",
+        Conflict => "another writer keeps resetting the count; remove `replicas` from the applied manifest or template",
+        SetToZero => "someone set the count to 0; raise it to resume scaling",
+        TargetUnavailable => "the platform does not answer for the target",
+    }
+}

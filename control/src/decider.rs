@@ -1,0 +1,79 @@
+//! From one observation a second to a replica count.
+
+use common::{
+    message::{Observation, Outlook, Sight, Step, Tuning},
+    spec::{Policy, ServiceSpec},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Scaler, Situation,
+    learn::{CapacityEstimator, Forecaster},
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Decider {
+    spec: ServiceSpec,
+    estimator: CapacityEstimator,
+    forecaster: Forecaster,
+    scaler: Scaler,
+}
+
+impl Decider {
+    pub fn new(spec: ServiceSpec) -> Self {
+        Self {
+            scaler: Scaler::new(spec.policy),
+            spec,
+            estimator: CapacityEstimator::default(),
+            forecaster: Forecaster::default(),
+        }
+    }
+
+    pub fn spec(&self) -> &ServiceSpec {
+        &self.spec
+    }
+
+    /// What has been learned is kept; the policy starts afresh only if it is another.
+    pub fn set_spec(&mut self, spec: ServiceSpec) {
+        if spec.policy != self.spec.policy {
+            self.scaler = Scaler::new(spec.policy);
+        }
+        self.spec = spec;
+    }
+
+    pub fn tuning(&self) -> Option<Tuning> {
+        self.scaler.tuning()
+    }
+
+    /// False, changing nothing, if the settings are out of range or another policy's.
+    pub fn tune(&mut self, tuning: &Tuning) -> bool {
+        self.scaler.tune(tuning)
+    }
+
+    /// Figures to use until they have been measured.
+    pub fn assume(&mut self, slots: Option<u32>, startup_s: Option<f64>) {
+        self.estimator.assume(slots, startup_s);
+    }
+
+    /// Call once a second, with the count last decided.
+    pub fn step(&mut self, now_s: f64, current: u32, observation: Observation) -> Step {
+        let capacity = self.estimator.observe(&self.spec, &observation);
+        let rps = observation.rps;
+        let outlook = match self.spec.policy {
+            Policy::Auto | Policy::Demand | Policy::Fuzzy => self
+                .forecaster
+                .observe((observation.sight != Sight::Blind).then_some(rps), capacity.startup_s),
+            _ => Outlook { rps, ahead_rps: rps, ..Outlook::default() },
+        };
+        let situation = Situation {
+            now_s,
+            current,
+            spec: &self.spec,
+            seen: &observation,
+            capacity: &capacity,
+            outlook: &outlook,
+        };
+        let verdict = self.scaler.decide(&situation);
+        Step { observation, capacity, outlook, verdict }
+    }
+}

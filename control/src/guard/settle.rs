@@ -1,0 +1,41 @@
+//! Gives a level load a level count.
+
+use common::message::Reason;
+use serde::{Deserialize, Serialize};
+
+use crate::{Situation, k, policy::Proposal};
+
+/// Under a load that stays level, a count that had to go up does not come down again.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Settle {
+    /// The count that was raised to, and the busy slots that it was raised for.
+    raised: Option<(u32, f64)>,
+}
+
+impl Settle {
+    pub(crate) fn guard(&mut self, now: &Situation<'_>, wish: Proposal) -> Proposal {
+        let service_s = now.capacity.service_s.unwrap_or(0.0);
+        self.raised.take_if(|raised| service_s < 0.9 * raised.1);
+        if now.outlook.steady_s < k!("SETTLE", 300.0) {
+            self.raised = None;
+            return wish;
+        }
+        if wish.replicas > now.current {
+            // Noise, since the load is level: one more is enough until the load itself moves.
+            let stepped = wish.at_most(now.current + now.current.div_ceil(20), wish.reason);
+            let stepped = if now.seen.replicas.starting > 0 {
+                stepped.at_most(now.current, Reason::Fits)
+            } else {
+                stepped
+            };
+            self.raised = Some((stepped.replicas, service_s));
+            return if self.is_service_unchanged(now) { stepped } else { wish };
+        }
+        self.raised.map_or(wish, |raised| wish.at_least(raised.0.min(now.current), Reason::Settled))
+    }
+
+    fn is_service_unchanged(&self, now: &Situation<'_>) -> bool {
+        let busy = now.outlook.ahead_rps * now.capacity.service_s.unwrap_or(0.0);
+        busy < f64::from(now.current) * f64::from(now.capacity.slots)
+    }
+}

@@ -1,0 +1,132 @@
+//! How many requests a replica serves at once, from how latency grows with its outstanding count.
+//!
+//! With `c` slots, latency is flat up to `c` outstanding requests and then grows by `1/c` service
+//! times for each one. Every candidate `c` is scored on each few seconds of data by its gamma
+//! deviance. The service time is fitted afresh within each slice, so that a dependency that slows
+//! down is not taken for a queue.
+
+use common::message::LoadBin;
+use serde::{Deserialize, Serialize};
+
+const CANDIDATES: [u32; 34] = [
+    1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 128, 160,
+    192, 256, 384, 512, 768, 1_024, 2_048, 4_096, 8_192,
+];
+const SLICE_S: u32 = 5;
+/// A candidate this far behind the best is ruled out.
+const REJECTED_DEVIANCE: f64 = 8.0;
+/// No candidate falls further behind, so that a deploy can bring it back within seconds.
+const MAX_DEVIANCE: f64 = 60.0;
+/// With more weight than this, a slice would find a knee in any slight drift.
+const MAX_SLICE_WEIGHT: f64 = 200.0;
+const LEAST_DISPERSION: f64 = 0.05;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct SlotEstimator {
+    /// Each candidate's deviance over the closed slices, less the best one's.
+    deviances: Vec<f64>,
+    slice: Vec<LoadBin>,
+    slice_s: u32,
+    /// At least, and at most.
+    pub(super) range: (u32, u32),
+}
+
+/// The expected latency, in service times, of a request that makes `outstanding`.
+pub(super) fn expected_stretch(outstanding: u32, slots: u32, dispersion: f64) -> f64 {
+    if outstanding <= slots {
+        return 1.0;
+    }
+    let slots_f = f64::from(slots);
+    let first_wait = (slots_f + dispersion.min(1.0)) / (slots_f + 1.0);
+    1.0 + (f64::from(outstanding - slots - 1) + first_wait) / slots_f
+}
+
+/// The squared coefficient of variation within bins, drawn toward 0.3 while they hold few requests.
+pub(super) fn dispersion(bins: &[LoadBin]) -> f64 {
+    let (mut total, mut freedom) = (0.6, 2.0);
+    for bin in bins.iter().filter(|bin| bin.count > 1.0 && bin.sum_s > 0.0) {
+        total += (bin.sum_squares_s2 * (bin.count / bin.sum_s).powi(2) - bin.count).max(0.0);
+        freedom += bin.count - 1.0;
+    }
+    (total / freedom).max(LEAST_DISPERSION)
+}
+
+impl Default for SlotEstimator {
+    fn default() -> Self {
+        Self {
+            deviances: vec![0.0; CANDIDATES.len()],
+            slice: Vec::new(),
+            slice_s: 0,
+            range: (1, 2),
+        }
+    }
+}
+
+impl SlotEstimator {
+    /// Takes `slots` as known until measurements say otherwise, unless they already have.
+    pub(super) fn assume(&mut self, slots: u32) {
+        if self.range.0 != self.range.1 {
+            let nearest = CANDIDATES.into_iter().min_by_key(|candidate| candidate.abs_diff(slots));
+            for (deviance, candidate) in self.deviances.iter_mut().zip(CANDIDATES) {
+                *deviance += if Some(candidate) == nearest { 0.0 } else { 2.0 * REJECTED_DEVIANCE };
+            }
+            self.range = plausible_range(&self.with_slice());
+        }
+    }
+
+    pub(super) fn observe(&mut self, bins: &[LoadBin]) {
+        for bin in bins.iter().filter(|bin| bin.count > 0.0 && bin.sum_s > 0.0) {
+            LoadBin::entry(&mut self.slice, bin.outstanding).merge(bin);
+        }
+        self.slice_s += 1;
+        let is_closing = self.slice_s >= SLICE_S;
+        if self.slice.len() > 1 && (is_closing || self.range.0 != self.range.1) {
+            let deviances = self.with_slice();
+            self.range = plausible_range(&deviances);
+            if is_closing {
+                self.deviances = deviances;
+            }
+        }
+        if is_closing {
+            self.slice.clear();
+            self.slice_s = 0;
+        }
+    }
+
+    fn with_slice(&self) -> Vec<f64> {
+        let count: f64 = self.slice.iter().map(|bin| bin.count).sum();
+        let dispersion = dispersion(&self.slice);
+        let deviance_of = |slots: u32| {
+            let (mut work_s, mut log_stretch) = (0.0, 0.0);
+            for bin in &self.slice {
+                let stretch = expected_stretch(bin.outstanding, slots, dispersion);
+                work_s += bin.sum_s / stretch;
+                log_stretch += bin.count * stretch.ln();
+            }
+            2.0 * count.min(MAX_SLICE_WEIGHT) * (work_s.ln() + log_stretch / count) / dispersion
+        };
+        let mut deviances = self.deviances.clone();
+        if let Some(busiest) = self.slice.last().map(|bin| bin.outstanding) {
+            let flat = deviance_of(busiest);
+            for (deviance, slots) in
+                deviances.iter_mut().zip(CANDIDATES).take_while(|pair| pair.1 < busiest)
+            {
+                *deviance += deviance_of(slots) - flat;
+            }
+        }
+        let best = deviances.iter().copied().fold(f64::INFINITY, f64::min);
+        deviances.iter_mut().for_each(|deviance| *deviance = (*deviance - best).min(MAX_DEVIANCE));
+        deviances
+    }
+}
+
+fn plausible_range(deviances: &[f64]) -> (u32, u32) {
+    let plausible = || deviances.iter().zip(CANDIDATES).filter(|pair| *pair.0 < REJECTED_DEVIANCE);
+    let least = plausible().next().map_or(1, |pair| pair.1);
+    if deviances.last().is_some_and(|unlimited| *unlimited < REJECTED_DEVIANCE) {
+        // No queue seen yet. If twice the proven count is too hopeful, a queue will soon say so.
+        return (least, 2 * least);
+    }
+    let best = plausible().min_by(|a, b| a.0.total_cmp(b.0)).map_or(least, |pair| pair.1);
+    (best, best)
+}

@@ -1,0 +1,111 @@
+//! The demand policy: enough replicas for the load one start-up time ahead, with headroom for the
+//! forecast's error and for queueing, plus what clears the backlog.
+
+use common::message::{DemandTuning, Reason};
+use serde::{Deserialize, Serialize};
+
+use super::{Proposal, whole_replicas};
+use crate::{Situation, guard::Advice, k, window::TrailingMax};
+
+const IDLE_BEFORE_ZERO_S: f64 = 60.0;
+/// Headroom when no count can meet the objective, and more would be wasted.
+const LOAD_ALONE_HEADROOM: f64 = 1.0;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Demand {
+    pub(super) tuning: DemandTuning,
+    held: TrailingMax,
+    idle_s: f64,
+}
+
+/// Slots that the expected load keeps busy, with `headroom` standard deviations to spare.
+fn slots_for_load(now: &Situation<'_>, service_s: f64, headroom: f64) -> f64 {
+    let busy = now.outlook.ahead_rps * service_s;
+    // A queue may absorb the noise of arrivals for as long as the objective leaves beyond the service time.
+    let slack_s = (now.spec.measured_limit_s() - service_s).max(0.0);
+    let noise_per_slot = (service_s / (k!("TAU", 2.5) * slack_s)).min(1.0);
+    busy + headroom
+        * ((now.outlook.spread_rps * service_s).powi(2)
+            + noise_per_slot * busy
+            + (0.01 * busy).powi(2))
+        .sqrt()
+}
+
+/// What the default thresholds would want for the load alone.
+pub(crate) fn replicas_for_load(now: &Situation<'_>, service_s: f64) -> u32 {
+    whole_replicas(
+        slots_for_load(now, service_s, DemandTuning::default().headroom)
+            / f64::from(now.capacity.slots.max(1)),
+    )
+}
+
+/// Extra slots to clear the queue that will stand when a replica ordered now is ready.
+fn slots_for_backlog(now: &Situation<'_>, service_s: f64) -> f64 {
+    let slots = f64::from(now.capacity.slots_at_most);
+    let serving = f64::from(now.seen.replicas.ready) * slots;
+    let harmless =
+        k!("HARM", 1.0) * serving * (now.spec.measured_limit_s() / service_s - 1.0).max(0.0);
+    let queued = now.seen.in_flight - serving;
+    if queued <= harmless {
+        return 0.0;
+    }
+    let startup_s = now.capacity.startup_s;
+    let serving_meanwhile = (serving + f64::from(now.current) * slots) / 2.0;
+    let growth_s = k!("GROW", 1.0) * startup_s * (now.outlook.rps * service_s - serving_meanwhile);
+    let queued_work_s = ((queued - harmless) * service_s + growth_s)
+        .clamp(0.0, serving_meanwhile * now.spec.timeout_s);
+    queued_work_s / (k!("CL0", 3.0) + k!("CL1", 0.5) * startup_s)
+}
+
+impl Demand {
+    pub(super) fn new(tuning: DemandTuning) -> Self {
+        Self { tuning, held: TrailingMax::default(), idle_s: 0.0 }
+    }
+
+    pub(super) fn propose(&mut self, now: &Situation<'_>, advice: &Advice) -> Proposal {
+        let is_idle = now.seen.rps == 0.0 && now.seen.in_flight == 0.0 && now.seen.streams == 0;
+        self.idle_s = if is_idle { self.idle_s + 1.0 } else { 0.0 };
+        if is_idle
+            && (now.current == 0 || self.idle_s >= IDLE_BEFORE_ZERO_S.max(self.tuning.hold_s))
+        {
+            return Proposal::new(0, Reason::Idle);
+        }
+        let Some(service_s) = advice.service_s else {
+            return Proposal::new(now.current, Reason::Learning);
+        };
+
+        let headroom =
+            if now.capacity.out_of_reach { LOAD_ALONE_HEADROOM } else { self.tuning.headroom };
+        let for_load = slots_for_load(now, service_s, headroom);
+        let for_backlog =
+            if advice.trusts_backlog { slots_for_backlog(now, service_s) } else { 0.0 };
+        let clearing = if for_backlog > 0.0 {
+            for_backlog + slots_for_load(now, service_s, headroom * k!("BH", 1.0))
+        } else {
+            0.0
+        };
+        // While the slots are uncertain, scale out on the hopeful figure and in on the proven one.
+        let (hopeful, proven) =
+            (f64::from(now.capacity.slots_at_most), f64::from(now.capacity.slots.max(1)));
+        let held = self.held.push(now.now_s, for_load, self.tuning.hold_s).max(clearing);
+
+        let needed = whole_replicas(for_load.max(clearing) / hopeful);
+        let kept = whole_replicas(held / proven + k!("BAND", 0.2)).max(1);
+        if needed > now.current {
+            Proposal::new(
+                needed,
+                if whole_replicas(for_load / hopeful) < needed {
+                    Reason::Backlog
+                } else {
+                    Reason::Demand
+                },
+            )
+        } else if kept < now.current {
+            Proposal::new(kept, Reason::Surplus)
+        } else if whole_replicas(for_load / proven + k!("BAND", 0.2)).max(1) < now.current {
+            Proposal::new(now.current, Reason::Hold)
+        } else {
+            Proposal::new(now.current, Reason::Fits)
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! The SimuScale paper's rule: replicas × p95 ÷ threshold, every 5 s over the last 10 s.
+
+use common::{Sketch, message::Reason};
+use serde::{Deserialize, Serialize};
+
+use super::{Proposal, whole_replicas};
+use crate::{
+    Situation,
+    window::{Every, Recent},
+};
+
+const PERIOD_S: u32 = 5;
+const LOOKBACK_S: usize = 10;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Latency {
+    pub(super) threshold_s: f64,
+    seconds: Recent<Sketch>,
+    evaluation: Every,
+}
+
+impl Latency {
+    pub(super) fn new(threshold_s: f64) -> Self {
+        Self { threshold_s, seconds: Recent::default(), evaluation: Every::default() }
+    }
+
+    pub(super) fn propose(&mut self, now: &Situation<'_>) -> Option<Proposal> {
+        let mut second = now.seen.latency.clone();
+        second.record_many(now.spec.timeout_s, now.seen.failed_rps.round() as u32);
+        self.seconds.push(second, LOOKBACK_S);
+        if !self.evaluation.is_due(PERIOD_S) {
+            return None;
+        }
+        let mut window = Sketch::default();
+        self.seconds.newest_first().for_each(|second| window.merge(second));
+        match window.quantile_s(now.spec.objective.percentile / 100.0) {
+            Some(latency_s) => {
+                let ratio = (latency_s + now.spec.network_s) / self.threshold_s;
+                Some(Proposal::new(whole_replicas(f64::from(now.current) * ratio), Reason::Latency))
+            }
+            None => (now.seen.in_flight == 0.0).then_some(Proposal::new(0, Reason::Idle)),
+        }
+    }
+}

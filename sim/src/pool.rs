@@ -1,0 +1,430 @@
+//! One service's replicas behind a balancer, simulated request by request.
+//!
+//! Call [`Pool::advance`] up to a moment before anything else at that moment; time never goes back.
+
+mod replica;
+mod rotation;
+
+use std::collections::{BinaryHeap, VecDeque};
+
+use common::{message::Counts, spec::Balancer};
+use replica::{Due, Job, Phase, Replica};
+use rotation::Rotation;
+
+use crate::Rng;
+
+/// Beyond this many open requests a pool refuses more, so that a hopeless overload stays within memory.
+const MAX_OPEN_REQUESTS: u32 = 1_000_000;
+
+/// How one replica behaves.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ReplicaModel {
+    pub slots: u32,
+    /// With more busy slots than this they all slow down; `None` if they never do.
+    pub cores: Option<f64>,
+    pub startup_s: f64,
+    /// Requests that may wait at one replica; more are refused.
+    pub queue_limit: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Request {
+    pub arrival_s: f64,
+    pub work_s: f64,
+    /// The caller's own mark.
+    pub tag: u32,
+}
+
+/// Where a replica runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Site {
+    /// The caller's own number for a node.
+    pub node: u32,
+    /// From the balancer and back; it adds to latency and takes no slot.
+    pub round_trip_s: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Finished {
+    pub request: Request,
+    pub latency_s: f64,
+    /// From dispatch to a replica, without the round trip.
+    pub served_s: f64,
+    /// The replica's outstanding count with this request; 0 if it reached none.
+    pub outstanding: u32,
+    /// False if it timed out or was refused.
+    pub ok: bool,
+}
+
+/// Integrals over time since the pool began.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Integrals {
+    pub request_s: f64,
+    pub replica_s: f64,
+    pub ready_replica_s: f64,
+    /// Ready replicas' time, weighted by the share of their CPU in use.
+    pub busy_replica_s: f64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pool {
+    pub model: ReplicaModel,
+    balancer: Balancer,
+    timeout_s: f64,
+    rng: Rng,
+    now_s: f64,
+    replicas: Vec<Replica>,
+    rotation: Rotation,
+    /// `(ready_s, replica)`, oldest first.
+    starting: VecDeque<(f64, u32)>,
+    draining: u32,
+    jobs: Vec<Job>,
+    free_jobs: Vec<u32>,
+    ends: BinaryHeap<Due>,
+    /// Requests at the balancer: the shared queue, or those that wait for a first replica.
+    held: VecDeque<Request>,
+    open: u32,
+    busy_replicas: f64,
+    integrals: Integrals,
+    counted_until_s: f64,
+    starts: u64,
+    last_startup_s: Option<f64>,
+}
+
+impl ReplicaModel {
+    pub fn new(slots: u32, startup_s: f64) -> Self {
+        Self { slots, cores: None, startup_s, queue_limit: None }
+    }
+}
+
+impl Pool {
+    /// `model.cores` must not change afterwards; the rest of `model` may.
+    pub fn new(
+        now_s: f64,
+        model: ReplicaModel,
+        balancer: Balancer,
+        timeout_s: f64,
+        rng: Rng,
+    ) -> Self {
+        Self {
+            model,
+            balancer,
+            timeout_s,
+            rng,
+            now_s,
+            replicas: Vec::new(),
+            rotation: Rotation::default(),
+            starting: VecDeque::new(),
+            draining: 0,
+            jobs: Vec::new(),
+            free_jobs: Vec::new(),
+            ends: BinaryHeap::new(),
+            held: VecDeque::new(),
+            open: 0,
+            busy_replicas: 0.0,
+            integrals: Integrals::default(),
+            counted_until_s: now_s,
+            starts: 0,
+            last_startup_s: None,
+        }
+    }
+
+    pub fn counts(&self) -> Counts {
+        Counts {
+            ready: self.rotation.members().len() as u32,
+            starting: self.starting.len() as u32,
+            unready: 0,
+            draining: self.draining,
+        }
+    }
+
+    /// The sites of the starting and ready replicas, and whether each is ready.
+    pub fn sites(&self) -> impl Iterator<Item = (Site, bool)> {
+        let alive = self
+            .replicas
+            .iter()
+            .filter(|replica| matches!(replica.phase, Phase::Starting | Phase::Ready));
+        alive.map(|replica| (replica.site, replica.phase == Phase::Ready))
+    }
+
+    pub fn starts(&self) -> u64 {
+        self.starts
+    }
+
+    pub fn open_requests(&self) -> u32 {
+        self.open
+    }
+
+    pub fn open_on_draining(&self) -> u32 {
+        let draining = self.replicas.iter().filter(|replica| replica.phase == Phase::Draining);
+        draining.take(self.draining as usize).map(|replica| replica.outstanding).sum()
+    }
+
+    /// The start-up time of a replica that has become ready since the last call.
+    pub fn take_startup_s(&mut self) -> Option<f64> {
+        self.last_startup_s.take()
+    }
+
+    pub fn integrals(&mut self) -> Integrals {
+        self.count_replica_time();
+        self.integrals
+    }
+
+    /// Adds a replica that is already running, and so counts as no start.
+    pub fn add_ready(&mut self, site: Site) {
+        let index = self.add(site, Phase::Ready);
+        self.rotation.join(index, self.replicas[index as usize].rank());
+    }
+
+    pub fn start(&mut self, site: Site) {
+        let index = self.add(site, Phase::Starting);
+        let ready_s = (self.now_s + self.model.startup_s)
+            .max(self.starting.back().map_or(0.0, |last| last.0));
+        self.starting.push_back((ready_s, index));
+        self.starts += 1;
+    }
+
+    /// Stops one replica among the matching sites: the newest starting one, else it drains the least busy.
+    pub fn stop(&mut self, matches: impl Fn(Site) -> bool) -> Option<Site> {
+        self.count_replica_time();
+        let is_match = |index: u32| matches(self.replicas[index as usize].site);
+        let index = match self.starting.iter().rposition(|start| is_match(start.1)) {
+            Some(position) => self.starting.remove(position)?.1,
+            None => {
+                let ready =
+                    self.rotation.members().iter().copied().filter(|index| is_match(*index));
+                let index = ready.min_by_key(|index| self.replicas[*index as usize].outstanding)?;
+                self.rotation.leave(index);
+                self.busy_replicas -= self.cpu_share(self.replicas[index as usize].working);
+                index
+            }
+        };
+        let replica = &mut self.replicas[index as usize];
+        replica.phase = if replica.outstanding > 0 { Phase::Draining } else { Phase::Gone };
+        self.draining += u32::from(replica.outstanding > 0);
+        Some(replica.site)
+    }
+
+    /// Starts or stops replicas, all at one site, until `count` are starting or ready.
+    pub fn scale_to(&mut self, count: u32) {
+        let alive = self.counts().alive();
+        (alive..count).for_each(|_| self.start(Site::default()));
+        (count..alive).for_each(|_| _ = self.stop(|_| true));
+    }
+
+    /// When [`Self::advance`] next has something to do.
+    pub fn next_event_s(&self) -> f64 {
+        let end_s = self.ends.peek().map_or(f64::INFINITY, |end| end.time_s());
+        end_s.min(self.next_rare_event_s())
+    }
+
+    #[inline]
+    fn next_rare_event_s(&self) -> f64 {
+        let ready_s = self.starting.front().map_or(f64::INFINITY, |start| start.0);
+        self.held.front().map_or(ready_s, |oldest| ready_s.min(oldest.arrival_s + self.timeout_s))
+    }
+
+    #[inline]
+    pub fn advance(&mut self, until_s: f64, done: &mut impl FnMut(Finished)) {
+        loop {
+            let rare_s = self.next_rare_event_s();
+            match self.ends.peek().copied().filter(|end| end.time_s() <= until_s.min(rare_s)) {
+                Some(end) => {
+                    self.ends.pop();
+                    self.finish(end, done);
+                }
+                None if rare_s <= until_s => self.handle_rare_event(rare_s, done),
+                None => return self.move_to(until_s),
+            }
+        }
+    }
+
+    /// Sends in a request at the pool's present moment.
+    #[inline]
+    pub fn arrive(&mut self, request: Request, done: &mut impl FnMut(Finished)) {
+        self.open += 1;
+        if self.open > MAX_OPEN_REQUESTS {
+            self.fail(request, done);
+        } else if let Some(index) = self.held.is_empty().then(|| self.pick()).flatten() {
+            self.dispatch(request, index, done);
+        } else {
+            self.held.push_back(request);
+        }
+    }
+
+    #[inline]
+    fn move_to(&mut self, time_s: f64) {
+        let elapsed_s = time_s - self.now_s;
+        self.integrals.request_s += elapsed_s * f64::from(self.open);
+        self.integrals.busy_replica_s += elapsed_s * self.busy_replicas;
+        self.now_s = time_s;
+    }
+
+    fn count_replica_time(&mut self) {
+        let (elapsed_s, counts) = (self.now_s - self.counted_until_s, self.counts());
+        self.integrals.replica_s += elapsed_s * f64::from(counts.total());
+        self.integrals.ready_replica_s += elapsed_s * f64::from(counts.ready);
+        self.counted_until_s = self.now_s;
+    }
+
+    #[inline]
+    fn cpu_share(&self, working: u32) -> f64 {
+        (f64::from(working) / self.model.cores.unwrap_or(f64::from(self.model.slots))).min(1.0)
+    }
+
+    fn add(&mut self, site: Site, phase: Phase) -> u32 {
+        self.count_replica_time();
+        let index =
+            self.replicas.iter().rposition(|replica| replica.phase == Phase::Gone).unwrap_or_else(
+                || {
+                    self.replicas.push(Replica::default());
+                    self.replicas.len() - 1
+                },
+            );
+        (self.replicas[index].phase, self.replicas[index].site) = (phase, site);
+        index as u32
+    }
+
+    #[cold]
+    fn handle_rare_event(&mut self, time_s: f64, done: &mut impl FnMut(Finished)) {
+        self.move_to(time_s);
+        self.count_replica_time();
+        if let Some((_, index)) = self.starting.pop_front_if(|start| start.0 <= time_s) {
+            self.replicas[index as usize].phase = Phase::Ready;
+            self.rotation.join(index, self.replicas[index as usize].rank());
+            self.last_startup_s = Some(self.model.startup_s);
+            // Replicas that were started together share what has been held.
+            if self.starting.front().is_none_or(|next| next.0 > time_s) {
+                self.release_held(done);
+            }
+        } else if let Some(request) = self.held.pop_front() {
+            self.fail(request, done);
+        }
+    }
+
+    #[inline]
+    fn pick(&mut self) -> Option<u32> {
+        let index = self.rotation.pick(self.balancer, &mut self.rng)?;
+        (self.balancer != Balancer::SharedQueue
+            || self.replicas[index as usize].outstanding < self.model.slots)
+            .then_some(index)
+    }
+
+    fn release_held(&mut self, done: &mut impl FnMut(Finished)) {
+        while let Some(&request) = self.held.front() {
+            let Some(index) = self.pick() else { return };
+            self.held.pop_front();
+            self.dispatch(request, index, done);
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, request: Request, done: &mut impl FnMut(Finished)) {
+        self.open -= 1;
+        let latency_s = (self.now_s - request.arrival_s).min(self.timeout_s);
+        done(Finished { request, latency_s, served_s: 0.0, outstanding: 0, ok: false });
+    }
+
+    #[inline]
+    fn dispatch(&mut self, request: Request, index: u32, done: &mut impl FnMut(Finished)) {
+        let replica = &mut self.replicas[index as usize];
+        let has_slot = replica.working < self.model.slots;
+        if !has_slot
+            && self.model.queue_limit.is_some_and(|limit| replica.queue.len() >= limit as usize)
+        {
+            return self.fail(request, done);
+        }
+        replica.outstanding += 1;
+        self.rotation.rerank(index, replica.rank());
+        let job = Job {
+            request,
+            dispatched_s: self.now_s,
+            outstanding: replica.outstanding,
+            replica: index,
+        };
+        let job_index = self.free_jobs.pop().unwrap_or_else(|| {
+            self.jobs.push(job);
+            self.jobs.len() as u32 - 1
+        });
+        self.jobs[job_index as usize] = job;
+        if has_slot {
+            self.begin(job_index, index);
+        } else {
+            replica.queue.push_back(job_index);
+        }
+    }
+
+    #[inline]
+    fn set_working(&mut self, index: u32, change: i32) {
+        let replica = &mut self.replicas[index as usize];
+        let (before, after) = (replica.working, replica.working.wrapping_add_signed(change));
+        replica.working = after;
+        if replica.phase == Phase::Ready {
+            self.busy_replicas += self.cpu_share(after) - self.cpu_share(before);
+        }
+    }
+
+    #[inline]
+    fn begin(&mut self, job_index: u32, index: u32) {
+        self.set_working(index, 1);
+        let work_s = self.jobs[job_index as usize].request.work_s;
+        match self.model.cores {
+            None => self.ends.push(Due::new(self.now_s + work_s, job_index)),
+            Some(cores) => self.ends.extend(self.replicas[index as usize].cores.change(
+                self.now_s,
+                cores,
+                Some((job_index, work_s)),
+            )),
+        }
+    }
+
+    #[inline]
+    fn finish(&mut self, end: Due, done: &mut impl FnMut(Finished)) {
+        let job = self.jobs[end.job() as usize];
+        let index = job.replica as usize;
+        if let Some(cores) = self.model.cores {
+            if self.replicas[index].cores.next != Some(end) {
+                return;
+            }
+            self.ends.extend(self.replicas[index].cores.change(end.time_s(), cores, None));
+        }
+        self.move_to(end.time_s());
+        self.set_working(job.replica, -1);
+        self.free_jobs.push(end.job());
+        self.replicas[index].outstanding -= 1;
+        self.open -= 1;
+        let latency_s = self.now_s - job.request.arrival_s + self.replicas[index].site.round_trip_s;
+        done(Finished {
+            request: job.request,
+            latency_s: latency_s.min(self.timeout_s),
+            served_s: self.now_s - job.dispatched_s,
+            outstanding: job.outstanding,
+            ok: latency_s <= self.timeout_s,
+        });
+
+        while self.replicas[index].working < self.model.slots {
+            let Some(next) = self.replicas[index].queue.pop_front() else { break };
+            let request = self.jobs[next as usize].request;
+            if self.now_s - request.arrival_s < self.timeout_s {
+                self.begin(next, job.replica);
+            } else {
+                // Its client has gone, so it is dropped unserved.
+                self.replicas[index].outstanding -= 1;
+                self.free_jobs.push(next);
+                self.fail(request, done);
+            }
+        }
+
+        let replica = &self.replicas[index];
+        if replica.phase == Phase::Ready {
+            self.rotation.rerank(job.replica, replica.rank());
+            if !self.held.is_empty() {
+                self.release_held(done);
+            }
+        } else if replica.outstanding == 0 {
+            self.count_replica_time();
+            self.replicas[index].phase = Phase::Gone;
+            self.draining -= 1;
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! One simulated replica.
+
+use std::{
+    cmp::Reverse,
+    collections::{BinaryHeap, VecDeque},
+};
+
+use super::{Request, Site};
+
+/// A request that has been sent to a replica.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Job {
+    pub(super) request: Request,
+    pub(super) dispatched_s: f64,
+    /// The replica's outstanding count with this request.
+    pub(super) outstanding: u32,
+    pub(super) replica: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Phase {
+    #[default]
+    Gone,
+    Starting,
+    Ready,
+    Draining,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Replica {
+    pub(super) phase: Phase,
+    pub(super) site: Site,
+    pub(super) outstanding: u32,
+    pub(super) working: u32,
+    /// Indices of jobs that wait for a slot.
+    pub(super) queue: VecDeque<u32>,
+    pub(super) cores: SharedCores,
+}
+
+impl Replica {
+    /// Lower is preferred. A replica in another cluster wins only with fewer requests.
+    #[inline]
+    pub(super) fn rank(&self) -> u32 {
+        2 * self.outstanding + u32::from(self.site.round_trip_s > 0.0)
+    }
+}
+
+/// A time and an index in one number, which orders by time. Times must not be negative.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Due(Reverse<u128>);
+
+impl Due {
+    #[inline]
+    pub(super) fn new(time_s: f64, job: u32) -> Self {
+        Self(Reverse(u128::from(time_s.to_bits()) << 64 | u128::from(job)))
+    }
+
+    #[inline]
+    pub(super) fn time_s(self) -> f64 {
+        f64::from_bits((self.0.0 >> 64) as u64)
+    }
+
+    #[inline]
+    pub(super) fn job(self) -> u32 {
+        self.0.0 as u32
+    }
+}
+
+/// Jobs that slow each other down. They all progress alike, so one virtual clock serves them all.
+#[derive(Clone, Debug, Default)]
+pub(super) struct SharedCores {
+    work_done_s: f64,
+    updated_s: f64,
+    ends: BinaryHeap<Due>,
+    /// The one entry in the pool's event queue that is still true.
+    pub(super) next: Option<Due>,
+}
+
+impl SharedCores {
+    fn speed(&self, cores: f64) -> f64 {
+        (cores / self.ends.len() as f64).min(1.0)
+    }
+
+    /// Adds a job or, with `None`, removes the one that is due; then plans the next end.
+    pub(super) fn change(
+        &mut self,
+        now_s: f64,
+        cores: f64,
+        added: Option<(u32, f64)>,
+    ) -> Option<Due> {
+        self.work_done_s += (now_s - self.updated_s) * self.speed(cores);
+        self.updated_s = now_s;
+        match added {
+            Some((job, work_s)) => self.ends.push(Due::new(self.work_done_s + work_s, job)),
+            None => drop(self.ends.pop()),
+        }
+        let in_real_time = |end: &Due| {
+            Due::new(
+                now_s + (end.time_s() - self.work_done_s).max(0.0) / self.speed(cores),
+                end.job(),
+            )
+        };
+        self.next = self.ends.peek().map(in_real_time);
+        self.next
+    }
+}

@@ -1,0 +1,61 @@
+//! How much of the violation budget is left, and so how much may be spent from now on.
+
+use common::spec::Objective;
+use control::k;
+use serde::{Deserialize, Serialize};
+
+/// Savings and debts older than about this are forgotten, so that neither lasts for days.
+const ACCOUNT_WINDOWS: f64 = 7_200.0;
+
+/// One-second windows that had a request, and those of them that were violated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Windows {
+    pub(super) count: f64,
+    pub(super) violated: f64,
+}
+
+impl Windows {
+    pub(super) fn add(&mut self, violated: Option<bool>) {
+        self.count += f64::from(violated.is_some());
+        self.violated += f64::from(violated == Some(true));
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Budget {
+    /// Violations allowed so far, less those that happened.
+    balance: f64,
+    windows: f64,
+    /// The faded sum of each round's violations, and of their squares: how they clump.
+    violations: f64,
+    clumped: f64,
+    run: f64,
+}
+
+impl Budget {
+    pub(super) fn spend(&mut self, objective: &Objective, round: Windows) {
+        let most = objective.budget * ACCOUNT_WINDOWS / 4.0 + 120.0;
+        self.balance =
+            (self.balance + objective.budget * round.count - round.violated).clamp(-most, most);
+        self.windows = (self.windows + round.count).min(ACCOUNT_WINDOWS);
+        let kept = 1.0 - round.count / ACCOUNT_WINDOWS;
+        // An episode's length squared, added up as it grows.
+        self.clumped = self.clumped * kept + round.violated * (round.violated + 2.0 * self.run);
+        self.violations = self.violations * kept + round.violated;
+        self.run = if round.violated > 0.2 * round.count { self.run + round.violated } else { 0.0 };
+    }
+
+    /// The share of windows that the coming minutes may violate.
+    pub(super) fn allowed_share(&self, objective: &Objective, startup_s: f64) -> f64 {
+        // A burst violates until new replicas are ready and the queue is cleared. One such must always be affordable.
+        let prior_episode = k!("EP0", 3.0) + k!("EP1", 1.5) * startup_s;
+        let episode =
+            (self.clumped + k!("EPW", 30.0) * prior_episode) / (self.violations + k!("EPW", 30.0));
+        let reserve = k!("RES", 1.5) * episode + k!("RESB", 0.05) * objective.budget * self.windows;
+        let horizon = k!("H0", 200.0) + k!("H1", 0.1) * self.windows;
+        let surplus = (self.balance - reserve)
+            / (objective.budget.max(1e-3)
+                * (horizon + k!("H2", 0.0) * episode / objective.budget.max(1e-3)));
+        objective.budget * surplus.exp().clamp(k!("LO", 0.05), k!("HI", 1.6))
+    }
+}

@@ -1,0 +1,144 @@
+//! How each shadow has fared, and which thresholds that makes best.
+
+use common::message::{DemandTuning, Tuning};
+use control::k;
+use serde::{Deserialize, Serialize};
+
+use super::budget::Windows;
+use crate::tuner::Candidate;
+
+const HEADROOMS: [f64; 10] = [0.0, 0.4, 0.8, 1.2, 1.6, 2.1, 2.7, 3.5, 4.6, 6.0];
+const HOLDS_S: [f64; 4] = [3.0, 8.0, 20.0, 60.0];
+
+/// The thresholds that run in shadow, by hold and then by headroom.
+pub(super) fn grid() -> impl Iterator<Item = DemandTuning> {
+    HOLDS_S
+        .into_iter()
+        .flat_map(|hold_s| HEADROOMS.map(|headroom| DemandTuning { headroom, hold_s }))
+}
+
+/// Faded sums over the seconds that one shadow has run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Score {
+    pub(super) windows: Windows,
+    pub(super) seconds: f64,
+    pub(super) replica_s: f64,
+    pub(super) starts: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Scores(pub(super) Vec<Score>);
+
+impl Default for Scores {
+    fn default() -> Self {
+        Self(grid().map(|_| Score::default()).collect())
+    }
+}
+
+/// The value at `x` of the straight lines through `(HEADROOMS[i], ys[i])`.
+fn interpolate(ys: [f64; HEADROOMS.len()], x: f64) -> f64 {
+    let upper = HEADROOMS.partition_point(|headroom| *headroom < x).clamp(1, HEADROOMS.len() - 1);
+    let share =
+        ((x - HEADROOMS[upper - 1]) / (HEADROOMS[upper] - HEADROOMS[upper - 1])).clamp(0.0, 1.0);
+    ys[upper - 1] + share * (ys[upper] - ys[upper - 1])
+}
+
+impl Scores {
+    pub(super) fn fits_grid(&self) -> bool {
+        self.0.len() == grid().count()
+    }
+
+    pub(super) fn fade_by_seconds(&mut self, seconds: usize) {
+        self.fade((-(seconds as f64) / k!("SMEM", 2400.0)).exp());
+    }
+
+    pub(super) fn fade(&mut self, kept: f64) {
+        for score in &mut self.0 {
+            let Score { windows: Windows { count, violated }, seconds, replica_s, starts } = score;
+            [count, violated, seconds, replica_s, starts].into_iter().for_each(|sum| *sum *= kept);
+        }
+    }
+
+    /// One figure of each shadow with the hold nearest to `hold_s`.
+    fn row(&self, hold_s: f64, figure: impl Fn(&Score) -> f64) -> [f64; HEADROOMS.len()] {
+        let row = HOLDS_S.partition_point(|hold| *hold < hold_s).min(HOLDS_S.len() - 1);
+        std::array::from_fn(|column| figure(&self.0[row * HEADROOMS.len() + column]))
+    }
+
+    /// Logarithms of the violation shares to expect. A short history has not shown its bursts yet,
+    /// so it is mixed with that of a typical bursty service.
+    fn expected_log_shares(&self, hold_s: f64) -> [f64; HEADROOMS.len()] {
+        let (violated, count) = (
+            self.row(hold_s, |score| score.windows.violated),
+            self.row(hold_s, |score| score.windows.count),
+        );
+        let mut shares = std::array::from_fn(|column| {
+            let typical = k!("TYP0", 0.4)
+                * (-k!("TYP1", 1.1) * HEADROOMS[column]).exp()
+                * (20.0 / hold_s).powf(k!("TYP2", 0.3));
+            let weight = k!("PRIOR", 150.0) * k!("PRIOR", 150.0)
+                / (k!("PRIOR", 150.0) + k!("PFADE", 0.1) * count[column]);
+            ((violated[column] + weight * typical) / (count[column] + weight)).ln()
+        });
+        // More headroom never harms; where a shadow says so, it was luck.
+        (1..HEADROOMS.len())
+            .rev()
+            .for_each(|column| shares[column - 1] = shares[column - 1].max(shares[column]));
+        shares
+    }
+
+    pub(super) fn predict(&self, tuning: DemandTuning) -> Candidate {
+        let at = |figure: fn(&Score) -> f64| {
+            interpolate(self.row(tuning.hold_s, figure), tuning.headroom)
+        };
+        Candidate {
+            tuning: Tuning::Demand(tuning),
+            violation_pct: 100.0
+                * at(|score| score.windows.violated / score.windows.count.max(1.0)),
+            mean_replicas: at(|score| score.replica_s / score.seconds.max(1.0)),
+            starts_per_hour: 3_600.0 * at(|score| score.starts / score.seconds.max(1.0)),
+        }
+    }
+
+    pub(super) fn candidates(&self) -> Vec<Candidate> {
+        grid().map(|tuning| self.predict(tuning)).collect()
+    }
+
+    /// The cheapest thresholds that are expected to violate at most `allowed` of the windows.
+    pub(super) fn best(
+        &self,
+        allowed: f64,
+        in_force: DemandTuning,
+        startup_s: f64,
+    ) -> DemandTuning {
+        let rows = HOLDS_S.map(|hold_s| (hold_s, self.expected_log_shares(hold_s)));
+        // Some violations no headroom prevents; chasing those would only cost.
+        let unavoidable =
+            rows.iter().map(|row| row.1[HEADROOMS.len() - 1].exp()).fold(1.0, f64::min);
+        let limit = allowed.max(k!("UNAV", 1.3) * unavoidable).ln();
+        let fitting = rows.into_iter().filter_map(|(hold_s, shares)| {
+            let upper = shares.iter().position(|share| *share <= limit)?;
+            let lower = upper.saturating_sub(1);
+            let within = if upper == 0 {
+                0.0
+            } else {
+                (shares[lower] - limit) / (shares[lower] - shares[upper])
+            };
+            Some(DemandTuning {
+                headroom: HEADROOMS[lower] + within * (HEADROOMS[upper] - HEADROOMS[lower]),
+                hold_s,
+            })
+        });
+        let cost = |tuning: &DemandTuning| {
+            let predicted = self.predict(*tuning);
+            let churn = predicted.starts_per_hour / 3_600.0
+                * (k!("START0", 3.0) + k!("START1", 0.0) * startup_s);
+            let is_same_hold = tuning.hold_s == in_force.hold_s;
+            // A hold much shorter than a start wins only by luck.
+            let haste = k!("HASTE", 0.01) * (startup_s / tuning.hold_s).max(1.0).ln();
+            (predicted.mean_replicas + churn)
+                * (1.0 + haste + if is_same_hold { 0.0 } else { k!("STICK", 0.01) })
+        };
+        fitting.min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or(in_force)
+    }
+}
