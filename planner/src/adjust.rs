@@ -137,9 +137,11 @@ fn timeline_peak(content: &str, delimiter: u8) -> Result<Option<u32>> {
         if row.iter().any(|cell| !cell.is_empty()) {
             let (cell, line) =
                 (row.get(column).unwrap_or(""), row.position().map_or(0, |p| p.line()));
-            let replicas = cell.parse::<u32>();
-            peak = peak
-                .max(Some(replicas.with_context(|| format!("line {line}: replicas {cell:?}"))?));
+            // Spreadsheets save 7 as 7.0.
+            let whole = cell.split_once('.').filter(|(_, rest)| *rest == "0");
+            let replicas = whole.map_or(cell, |(whole, _)| whole).parse::<u32>();
+            let failed = || format!("line {line}: {cell:?} is not a replica count");
+            peak = peak.max(Some(replicas.with_context(failed)?));
         }
     }
     Ok(peak)

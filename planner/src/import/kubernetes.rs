@@ -1,6 +1,6 @@
 //! Kubernetes objects: which of them run pods, and how many.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use super::{Draft, Importer, pod_spec};
@@ -19,6 +19,10 @@ impl Importer for Kubernetes {
         let metadata = &object["metadata"];
         let name = text(&metadata["name"]).or_else(|| text(&metadata["generateName"]));
         let title = format!("{kind} {}", name.as_deref().unwrap_or("without a name"));
+        let letters = kind.trim_matches(|c: char| !c.is_alphabetic());
+        if let Some(meant) = BUILT_IN_KINDS.iter().find(|each| each.eq_ignore_ascii_case(letters)) {
+            ensure!(kind == *meant, "{title}: Kubernetes spells this kind {meant}");
+        }
         let template = object.pointer(template_pointer(kind));
         if let Some(template) = template.filter(|each| !each["spec"]["containers"].is_null()) {
             let name = name.with_context(|| format!("a {kind} has no metadata.name"))?;

@@ -1,7 +1,7 @@
 //! Counting arguments: the pods confined to a set of nodes need that set to be large enough.
 //! They prove infeasibility, bound the objective, and suggest which nodes to try.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use microlp::{ComparisonOp, OptimizationDirection, SolveOptions, Variable};
 
@@ -58,7 +58,7 @@ fn crowded_domains(problem: &Problem) -> impl Iterator<Item = Shortage> {
         let places = group.rules.iter().filter(|rule| rule.other == index).filter_map(|rule| {
             let topology = &problem.topologies[rule.topology];
             let domains = nodes.iter().map(|&node| topology.around(node).first());
-            let domains: std::collections::BTreeSet<_> = domains.collect::<Option<_>>()?;
+            let domains: BTreeSet<_> = domains.collect::<Option<_>>()?;
             Some(domains.len() as u64 * u64::from(rule.limit))
         });
         let (supply, demand) = (places.min()?, group.replicas.into());
@@ -72,15 +72,13 @@ fn crowded_domains(problem: &Problem) -> impl Iterator<Item = Shortage> {
 }
 
 pub(super) fn covers(problem: &Problem, pods: &[Pod]) -> Vec<Cover> {
-    let everywhere = vec![true; problem.capacity.len()];
     let mut confined = BTreeMap::<&[bool], Amount>::new();
     for pod in pods {
         let total = confined.entry(&pod.permitted).or_default();
         *total = plus(*total, problem.groups[pod.group].demand);
     }
-    let others = confined.keys().copied().filter(|set| *set != everywhere).take(MAX_NODE_SETS);
     let mut covers = Vec::new();
-    for set in std::iter::once(&everywhere[..]).chain(others) {
+    for set in &node_sets(problem, confined.keys().copied().take(MAX_NODE_SETS).collect()) {
         let is_inside = |inner: &[bool]| inner.iter().zip(set).all(|(inner, outer)| inner <= outer);
         let inside = confined.iter().filter(|(inner, _)| is_inside(inner));
         let demand = inside.fold(Amount::default(), |total, (_, &amount)| plus(total, amount));
@@ -92,6 +90,26 @@ pub(super) fn covers(problem: &Problem, pods: &[Pod]) -> Vec<Cover> {
     }
     covers.extend((0..problem.groups.len()).filter_map(|group| replica_cover(problem, group)));
     covers
+}
+
+/// All nodes, the sets that pods are confined to, and the smallest unions of two that overlap,
+/// whose pods compete for the nodes that they share.
+fn node_sets(problem: &Problem, confining: Vec<&[bool]>) -> Vec<Vec<bool>> {
+    let size = |set: &[bool]| set.iter().filter(|&&inside| inside).count();
+    let mut unions = BTreeSet::new();
+    for (index, first) in confining.iter().enumerate() {
+        for second in &confining[..index] {
+            let union: Vec<bool> = first.iter().zip(*second).map(|(a, b)| a | b).collect();
+            if size(&union) < size(first) + size(second) {
+                unions.insert((size(&union), union));
+            }
+        }
+    }
+    let candidates = std::iter::once(vec![true; problem.capacity.len()])
+        .chain(confining.iter().map(|set| set.to_vec()))
+        .chain(unions.into_iter().map(|(_, union)| union));
+    let mut seen = BTreeSet::new();
+    candidates.filter(|set| seen.insert(set.clone())).take(MAX_NODE_SETS).collect()
 }
 
 fn plus(a: Amount, b: Amount) -> Amount {

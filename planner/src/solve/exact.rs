@@ -95,9 +95,11 @@ impl Search<'_> {
         let started = Instant::now();
         let bound = self.lower_bound(stage, stop.within(stop.remaining() / 10));
         self.steps = FIRST_STEPS;
+        let mut patience = FAILURES_PER_TURN;
         loop {
+            patience += 2;
             let (mut failures, mut tried) = (0, Vec::new());
-            while failures < FAILURES_PER_TURN && self.value(stage) > bound && !stop.is_due() {
+            while failures < patience && self.value(stage) > bound && !stop.is_due() {
                 let found = self.attempt(stage, bound, failures, &mut tried, stop);
                 failures = if self.adopt(found) { 0 } else { failures + 1 };
             }
@@ -177,7 +179,7 @@ impl Search<'_> {
         let mut pods = self.pods(stage);
         let just_better = self.value(stage) - 1;
         // Aim halfway to the bound at first, and closer after each failure.
-        let target = just_better - ((just_better - bound) >> (2 * failures + 1));
+        let target = just_better - (just_better - bound).unbounded_shr(2 * failures + 1);
         let capacity = match &problem.criteria[stage] {
             Criterion::Peak(dimensions) => self.capacity_at_peak(dimensions, target),
             Criterion::NodeWeight(weights) => {

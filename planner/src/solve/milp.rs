@@ -8,7 +8,7 @@ use microlp::{
 };
 
 use super::objective::{Criterion, FULL};
-use super::problem::{DIMENSIONS, Group, Problem};
+use super::problem::{DIMENSIONS, Problem};
 use super::{Layout, Stop};
 
 /// The solver is resumed in slices this long, so that Ctrl-C is noticed.
@@ -40,15 +40,18 @@ pub(super) fn search(problem: &Problem, limits: &[u64], stop: Stop) -> Finding {
     if variables(problem) > MAX_VARIABLES || stop.is_due() {
         return Finding::default();
     }
-    // Conflicts tend to lie among pods with few nodes to choose from. With the others divisible,
-    // the solver does not lose itself in their countless arrangements before it finds one.
-    let has_few_choices =
-        |group: &Group| 2 * group.allowed.iter().filter(|&&is| is).count() <= group.allowed.len();
-    let relaxed = Model::new(problem, limits, has_few_choices).programme;
-    if let Err(microlp::Error::Infeasible) = run(&relaxed, stop.within(stop.remaining() / 2)) {
-        return Finding { layout: None, is_final: true };
+    // Conflicts tend to lie among a few awkward pods. With the others divisible, the solver does
+    // not lose itself in their countless arrangements before it finds the conflict.
+    let awkward = by_awkwardness(problem);
+    for whole in [awkward.len() / 8, awkward.len() / 3] {
+        let relaxed = Model::new(problem, limits, &awkward[..whole]).programme;
+        match run(&relaxed, stop.within(stop.remaining() / 2)) {
+            Err(microlp::Error::Infeasible) => return Finding { layout: None, is_final: true },
+            _ if stop.is_due() => return Finding::default(),
+            _ => {}
+        }
     }
-    let model = Model::new(problem, limits, |_| true);
+    let model = Model::new(problem, limits, &awkward);
     let solution = match run(&model.programme, stop) {
         Ok(SolveOutcome::Solution(solution)) => solution,
         Err(microlp::Error::Infeasible) => return Finding { layout: None, is_final: true },
@@ -67,6 +70,18 @@ pub(super) fn search(problem: &Problem, limits: &[u64], stop: Stop) -> Finding {
         problem.score(layout).iter().zip(limits).all(|(value, limit)| value <= limit)
     });
     Finding { is_final: layout.is_some() && solution.status() == SolutionStatus::Optimal, layout }
+}
+
+/// Groups in order of how few of their pods the whole fleet could hold.
+fn by_awkwardness(problem: &Problem) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..problem.groups.len()).collect();
+    order.sort_by_cached_key(|&index| {
+        let group = &problem.groups[index];
+        let allowed = problem.nodes().filter(|&node| group.allowed[node]);
+        let places: u64 = allowed.map(|node| group.fitting(problem.capacity[node])).sum();
+        (group.replicas == 0, group.rules.is_empty(), places)
+    });
+    order
 }
 
 pub(super) fn run(
@@ -88,7 +103,7 @@ pub(super) fn most_pods(problem: &Problem, index: usize, node: usize) -> u32 {
     let own = group.rules.iter().filter(|rule| rule.other == index);
     let binding = own.filter(|rule| !problem.topologies[rule.topology].around(node).is_empty());
     let fitting = if group.allowed[node] { group.fitting(problem.capacity[node]) } else { 0 };
-    binding.map(|rule| rule.limit).fold(fitting, u32::min)
+    binding.map(|rule| rule.limit).fold(fitting.min(group.replicas.into()) as u32, u32::min)
 }
 
 struct Model<'a> {
@@ -100,13 +115,15 @@ struct Model<'a> {
 }
 
 impl<'a> Model<'a> {
-    fn new(problem: &'a Problem, limits: &[u64], is_whole: fn(&Group) -> bool) -> Self {
+    /// Groups that are not listed in `whole` may be split into fractions of a pod.
+    fn new(problem: &'a Problem, limits: &[u64], whole: &[usize]) -> Self {
         let mut programme = microlp::Problem::new(OptimizationDirection::Minimize);
         let mut counts = vec![Vec::new(); problem.groups.len()];
         for (group, row) in counts.iter_mut().enumerate() {
+            let is_whole = whole.contains(&group);
             row.extend(problem.nodes().map(|node| {
                 let most = f64::from(most_pods(problem, group, node));
-                (most > 0.0).then(|| match is_whole(&problem.groups[group]) {
+                (most > 0.0).then(|| match is_whole {
                     true => programme.add_integer_var(0.0, (0.0, most)),
                     false => programme.add_var(0.0, (0.0, most)),
                 })

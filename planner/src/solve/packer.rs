@@ -11,9 +11,9 @@ use rand::prelude::*;
 use super::problem::{Amount, DIMENSIONS, Problem};
 use super::{Layout, Stop};
 
-const WEIGHT_GROWTH: f64 = 1.3;
-const WEIGHT_DECAY: f64 = 0.995;
-const MAX_WEIGHT: f64 = 1e9;
+/// Each attempt draws its own: no one rate suits every instance.
+const WEIGHT_GROWTH: std::ops::Range<f64> = 1.5..8.0;
+const MAX_WEIGHT: f64 = 1e4;
 
 type Vector = [f64; DIMENSIONS];
 
@@ -44,7 +44,7 @@ pub(super) fn pack(
     rng: &mut SmallRng,
     stop: Stop,
 ) -> Option<Layout> {
-    let mut packer = Packer::new(problem, pods, capacity);
+    let mut packer = Packer::new(problem, pods, capacity, rng.random_range(WEIGHT_GROWTH));
     packer.start(rng)?;
     for _ in 0..steps {
         let overloaded = packer.open.iter().copied().filter(|&node| packer.is_overloaded(node));
@@ -69,6 +69,7 @@ struct Packer<'a> {
     base_weights: Vector,
     residents: Vec<Vec<usize>>,
     layout: Layout,
+    growth: f64,
 }
 
 /// `pod` goes to `to`, and `partner` comes back.
@@ -79,7 +80,12 @@ struct Exchange {
 }
 
 impl<'a> Packer<'a> {
-    fn new(problem: &'a Problem, pods: &'a [Pod], capacity: &[Option<Amount>]) -> Self {
+    fn new(
+        problem: &'a Problem,
+        pods: &'a [Pod],
+        capacity: &[Option<Amount>],
+        growth: f64,
+    ) -> Self {
         let demand: Vec<Vector> =
             pods.iter().map(|pod| problem.groups[pod.group].demand.map(|d| d as f64)).collect();
         let base_weights = std::array::from_fn(|d| {
@@ -93,6 +99,7 @@ impl<'a> Packer<'a> {
             excess: capacity.iter().map(|c| c.unwrap_or_default().map(|d| -(d as f64))).collect(),
             weights: vec![base_weights; capacity.len()],
             base_weights,
+            growth,
             residents: vec![Vec::new(); capacity.len()],
             layout: Layout::empty(problem),
         }
@@ -168,14 +175,24 @@ impl<'a> Packer<'a> {
     }
 
     fn reweigh(&mut self, stuck: usize) {
+        let decay = self.growth.powf(-1.0 / self.open.len() as f64);
+        let mut heaviest: f64 = 1.0;
         for &node in &self.open {
             for d in 0..DIMENSIONS {
                 let (weight, base) = (&mut self.weights[node][d], self.base_weights[d]);
                 if self.excess[node][d] <= 0.0 {
-                    *weight = (*weight * WEIGHT_DECAY).max(base);
+                    *weight = (*weight * decay).max(base);
                 } else if node == stuck {
-                    *weight = (*weight * WEIGHT_GROWTH).min(base * MAX_WEIGHT);
+                    *weight *= self.growth;
+                    heaviest = heaviest.max(*weight / base);
                 }
+            }
+        }
+        // Only ratios matter, so all weights shrink together rather than meet at a ceiling.
+        if heaviest > MAX_WEIGHT {
+            for weights in &mut self.weights {
+                *weights =
+                    std::array::from_fn(|d| (weights[d] / self.growth).max(self.base_weights[d]));
             }
         }
     }

@@ -31,9 +31,9 @@ pub(crate) struct Group {
 
 impl Group {
     /// How many of these pods fit in `room`.
-    pub(super) fn fitting(&self, room: Amount) -> u32 {
+    pub(super) fn fitting(&self, room: Amount) -> u64 {
         let fits = (0..DIMENSIONS).filter_map(|d| room[d].checked_div(self.demand[d]));
-        fits.fold(u64::from(self.replicas), u64::min) as u32
+        fits.min().unwrap_or(0)
     }
 }
 

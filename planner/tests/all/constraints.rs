@@ -98,7 +98,7 @@ fn what_is_not_modelled_is_named() {
 fn a_backtests_peak_sets_the_replicas() {
     for content in [
         "time_s,replicas,rps\n0,2,1\n1,7,9\n2,3,1\n",
-        "My backtest\n\nTime_s;Replicas\n0;2\n;\n1;7\n",
+        "My backtest\n\nTime_s;Replicas\n0;2\n;\n1;7.0\n",
         r#"{"policies": [{"peak_replicas": 7}, {"peak_replicas": 9}]}"#,
     ] {
         let scratch = Scratch::new();

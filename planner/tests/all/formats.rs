@@ -100,6 +100,7 @@ fn bad_input_is_refused_with_its_cause() {
         (deployment("web", 1, "cpu: lots", ""), "Deployment web: container main: cpu: \"lots\""),
         (fine.replace("replicas: 1", "replicas: -1"), "replicas"),
         (deployment("web", 4_000_000_000, "", ""), "limit"),
+        (fine.replace("Deployment", "daemonset"), "spells this kind DaemonSet"),
         (fine.repeat(2), "defined twice"),
         ("kind: Deployment\nmetadata: {name: web}".into(), "has no containers"),
         ("kind: Service".into(), "no workload"),
