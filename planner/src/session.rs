@@ -12,7 +12,7 @@ use crate::plan::Plan;
 use crate::solve::{CPU, Layout, MEMORY, Objective, Problem, SolverKind, Stop};
 
 /// The search leaves this share of the time limit for reading and writing.
-const TIME_MARGIN: f64 = 0.04;
+const TIME_MARGIN: f64 = 0.08;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 const EXIT_INTERRUPTED: i32 = 130;
 

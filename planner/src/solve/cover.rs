@@ -15,7 +15,7 @@ const MAX_NODE_SETS: usize = 150;
 const SUGGESTION_BRANCHES: u64 = 400;
 
 /// The nodes in use must together supply `demand`.
-pub(super) struct Cover {
+struct Cover {
     /// Per node; zero outside the set.
     supply: Vec<u64>,
     demand: u64,
@@ -45,8 +45,10 @@ pub(crate) fn shortages(problem: &Problem) -> Vec<Shortage> {
         let Cover { demand, subject, .. } = cover;
         (supply < demand).then_some(Shortage { subject, nodes, demand, supply })
     };
-    let mut found: Vec<_> =
-        covers(problem, &Pod::unplaced(problem)).into_iter().filter_map(shortage).collect();
+    let mut found: Vec<_> = covers(problem, &Pod::unplaced(problem), &problem.capacity)
+        .into_iter()
+        .filter_map(shortage)
+        .collect();
     found.extend(crowded_domains(problem));
     found
 }
@@ -71,7 +73,7 @@ fn crowded_domains(problem: &Problem) -> impl Iterator<Item = Shortage> {
     })
 }
 
-pub(super) fn covers(problem: &Problem, pods: &[Pod]) -> Vec<Cover> {
+fn covers(problem: &Problem, pods: &[Pod], capacity: &[Amount]) -> Vec<Cover> {
     let mut confined = BTreeMap::<&[bool], Amount>::new();
     for pod in pods {
         let total = confined.entry(&pod.permitted).or_default();
@@ -83,7 +85,7 @@ pub(super) fn covers(problem: &Problem, pods: &[Pod]) -> Vec<Cover> {
         let inside = confined.iter().filter(|(inner, _)| is_inside(inner));
         let demand = inside.fold(Amount::default(), |total, (_, &amount)| plus(total, amount));
         for d in (0..DIMENSIONS).filter(|&d| demand[d] > 0) {
-            let supply = problem.nodes().map(|n| if set[n] { problem.capacity[n][d] } else { 0 });
+            let supply = problem.nodes().map(|n| if set[n] { capacity[n][d] } else { 0 });
             let subject = Subject::Resource(d);
             covers.push(Cover { supply: supply.collect(), demand: demand[d], subject });
         }
@@ -132,7 +134,7 @@ fn replica_cover(problem: &Problem, index: usize) -> Option<Cover> {
 
 /// No plan's busiest node is below this.
 pub(super) fn least_peak(problem: &Problem, pods: &[Pod], dimensions: &[usize]) -> u64 {
-    let covers = covers(problem, pods);
+    let covers = covers(problem, pods, &problem.capacity);
     let on_average = covers
         .iter()
         .filter(|cover| dimensions.iter().any(|&d| cover.subject == Subject::Resource(d)))
@@ -149,11 +151,15 @@ pub(super) fn least_peak(problem: &Problem, pods: &[Pod], dimensions: &[usize]) 
 
 /// Chooses nodes that satisfy every cover: a relaxation with one variable per node.
 pub(super) struct NodeChoice<'a> {
-    pub covers: Vec<Cover>,
-    pub weights: &'a [u64],
+    covers: Vec<Cover>,
+    weights: &'a [u64],
 }
 
-impl NodeChoice<'_> {
+impl<'a> NodeChoice<'a> {
+    pub fn new(problem: &Problem, pods: &[Pod], weights: &'a [u64]) -> Self {
+        Self { covers: covers(problem, pods, problem.highest_loads()), weights }
+    }
+
     /// No plan's nodes weigh less than this.
     pub fn least_weight(&self, stop: Stop) -> u64 {
         let mut model = microlp::Problem::new(OptimizationDirection::Minimize);

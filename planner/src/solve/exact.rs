@@ -144,8 +144,7 @@ impl Search<'_> {
             Criterion::Penalty(_) => 0,
             Criterion::Peak(dimensions) => cover::least_peak(self.problem, &pods, dimensions),
             Criterion::NodeWeight(weights) => {
-                NodeChoice { covers: cover::covers(self.problem, &pods), weights }
-                    .least_weight(stop)
+                NodeChoice::new(self.problem, &pods, weights).least_weight(stop)
             }
         }
     }
@@ -183,7 +182,7 @@ impl Search<'_> {
         let capacity = match &problem.criteria[stage] {
             Criterion::Peak(dimensions) => self.capacity_at_peak(dimensions, target),
             Criterion::NodeWeight(weights) => {
-                let choice = NodeChoice { covers: cover::covers(problem, &pods), weights };
+                let choice = NodeChoice::new(problem, &pods, weights);
                 let open = choice.suggest(target, tried, stop).or_else(|| self.close_one())?;
                 tried.push(open.clone());
                 self.capacity_of(|node| open[node])

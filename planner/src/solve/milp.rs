@@ -170,7 +170,9 @@ impl<'a> Model<'a> {
         let links_each_group = is_small(self.problem);
         for node in self.problem.nodes() {
             for dimension in 0..DIMENSIONS {
-                self.at_most_zero(self.load(node, dimension), self.used[node], FULL as f64);
+                let highest = self.problem.highest_loads()[node][dimension] as f64;
+                let share = highest / self.problem.capacity[node][dimension].max(1) as f64;
+                self.at_most_zero(self.load(node, dimension), self.used[node], share * FULL as f64);
             }
             for group in (0..self.counts.len()).filter(|_| links_each_group) {
                 let most = most_pods(self.problem, group, node).into();

@@ -8,6 +8,7 @@ mod milp;
 mod objective;
 mod packer;
 mod problem;
+mod reach;
 mod separation;
 
 use std::fmt;

@@ -126,11 +126,12 @@ fn shares(sizes: Vec<f64>) -> impl Iterator<Item = f64> {
     sizes.into_iter().map(move |size| size / total)
 }
 
+pub(super) fn gcd(a: u128, b: u128) -> u128 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
 /// The smallest whole numbers in these proportions, so that "one less" is a real step.
 fn node_weights(values: Vec<f64>) -> Criterion {
-    fn gcd(a: u128, b: u128) -> u128 {
-        if b == 0 { a } else { gcd(b, a % b) }
-    }
     let millionths: Vec<u128> = values.iter().map(|value| (value * 1e6).round() as u128).collect();
     let divisor = millionths.iter().copied().fold(0, gcd).max(1) as f64;
     let largest = millionths.iter().copied().max().unwrap_or(0) as f64;

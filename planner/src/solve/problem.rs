@@ -1,9 +1,12 @@
 //! An application and its nodes reduced to numbers.
 
+use std::cell::OnceCell;
+
 use anyhow::{Result, ensure};
 
 use super::layout::Layout;
 use super::objective::{self, Criterion, Objective};
+use super::reach;
 use super::separation::{self, Rule, Topology};
 use crate::adjust::Preference;
 use crate::model::{Node, Resources, Workload};
@@ -48,6 +51,7 @@ pub(crate) struct Problem {
     /// What to minimise, the most important first.
     pub(super) criteria: Vec<Criterion>,
     pub(super) topologies: Vec<Topology>,
+    highest_loads: OnceCell<Vec<Amount>>,
 }
 
 impl Problem {
@@ -80,6 +84,7 @@ impl Problem {
             stranded: Vec::new(),
             criteria: Vec::new(),
             topologies,
+            highest_loads: OnceCell::new(),
         };
         problem.reserve_daemons(workloads);
         problem.criteria = objective::criteria(&problem, workloads, nodes, objective, preferences)?;
@@ -88,6 +93,11 @@ impl Problem {
 
     pub fn nodes(&self) -> std::ops::Range<usize> {
         0..self.capacity.len()
+    }
+
+    /// Capacities cut down to what whole pods can fill. Worked out on first use.
+    pub(super) fn highest_loads(&self) -> &[Amount] {
+        self.highest_loads.get_or_init(|| reach::highest_loads(self))
     }
 
     /// Lower is better, compared from the left.
