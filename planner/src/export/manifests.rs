@@ -130,7 +130,10 @@ impl Writer {
     /// An object for a workload that came from Compose, SAM or OAM.
     fn skeleton(&mut self, workload: &Workload) -> Result<Value> {
         let image = workload.image.as_ref().with_context(|| {
-            format!("{} names no image, so it has no manifest; export JSON instead", workload.name)
+            format!(
+                "the image of {} is missing or an unset variable, and a manifest needs one",
+                workload.name
+            )
         })?;
         let warning = format!("{} is exported with only its image and requests", workload.name);
         self.warnings.push(warning);
