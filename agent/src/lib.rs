@@ -1,1 +1,20 @@
-//! SimuScale's agent.
+//! The agent: times requests as a gateway or sidecar, runs its node's replicas, and reports on both.
+
+pub mod command;
+mod drain;
+mod fetch;
+mod gauges;
+mod node;
+mod proxy;
+mod runner;
+mod scrape;
+mod service;
+mod usage;
+
+use common::{bus::Bus, config::LiveConfig};
+use tokio_util::sync::CancellationToken;
+
+/// Runs a node's agent until `shutdown`, then finishes its requests and stops its processes.
+pub async fn run(config: LiveConfig, bus: Bus, shutdown: CancellationToken) -> anyhow::Result<()> {
+    node::Agent::start(config, bus, node::Scope::Node).await?.run(shutdown).await
+}

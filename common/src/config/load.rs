@@ -80,7 +80,8 @@ impl Config {
         Ok(())
     }
 
-    fn validate(&self) -> anyhow::Result<()> {
+    /// Names the first bad key, with its remedy.
+    pub fn validate(&self) -> anyhow::Result<()> {
         ensure!(
             self.version <= CONFIG_VERSION,
             "version: {} needs a newer SimuScale",

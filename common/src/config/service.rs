@@ -48,8 +48,18 @@ pub struct ServiceConfig {
     /// How long a stopping replica may take to finish its requests.
     #[serde(default = "default_timeout")]
     pub drain_timeout: Seconds,
+    /// How long a replica may take to become ready.
+    #[serde(default = "default_start_timeout")]
+    pub start_timeout: Seconds,
+    /// How many requests may wait for a replica; more get 503.
+    #[serde(default = "default_max_held")]
+    pub max_held: usize,
+    /// The cgroup folder of the replica that a sidecar stands beside.
+    pub cgroup: Option<PathBuf>,
 
     pub process: Option<ProcessConfig>,
+    pub systemd: Option<SystemdConfig>,
+    pub scrape: Option<ScrapeConfig>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -73,6 +83,38 @@ pub struct ProcessConfig {
     pub env: BTreeMap<String, String>,
     /// Ready once this path answers 2xx; when left out, once the port accepts.
     pub ready_path: Option<String>,
+}
+
+/// Replicas as instances of a template unit, each named after its port.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SystemdConfig {
+    /// Such as `api@.service`.
+    pub unit: String,
+    pub ready_path: Option<String>,
+    /// Use the user's service manager instead of the system's.
+    #[serde(default)]
+    pub user: bool,
+}
+
+/// A Prometheus latency histogram, in seconds, to read instead of timing requests.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ScrapeConfig {
+    pub url: String,
+    /// The histogram's name, without `_bucket`.
+    pub metric: String,
+    /// Only the series with these labels count.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+}
+
+fn default_start_timeout() -> Seconds {
+    Seconds(300.0)
+}
+
+fn default_max_held() -> usize {
+    4_096
 }
 
 fn default_timeout() -> Seconds {
@@ -106,6 +148,16 @@ impl ServiceConfig {
         self.listen.is_some() && self.upstream.is_none()
     }
 
+    /// Whether an agent with this table runs the replicas.
+    pub fn has_runner(&self) -> bool {
+        self.process.is_some() || self.systemd.is_some()
+    }
+
+    pub fn ready_path(&self) -> Option<&str> {
+        let of_process = self.process.as_ref().and_then(|process| process.ready_path.as_deref());
+        of_process.or(self.systemd.as_ref().and_then(|systemd| systemd.ready_path.as_deref()))
+    }
+
     /// Names the first bad key, with its remedy.
     pub(super) fn validate(&self) -> Result<(), String> {
         self.spec().as_ref().map_or(Ok(()), ServiceSpec::validate)?;
@@ -137,12 +189,49 @@ impl ServiceConfig {
                 "process.command: give the program and its arguments",
             ),
             (
-                process
-                    .and_then(|process| process.ready_path.as_ref())
-                    .is_none_or(|path| path.starts_with('/')),
-                "process.ready_path: begin it with /",
+                self.ready_path()
+                    .is_none_or(|path| path.starts_with('/') && path.parse::<hyper::Uri>().is_ok()),
+                "ready_path: give a URL path that begins with /",
             ),
+            (
+                process.is_none() || self.systemd.is_none(),
+                "systemd: give it or `process`, not both",
+            ),
+            (
+                self.systemd.as_ref().is_none_or(|systemd| is_template_unit(&systemd.unit)),
+                "systemd.unit: name a template, such as api@.service",
+            ),
+            (
+                self.upstream.is_none() || !self.has_runner(),
+                "upstream: a sidecar runs no replicas; leave it out for a gateway",
+            ),
+            (
+                self.upstream.is_none() || self.upstream != self.listen,
+                "upstream: give the service's address, not the one in `listen`",
+            ),
+            (
+                self.scrape.is_none() || self.listen.is_none(),
+                "scrape: give it or `listen`, not both, or requests count twice",
+            ),
+            (
+                self.scrape.as_ref().is_none_or(|scrape| {
+                    scrape
+                        .url
+                        .parse::<hyper::Uri>()
+                        .is_ok_and(|url| url.scheme_str() == Some("http"))
+                }),
+                "scrape.url: give http://HOST:PORT/PATH",
+            ),
+            (self.timeout.0 > 0.0, "timeout: give a time above 0"),
+            (self.start_timeout.0 > 0.0, "start_timeout: give a time above 0"),
+            ((1..=1_000_000).contains(&self.max_held), "max_held: give 1 to 1000000"),
         ];
         rules.iter().find(|rule| !rule.0).map_or(Ok(()), |rule| Err(rule.1.to_owned()))
     }
+}
+
+fn is_template_unit(unit: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.:".contains(c);
+    unit.strip_suffix("@.service")
+        .is_some_and(|stem| !stem.is_empty() && stem.chars().all(is_allowed))
 }

@@ -1,0 +1,109 @@
+//! The timing proxy. A sidecar is a gateway with one fixed backend.
+
+mod backend;
+mod balancer;
+mod body;
+mod connection;
+mod forward;
+mod headers;
+mod listener;
+mod meter;
+
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use common::{
+    config::ServiceConfig,
+    message::{Source, Traffic},
+};
+use parking_lot::Mutex;
+use tokio_util::task::TaskTracker;
+
+pub(crate) use balancer::Target;
+pub(crate) use listener::Listener;
+
+use balancer::Balancer;
+use meter::Meter;
+
+pub(crate) struct Proxy {
+    balancer: Arc<Balancer>,
+    meter: Mutex<Meter>,
+    settings: Mutex<Settings>,
+    /// Client connections and tunnels.
+    clients: TaskTracker,
+    /// While above 0, each response tells its client to reconnect.
+    drain_calls: AtomicU32,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Settings {
+    timeout: Duration,
+    source: Source,
+}
+
+impl Proxy {
+    pub(crate) fn new() -> Arc<Self> {
+        let clients = TaskTracker::new();
+        Arc::new(Self {
+            balancer: Arc::default(),
+            meter: Mutex::new(Meter::new(Instant::now())),
+            settings: Mutex::default(),
+            clients,
+            drain_calls: AtomicU32::new(0),
+        })
+    }
+
+    pub(crate) fn configure(&self, service: &ServiceConfig) {
+        let source = if service.upstream.is_some() { Source::Sidecar } else { Source::Gateway };
+        *self.settings.lock() = Settings { timeout: service.timeout.duration(), source };
+        self.balancer.configure(service.balancer, service.max_held);
+    }
+
+    /// New requests go to these alone; those under way elsewhere finish.
+    pub(crate) fn route_to(&self, targets: &[Target]) {
+        self.balancer.route_to(targets);
+    }
+
+    /// The requests and streams open on one replica.
+    pub(crate) fn open_on(&self, address: SocketAddr) -> u32 {
+        self.balancer.open_on(address)
+    }
+
+    pub(crate) fn is_holding(&self) -> bool {
+        self.balancer.is_holding()
+    }
+
+    pub(crate) fn has_clients(&self) -> bool {
+        !self.clients.is_empty()
+    }
+
+    /// What happened since the last call.
+    pub(crate) fn take_traffic(&self) -> Traffic {
+        let source = self.settings.lock().source;
+        let backends = self.balancer.take_loads();
+        let backends = if source == Source::Gateway { backends } else { Vec::new() };
+        Traffic { source, backends, ..self.meter.lock().take(Instant::now()) }
+    }
+
+    /// Sends clients elsewhere, and returns once nothing has been open or arrived for `quiet`.
+    pub(crate) async fn wait_until_quiet(&self, quiet: Duration) {
+        struct Call<'a>(&'a AtomicU32);
+        impl Drop for Call<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, Relaxed);
+            }
+        }
+        self.drain_calls.fetch_add(1, Relaxed);
+        let _call = Call(&self.drain_calls);
+        tokio::time::sleep(quiet).await;
+        while !self.meter.lock().has_been_idle_for(quiet) {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Counts and times one service's requests between reports.
+
+use std::{
+    mem,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use common::message::{Cohort, LoadBin, Traffic};
+
+use super::{Proxy, balancer::Lease};
+
+pub(super) struct Meter {
+    traffic: Traffic,
+    /// How many reports have been taken.
+    report: u32,
+    began: Instant,
+    in_flight: u32,
+    streams: u32,
+    /// The integral of `in_flight` from `began` to `changed`.
+    request_time: Duration,
+    changed: Instant,
+    last_ended: Instant,
+}
+
+impl Meter {
+    pub(super) fn new(now: Instant) -> Self {
+        Self {
+            traffic: Traffic::default(),
+            report: 0,
+            began: now,
+            in_flight: 0,
+            streams: 0,
+            request_time: Duration::ZERO,
+            changed: now,
+            last_ended: now,
+        }
+    }
+
+    fn advance(&mut self, now: Instant) {
+        // Another thread may have read the clock later and taken the lock sooner.
+        if let Some(elapsed) = now.checked_duration_since(self.changed) {
+            self.request_time += elapsed * self.in_flight;
+            self.changed = now;
+        }
+    }
+
+    /// Returns the report in which the request arrived.
+    fn begin(&mut self, now: Instant) -> u32 {
+        self.advance(now);
+        self.in_flight += 1;
+        self.traffic.arrivals += 1;
+        self.report
+    }
+
+    fn end(&mut self, now: Instant) {
+        self.advance(now);
+        self.in_flight -= 1;
+        self.last_ended = now;
+    }
+
+    fn record_latency(&mut self, arrival_report: u32, latency: Duration) {
+        let (age, cohorts) = (self.report.wrapping_sub(arrival_report), &mut self.traffic.finished);
+        let index =
+            cohorts.binary_search_by_key(&age, |cohort| cohort.age).unwrap_or_else(|index| {
+                cohorts.insert(index, Cohort { age, ..Cohort::default() });
+                index
+            });
+        cohorts[index].latency.record(latency.as_secs_f64());
+    }
+
+    fn record_work(&mut self, outstanding: u32, time: Duration) {
+        LoadBin::entry(&mut self.traffic.by_load, outstanding).record(time.as_secs_f64());
+        if outstanding == 1 {
+            self.traffic.unqueued.record(time.as_secs_f64());
+        }
+    }
+
+    pub(super) fn has_been_idle_for(&self, time: Duration) -> bool {
+        self.in_flight + self.streams == 0 && self.last_ended.elapsed() >= time
+    }
+
+    pub(super) fn take(&mut self, now: Instant) -> Traffic {
+        self.advance(now);
+        self.report = self.report.wrapping_add(1);
+        let interval_s = (now - mem::replace(&mut self.began, now)).as_secs_f64().max(1e-3);
+        Traffic {
+            interval_s,
+            in_flight: self.in_flight,
+            concurrency: mem::take(&mut self.request_time).as_secs_f64() / interval_s,
+            streams: self.streams,
+            ..mem::take(&mut self.traffic)
+        }
+    }
+}
+
+/// One request's entry in the meter. It is recorded once; dropped unfinished, it has failed.
+pub(super) struct Timing {
+    proxy: Arc<Proxy>,
+    pub(super) arrived: Instant,
+    arrival_report: u32,
+    stage: Stage,
+    pub(super) lease: Option<Lease>,
+}
+
+#[derive(PartialEq)]
+enum Stage {
+    InFlight,
+    Streaming,
+    Ended,
+}
+
+impl Timing {
+    pub(super) fn begin(proxy: Arc<Proxy>) -> Self {
+        let arrived = Instant::now();
+        let arrival_report = proxy.meter.lock().begin(arrived);
+        Self { proxy, arrived, arrival_report, stage: Stage::InFlight, lease: None }
+    }
+
+    /// Times the request up to its headers, and counts it as a stream from now on.
+    pub(super) fn become_stream(&mut self, headers_at: Instant) {
+        if self.stage == Stage::InFlight {
+            self.record(Some(headers_at), Stage::Streaming);
+            self.lease.iter_mut().for_each(Lease::become_stream);
+        }
+    }
+
+    pub(super) fn end(&mut self, is_success: bool) {
+        match self.stage {
+            Stage::InFlight => self.record(is_success.then(Instant::now), Stage::Ended),
+            Stage::Streaming => self.proxy.meter.lock().streams -= 1,
+            Stage::Ended => {}
+        }
+        self.stage = Stage::Ended;
+        self.lease = None;
+    }
+
+    fn record(&mut self, succeeded_at: Option<Instant>, next: Stage) {
+        let is_stream = next == Stage::Streaming;
+        let now = succeeded_at.filter(|_| !is_stream).unwrap_or_else(Instant::now);
+        let mut meter = self.proxy.meter.lock();
+        meter.end(now);
+        meter.streams += u32::from(is_stream);
+        match (succeeded_at, &self.lease) {
+            (Some(at), Some(lease)) => {
+                meter.record_latency(self.arrival_report, at - self.arrived);
+                // The time to a stream's headers says nothing of the service time.
+                if !is_stream {
+                    meter.record_work(lease.outstanding, at - lease.dispatched);
+                }
+            }
+            _ => meter.traffic.failed += 1,
+        }
+        self.stage = next;
+    }
+}
+
+impl Drop for Timing {
+    fn drop(&mut self) {
+        self.end(false);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_counts_in_each_interval_that_it_spans() {
+        let start = Instant::now();
+        let at = |ms| start + Duration::from_millis(ms);
+        let mut meter = Meter::new(start);
+        let arrival_report = meter.begin(at(500));
+        let first = meter.take(at(1_000));
+        assert_eq!((first.arrivals, first.in_flight, first.concurrency), (1, 1, 0.5));
+
+        meter.end(at(1_250));
+        meter.record_latency(arrival_report, Duration::from_millis(750));
+        let second = meter.take(at(2_000));
+        assert_eq!((second.arrivals, second.in_flight, second.concurrency), (0, 0, 0.25));
+        assert_eq!((second.finished[0].age, second.finished[0].latency.count()), (1, 1));
+    }
+}

@@ -1,0 +1,118 @@
+//! The replicas on record in the state folder, so that the next run finds them after a kill.
+
+use std::{fs::File, net::SocketAddr, path::Path};
+
+use common::{Name, config::ServiceConfig, state};
+use serde::{Deserialize, Serialize};
+use tokio::{sync::watch, task::JoinHandle};
+
+use super::process;
+
+const FILE_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub(super) service: Name,
+    pub(super) owner: Name,
+    pub(super) address: SocketAddr,
+    /// A digest of the command or unit that it was started from.
+    pub(super) recipe: u64,
+    pub(super) is_draining: bool,
+    pub(super) pid: Option<u32>,
+    pub(super) kind: Kind,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Kind {
+    Process { started_unix_s: u64 },
+    Unit { name: String },
+}
+
+impl Record {
+    pub(super) fn is_unit(&self) -> bool {
+        matches!(self.kind, Kind::Unit { .. })
+    }
+}
+
+/// Does nothing until it is opened, so that an agent without replicas needs no disk.
+#[derive(Default)]
+pub(crate) struct Ledger {
+    /// What the last run left, until its service takes it.
+    found: Vec<Record>,
+    open: Option<(watch::Sender<Vec<Record>>, JoinHandle<()>, File)>,
+}
+
+impl Ledger {
+    /// Also kills the processes of an earlier run that none of `services` will adopt.
+    pub(crate) fn open(&mut self, folder: &Path, services: &[ServiceConfig]) -> anyhow::Result<()> {
+        if self.open.is_some() {
+            return Ok(());
+        }
+        let (lock, path) = (state::lock_folder(folder)?, folder.join("replicas.json"));
+        let stored: Vec<Record> = state::load(&path, FILE_VERSION)?.unwrap_or_default();
+        let is_wanted = |record: &Record| {
+            services.iter().any(|service| service.name == record.service && service.has_runner())
+        };
+        let alive =
+            stored.iter().filter(|record| record.is_unit() || process::is_alive(record)).cloned();
+        let unwanted: Vec<_>;
+        (self.found, unwanted) = alive.partition(is_wanted);
+        process::kill_strays(folder, &self.found, &unwanted);
+        for record in unwanted {
+            if let Kind::Unit { name } = record.kind {
+                tracing::warn!("{name} belongs to no configured service; stop it with systemctl");
+            }
+        }
+
+        let (sender, mut changes) = watch::channel(stored);
+        let writer = tokio::spawn(async move {
+            while changes.changed().await.is_ok() {
+                let (path, records) = (path.clone(), changes.borrow_and_update().clone());
+                let saved =
+                    tokio::task::spawn_blocking(move || state::save(&path, FILE_VERSION, &records));
+                if let Ok(Err(error)) = saved.await {
+                    tracing::warn!(
+                        "a restart may replace replicas instead of adopting them: {error:#}"
+                    );
+                }
+            }
+        });
+        self.open = Some((sender, writer, lock));
+        Ok(())
+    }
+
+    pub(crate) fn take_found(&mut self, service: &Name) -> Vec<Record> {
+        self.found.extract_if(.., |record| record.service == *service).collect()
+    }
+
+    /// Writes in the background, if anything changed.
+    pub(crate) fn record(&self, records: Vec<Record>) {
+        if let Some((sender, ..)) =
+            self.open.as_ref().filter(|(sender, ..)| *sender.borrow() != records)
+        {
+            sender.send_replace(records);
+        }
+    }
+
+    /// Waits for the last write.
+    pub(crate) async fn close(self) {
+        if let Some((sender, writer, _lock)) = self.open {
+            drop(sender);
+            let _ = writer.await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_1_file_is_read() {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("samples/replicas-v1.json");
+        let records: Vec<Record> = state::load(&path, FILE_VERSION).unwrap().unwrap();
+        assert_eq!(records[0].kind, Kind::Process { started_unix_s: 1_700_000_000 });
+        assert_eq!(records[1].kind, Kind::Unit { name: "web@40003.service".into() });
+    }
+}

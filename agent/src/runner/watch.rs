@@ -1,0 +1,117 @@
+//! One replica's task: checks its readiness, notices its end, and stops it when told.
+
+use std::{
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
+
+use common::{Name, config::ServiceConfig};
+use tokio::{
+    net::TcpStream,
+    sync::mpsc,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::launcher::Instance;
+use crate::fetch;
+
+const FIRST_POLL: Duration = Duration::from_millis(20);
+const SLOWEST_POLL: Duration = Duration::from_millis(500);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// Long, since a check waits in the same queue as requests.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+const FAILED_CHECKS_TO_UNREADY: u32 = 3;
+
+pub(crate) struct Event {
+    pub(crate) service: Name,
+    pub(super) address: SocketAddr,
+    pub(super) change: Change,
+}
+
+pub(super) enum Change {
+    Running {
+        pid: u32,
+    },
+    Ready,
+    Unready,
+    /// Nothing of it runs any more.
+    Ended(String),
+}
+
+pub(super) struct Watch {
+    pub(super) config: ServiceConfig,
+    pub(super) address: SocketAddr,
+    pub(super) events: mpsc::Sender<Event>,
+}
+
+impl Watch {
+    pub(super) async fn run(self, mut instance: Instance, stop: CancellationToken) {
+        let on_pid = |pid| drop(self.events.try_send(self.event(Change::Running { pid })));
+        let ended = async {
+            match &mut instance {
+                Instance::Process(process) => process.ended().await,
+                Instance::Unit(unit) => unit.ended(on_pid).await,
+            }
+        };
+        let cause = tokio::select! {
+            cause = ended => cause,
+            () = self.follow_readiness() => "it was not ready within start_timeout".into(),
+            () = stop.cancelled() => "it was stopped".into(),
+            () = self.events.closed() => return,
+        };
+        match instance {
+            Instance::Process(process) => process.stop().await,
+            Instance::Unit(unit) => unit.stop().await,
+        }
+        self.send(Change::Ended(cause)).await;
+    }
+
+    fn event(&self, change: Change) -> Event {
+        Event { service: self.config.name.clone(), address: self.address, change }
+    }
+
+    async fn send(&self, change: Change) {
+        // It fails only when the agent has stopped.
+        let _ = self.events.send(self.event(change)).await;
+    }
+
+    /// Returns only if the replica never becomes ready.
+    async fn follow_readiness(&self) {
+        let began = Instant::now();
+        while !self.is_ready().await {
+            if began.elapsed() >= self.config.start_timeout.duration() {
+                return;
+            }
+            sleep((began.elapsed() / 50).clamp(FIRST_POLL, SLOWEST_POLL)).await;
+        }
+        self.send(Change::Ready).await;
+        if self.config.ready_path().is_none() {
+            return std::future::pending().await;
+        }
+        let mut failures = 0_u32;
+        loop {
+            sleep(CHECK_INTERVAL).await;
+            let was_ready = failures < FAILED_CHECKS_TO_UNREADY;
+            failures = if self.is_ready().await { 0 } else { failures.saturating_add(1) };
+            match (was_ready, failures < FAILED_CHECKS_TO_UNREADY) {
+                (true, false) => self.send(Change::Unready).await,
+                (false, true) => self.send(Change::Ready).await,
+                _ => {}
+            }
+        }
+    }
+
+    async fn is_ready(&self) -> bool {
+        let check = async {
+            match self.config.ready_path() {
+                Some(path) => fetch::get(&format!("http://{}{path}", self.address)).await.is_ok(),
+                // A connection to a free port of one's own machine can meet itself.
+                None => TcpStream::connect(self.address)
+                    .await
+                    .is_ok_and(|stream| stream.local_addr().ok() != Some(self.address)),
+            }
+        };
+        timeout(CHECK_TIMEOUT, check).await.unwrap_or(false)
+    }
+}

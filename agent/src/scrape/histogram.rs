@@ -1,0 +1,142 @@
+//! One histogram's series, read from the Prometheus text format. Other lines are skipped unparsed.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, ensure};
+use common::config::ScrapeConfig;
+
+const MAX_SERIES: usize = 100_000;
+/// The labels in which common exporters put the HTTP status.
+const STATUS_LABELS: [&str; 5] =
+    ["code", "status", "status_code", "response_code", "http_response_status_code"];
+
+type Labels = BTreeMap<String, String>;
+
+pub(super) struct Histogram(BTreeMap<Labels, Series>);
+
+#[derive(Clone, Default)]
+pub(super) struct Series {
+    /// Upper bounds in seconds, ascending, each with the count up to it.
+    cumulative: Vec<(f64, f64)>,
+    pub(super) sum_s: Option<f64>,
+    pub(super) is_failure: bool,
+}
+
+impl Histogram {
+    pub(super) fn parse(page: &str, config: &ScrapeConfig) -> anyhow::Result<Self> {
+        let metric = config.metric.trim_end_matches("_bucket");
+        let mut all = BTreeMap::<Labels, Series>::new();
+        for line in page.lines() {
+            let Some(rest) = line.trim_start().strip_prefix(metric) else { continue };
+            let (suffix, rest) = rest.split_at(rest.find(['{', ' ', '\t']).unwrap_or(0));
+            if suffix != "_bucket" && suffix != "_sum" {
+                continue;
+            }
+            let unreadable = || format!("cannot read the line {line:.200?}");
+            let (mut labels, value) = parse_sample(rest).with_context(unreadable)?;
+            if !config.labels.iter().all(|(name, value)| labels.get(name) == Some(value)) {
+                continue;
+            }
+            let bound_s = labels
+                .remove("le")
+                .and_then(|bound| bound.parse().ok())
+                .filter(|bound: &f64| *bound >= 0.0);
+            let mut statuses = STATUS_LABELS.iter().filter_map(|name| labels.get(*name));
+            let is_failure = statuses.any(|status| status.starts_with('5') || status == "429");
+            let series = all.entry(labels).or_insert(Series { is_failure, ..Series::default() });
+            match suffix {
+                "_sum" => series.sum_s = Some(value),
+                _ => series.cumulative.push((bound_s.with_context(unreadable)?, value)),
+            }
+            ensure!(
+                all.len() <= MAX_SERIES,
+                "more than {MAX_SERIES} series; narrow them with labels"
+            );
+        }
+        all.retain(|_, series| !series.cumulative.is_empty());
+        all.values_mut().for_each(|series| series.cumulative.sort_by(|a, b| a.0.total_cmp(&b.0)));
+        // A histogram with labels has no series until its first request.
+        let is_declared =
+            config.labels.is_empty() && page.contains(&format!("# TYPE {metric} histogram"));
+        ensure!(
+            is_declared || !all.is_empty(),
+            "the page has no {metric}_bucket with the given labels"
+        );
+        Ok(Self(all))
+    }
+
+    /// `None` if a counter ran backwards or the buckets changed. A new series began at zero.
+    pub(super) fn since(&self, before: &Self) -> Option<Self> {
+        if !before.0.is_empty() && !before.0.keys().any(|labels| self.0.contains_key(labels)) {
+            return None;
+        }
+        let growth = |(labels, series): (&Labels, &Series)| {
+            let series = before
+                .0
+                .get(labels)
+                .map_or(Some(series.clone()), |earlier| series.since(earlier))?;
+            Some((labels.clone(), series))
+        };
+        self.0.iter().map(growth).collect::<Option<_>>().map(Self)
+    }
+
+    pub(super) fn series(&self) -> impl Iterator<Item = &Series> {
+        self.0.values()
+    }
+}
+
+impl Series {
+    fn since(&self, before: &Self) -> Option<Self> {
+        let pairs = self.cumulative.iter().zip(&before.cumulative);
+        let growth = pairs.map(|(now, then)| {
+            (now.0 == then.0 && now.1 >= then.1).then_some((now.0, now.1 - then.1))
+        });
+        (self.cumulative.len() == before.cumulative.len()).then_some(Self {
+            cumulative: growth.collect::<Option<_>>()?,
+            sum_s: self
+                .sum_s
+                .zip(before.sum_s)
+                .map(|(now, then)| now - then)
+                .filter(|sum_s| *sum_s >= 0.0),
+            is_failure: self.is_failure,
+        })
+    }
+
+    /// Each bucket as `(from_s, to_s, count)`. The open one is taken to end at twice its start.
+    pub(super) fn buckets(&self) -> impl Iterator<Item = (f64, f64, u32)> {
+        self.cumulative.iter().scan(
+            (0.0, 0.0),
+            |(from_s, counted): &mut (f64, f64), &(bound_s, total)| {
+                let to_s = if bound_s.is_finite() { bound_s } else { *from_s * 2.0 };
+                let bucket = (*from_s, to_s, (total - *counted) as u32);
+                (*from_s, *counted) = (to_s, total.max(*counted));
+                Some(bucket)
+            },
+        )
+    }
+}
+
+/// Reads `{name="value",...} 12 ...`, the labels being optional.
+fn parse_sample(text: &str) -> Option<(Labels, f64)> {
+    let (mut labels, mut rest) = (Labels::new(), text.trim_start());
+    if let Some(inside) = rest.strip_prefix('{') {
+        rest = inside.trim_start();
+        while !rest.starts_with('}') {
+            let (name, quoted) = rest.split_once('=')?;
+            let (mut value, mut chars) =
+                (String::new(), quoted.trim_start().strip_prefix('"')?.chars());
+            loop {
+                match chars.next()? {
+                    '"' => break,
+                    '\\' => value.push(chars.next().map(|c| if c == 'n' { '\n' } else { c })?),
+                    other => value.push(other),
+                }
+            }
+            labels.insert(name.trim().to_owned(), value);
+            rest = chars.as_str().trim_start_matches([',', ' ']);
+        }
+        rest = &rest[1..];
+    }
+    let value: f64 = rest.split_whitespace().next()?.parse().ok()?;
+    (value.is_finite() && value >= 0.0).then_some((labels, value))
+}

@@ -1,0 +1,240 @@
+//! One service on this node: its proxy, its replicas, and the assignment that both follow.
+
+use std::{
+    net::IpAddr,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use common::{
+    Name,
+    config::ServiceConfig,
+    message::{Assignment, Report, Stamp, Usage},
+};
+use tokio::sync::mpsc;
+
+use crate::{
+    proxy::{Listener, Proxy, Target},
+    runner::{Event, Ledger, Record, Runner},
+    scrape::Scraper,
+    usage::{Samples, Subject},
+};
+
+/// After this long without an assignment, a gateway starts replicas by itself.
+const AUTOSCALER_PATIENCE: Duration = Duration::from_secs(3);
+/// After this long a lower version is accepted, so that an autoscaler that lost its state recovers.
+const VERSION_MEMORY: Duration = Duration::from_secs(15);
+
+/// What every service knows of the node that it is on.
+#[derive(Clone)]
+pub(crate) struct Host {
+    pub(crate) cluster: Name,
+    pub(crate) node: Name,
+    pub(crate) address: IpAddr,
+    pub(crate) cores: f64,
+    pub(crate) folder: PathBuf,
+    pub(crate) events: mpsc::Sender<Event>,
+}
+
+pub(crate) struct Service {
+    config: ServiceConfig,
+    host: Host,
+    pub(crate) proxy: Arc<Proxy>,
+    listener: Option<Listener>,
+    scraper: Option<Scraper>,
+    runner: Runner,
+    assignment: Option<Assignment>,
+    /// When the last assignment was accepted, or the service began.
+    assigned: Instant,
+    closing: Option<Closing>,
+}
+
+struct Closing {
+    since: Instant,
+    /// The agent is stopping, so systemd units stay for its next run to adopt.
+    keeps_units: bool,
+}
+
+impl Service {
+    pub(crate) fn new(config: &ServiceConfig, host: Host) -> Self {
+        Self {
+            config: config.clone(),
+            runner: Runner::new(config, host.clone()),
+            host,
+            proxy: Proxy::new(),
+            listener: None,
+            scraper: None,
+            assignment: None,
+            assigned: Instant::now(),
+            closing: None,
+        }
+    }
+
+    /// Closes this service's port if it is to move and another service wants it.
+    pub(crate) fn yield_port(&mut self, next: &ServiceConfig, all: &[ServiceConfig]) {
+        self.listener.take_if(|listener| {
+            let port = Some(listener.address);
+            next.listen != port && all.iter().any(|service| service.listen == port)
+        });
+    }
+
+    /// Changes nothing if it fails.
+    pub(crate) async fn configure(
+        &mut self,
+        config: &ServiceConfig,
+        ledger: &mut Ledger,
+    ) -> anyhow::Result<()> {
+        let is_moving = config.listen != self.listener.as_ref().map(|listener| listener.address);
+        let launcher = self.runner.launcher_for(config).await?;
+        if self.listener.is_none() {
+            self.proxy.configure(config);
+        }
+        if is_moving {
+            self.listener =
+                config.listen.map(|listen| Listener::open(listen, &self.proxy)).transpose()?;
+            if let Some(listen) = config.listen {
+                tracing::info!(service = %config.name, "listening on {listen}");
+            }
+        }
+        self.proxy.configure(config);
+        if self.scraper.is_none() || config.scrape != self.config.scrape {
+            self.scraper = config.scrape.clone().map(Scraper::start);
+        }
+        self.runner.configure(config, launcher, ledger.take_found(&config.name));
+        self.config = config.clone();
+        self.closing = None;
+        Ok(())
+    }
+
+    pub(crate) fn close(&mut self, keeps_units: bool) {
+        self.listener = None;
+        self.closing.get_or_insert(Closing { since: Instant::now(), keeps_units });
+    }
+
+    /// Returns false for an assignment that is out of date.
+    pub(crate) fn follow(&mut self, assignment: Assignment) -> bool {
+        let is_older =
+            self.assignment.as_ref().is_some_and(|last| assignment.version < last.version);
+        if is_older && self.assigned.elapsed() < VERSION_MEMORY {
+            return false;
+        }
+        if let Some(quotas) = assignment.nodes.get(&self.host.node) {
+            self.runner.set_quotas(quotas);
+        }
+        (self.assignment, self.assigned) = (Some(assignment), Instant::now());
+        true
+    }
+
+    pub(crate) fn handle(&mut self, event: &Event) {
+        self.runner.handle(event);
+    }
+
+    pub(crate) fn settle(&mut self) {
+        match &self.closing {
+            // Replicas stay until the gateway's own requests are done.
+            Some(closing) if self.has_finished_requests() => {
+                self.runner.retire(closing.keeps_units)
+            }
+            Some(_) => {}
+            None if self.config.has_gateway() && self.assigned.elapsed() >= AUTOSCALER_PATIENCE => {
+                self.serve_without_autoscaler();
+            }
+            None => {}
+        }
+        self.runner.reconcile(|address| self.proxy.open_on(address));
+        // Routes change first, so that nothing is sent to a replica after it is found idle.
+        self.proxy.route_to(&self.targets());
+        let (host, assignment) = (&self.host, self.assignment.as_ref());
+        let is_only_gateway = assignment
+            .is_none_or(|assignment| assignment.gateways.iter().all(|node| *node == host.node));
+        let is_given_up = self.closing.is_some() && self.has_finished_requests();
+        self.runner.stop_drained(|owner, address| {
+            (is_given_up || self.proxy.open_on(address) == 0)
+                && (*owner == host.cluster && is_only_gateway
+                    || assignment.is_some_and(|assignment| assignment.released.contains(&address)))
+        });
+    }
+
+    fn serve_without_autoscaler(&mut self) {
+        let range = self.config.replicas;
+        if self.assignment.is_none() {
+            let first = if self.runner.has_quota() {
+                range.min
+            } else {
+                range.initial.unwrap_or(range.min)
+            };
+            self.runner.run_at_least(first);
+        }
+        if self.proxy.is_holding() {
+            self.runner.run_at_least(1);
+        }
+    }
+
+    fn targets(&self) -> Vec<Target> {
+        let local = |address| Target { address, is_remote: false };
+        if let Some(upstream) = self.config.upstream {
+            return vec![local(upstream)];
+        }
+        let routes = self.assignment.iter().flat_map(|assignment| &assignment.routes);
+        let elsewhere = routes
+            .filter(|route| {
+                route.node.as_ref() != Some(&self.host.node)
+                    && Some(route.address) != self.config.listen
+            })
+            .map(|route| Target { address: route.address, is_remote: route.remote });
+        let mut targets: Vec<_> = self.runner.serving().map(local).chain(elsewhere).collect();
+        targets.sort_by_key(|target| target.address);
+        targets.dedup_by_key(|target| target.address);
+        targets
+    }
+
+    fn has_finished_requests(&self) -> bool {
+        let limit = self.config.drain_timeout.duration();
+        !self.proxy.has_clients()
+            || self.closing.as_ref().is_some_and(|closing| closing.since.elapsed() >= limit)
+    }
+
+    pub(crate) fn is_settling(&self) -> bool {
+        self.closing.is_some() || self.runner.is_settling()
+    }
+
+    pub(crate) fn has_closed(&self) -> bool {
+        self.closing.as_ref().is_some_and(|closing| {
+            self.has_finished_requests() && self.runner.has_retired(closing.keeps_units)
+        })
+    }
+
+    pub(crate) fn records(&self) -> impl Iterator<Item = Record> {
+        self.runner.records()
+    }
+
+    pub(crate) fn subjects(&self) -> impl Iterator<Item = Subject> {
+        self.runner.subjects().chain(self.config.cgroup.clone().map(Subject::Cgroup))
+    }
+
+    pub(crate) fn report(&mut self, stamp: Stamp, samples: &Samples) -> Report {
+        let usage_of = |subject: Subject| {
+            let usage = samples.get(&subject).copied().unwrap_or_default();
+            let limit = usage.cpu_limit_cores.or(self.config.cpu).unwrap_or(self.host.cores);
+            Usage { cpu_limit_cores: Some(limit), ..usage }
+        };
+        let timed = self.proxy.take_traffic();
+        let is_timing = self.config.listen.is_some() || self.proxy.has_clients();
+        let version = self.assignment.as_ref().map_or(0, |assignment| assignment.version);
+        Report {
+            cluster: self.host.cluster.clone(),
+            service: self.config.name.clone(),
+            node: self.host.node.clone(),
+            stamp,
+            traffic: if is_timing {
+                Some(timed)
+            } else {
+                self.scraper.as_ref().and_then(Scraper::take_traffic)
+            },
+            runner: self.runner.report(version, usage_of),
+            usage: self.config.cgroup.clone().map(Subject::Cgroup).map(usage_of),
+            leaving: self.has_closed(),
+        }
+    }
+}
