@@ -1,0 +1,66 @@
+//! An open-loop load generator: requests leave on schedule, however slow the answers are.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use http_body_util::{BodyExt, Empty};
+use hyper::{Request, body::Bytes};
+use hyper_util::{
+    client::legacy::{Client, connect::HttpConnector},
+    rt::TokioExecutor,
+};
+use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+/// A request beyond this many fails at once, so that a stuck target cannot exhaust memory.
+const MAX_IN_FLIGHT: usize = 10_000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Outcome {
+    pub arrival_s: f64,
+    /// From the scheduled time, so that a generator that falls behind hides no delay.
+    pub latency_s: f64,
+    /// A whole 2xx response came in time.
+    pub ok: bool,
+}
+
+/// Sends `GET /` at each of the ascending times, counted from now, and returns when the last has
+/// ended. On `shutdown` it sends no more, and waits for those that are open.
+pub async fn play(
+    target: SocketAddr,
+    arrivals_s: impl Iterator<Item = f64> + Send,
+    timeout: Duration,
+    on_done: impl Fn(Outcome) + Send + Sync + 'static,
+    shutdown: CancellationToken,
+) {
+    let mut connector = HttpConnector::new();
+    connector.set_nodelay(true);
+    let mut client = Client::builder(TokioExecutor::new());
+    let client = client.pool_idle_timeout(Duration::from_secs(1)).build(connector);
+    let (began, open, on_done) = (Instant::now(), TaskTracker::new(), Arc::new(on_done));
+    for arrival_s in arrivals_s {
+        let offset = Duration::try_from_secs_f64(arrival_s.max(0.0)).ok();
+        let Some(due) = offset.and_then(|offset| began.checked_add(offset)) else { break };
+        if shutdown.run_until_cancelled(sleep_until(due)).await.is_none() {
+            break;
+        }
+        let (client, on_done, has_room) =
+            (client.clone(), on_done.clone(), open.len() < MAX_IN_FLIGHT);
+        open.spawn(async move {
+            let ok = has_room
+                && matches!(timeout_at(due + timeout, get(&client, target)).await, Ok(Ok(true)));
+            on_done(Outcome { arrival_s, latency_s: due.elapsed().as_secs_f64(), ok });
+        });
+    }
+    open.close();
+    open.wait().await;
+}
+
+async fn get(
+    client: &Client<HttpConnector, Empty<Bytes>>,
+    target: SocketAddr,
+) -> anyhow::Result<bool> {
+    let mut response =
+        client.request(Request::get(format!("http://{target}/")).body(Empty::new())?).await?;
+    while response.frame().await.transpose()?.is_some() {}
+    Ok(response.status().is_success())
+}

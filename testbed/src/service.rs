@@ -1,0 +1,89 @@
+//! The built-in service. It sleeps rather than computes, so that many replicas fit a small machine.
+
+use std::{net::IpAddr, path::Path, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use common::{service_time::ServiceTime, units::Seconds};
+use http_body_util::Full;
+use hyper::{Response, body::Bytes, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use sim::Sampler;
+use tokio::{net::TcpListener, sync::Semaphore, time::sleep};
+
+use crate::pi;
+
+/// Timers round up to the next millisecond, which adds about this much to each sleep.
+const TIMER_LAG: Duration = Duration::from_millis(1);
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct ServiceArgs {
+    /// The address to listen on
+    #[arg(long, env = "HOST", default_value = "127.0.0.1")]
+    pub host: IpAddr,
+    /// The port to listen on
+    #[arg(long, env = "PORT")]
+    pub port: u16,
+    /// Requests served at once; the others wait their turn
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    pub slots: u32,
+    /// lognormal:MEAN:CV, exponential:MEAN, constant:MEAN or a model file
+    #[arg(long, default_value = "lognormal:200ms:0.3")]
+    pub service_time: String,
+    /// How long to wait before listening
+    #[arg(long, default_value = "0s")]
+    pub start_delay: Seconds,
+    /// Compute this many digits of pi for each request, instead of sleeping
+    #[arg(long, conflicts_with = "service_time", value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    pub pi_digits: Option<u32>,
+}
+
+struct Work {
+    /// Fair: the first to wait is the first served.
+    slots: Semaphore,
+    service_time: Sampler,
+    pi_digits: Option<u32>,
+}
+
+impl Work {
+    async fn answer(
+        self: Arc<Self>,
+        is_health_check: bool,
+    ) -> anyhow::Result<Response<Full<Bytes>>> {
+        if !is_health_check {
+            let _slot = self.slots.acquire().await?;
+            if let Some(count) = self.pi_digits {
+                let digits =
+                    tokio::task::spawn_blocking(move || pi::digits(count as usize)).await?;
+                return Ok(Response::new(format!("{digits}\n").into()));
+            }
+            let drawn_s = self.service_time.draw(&mut rand::rng());
+            sleep(Duration::try_from_secs_f64(drawn_s.max(0.0))?.saturating_sub(TIMER_LAG)).await;
+        }
+        Ok(Response::new("ok\n".into()))
+    }
+}
+
+/// Serves until the process is ended. `/healthz` takes no slot.
+pub async fn run(args: ServiceArgs) -> anyhow::Result<()> {
+    let work = Arc::new(Work {
+        slots: Semaphore::new(args.slots as usize),
+        service_time: Sampler::new(&ServiceTime::resolve(&args.service_time, Path::new(""))?),
+        pi_digits: args.pi_digits,
+    });
+    sleep(args.start_delay.duration()).await;
+    let listener = TcpListener::bind((args.host, args.port)).await;
+    let listener =
+        listener.with_context(|| format!("cannot listen on {}:{}", args.host, args.port))?;
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        let work = work.clone();
+        let service =
+            service_fn(move |request| work.clone().answer(request.uri().path() == "/healthz"));
+        if stream.set_nodelay(true).is_ok() {
+            tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+        }
+    }
+}
