@@ -113,3 +113,8 @@ const MAX_CORES: f64 = 1e5;
 const MAX_UNIX_S: f64 = 1e11;
 /// Versions and sequence numbers stay exact as doubles, and far from overflow.
 const MAX_COUNTER: u64 = 1 << 53;
+
+/// What a subject carries: its token after the cluster, such as `service` or `thresholds`.
+pub fn subject_kind(subject: &str) -> &str {
+    subject.split('.').nth(3).unwrap_or("")
+}

@@ -1,4 +1,6 @@
-//! `/metrics` and `/healthz` for the roles that serve nothing else.
+//! Prometheus metrics, and `/metrics` and `/healthz` for the roles that serve nothing else.
+
+mod service;
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -11,6 +13,8 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 use prometheus_client::registry::Registry;
 use tokio::{net::TcpListener, sync::Semaphore};
+
+pub use service::{ServiceLabels, ServiceMetrics, service_labels};
 
 use crate::bus::Bus;
 
@@ -28,7 +32,7 @@ pub fn registry(bus: &Bus) -> Registry {
 pub fn render(registry: &Registry) -> String {
     let mut text = String::new();
     // Writing to a String cannot fail.
-    let _ = prometheus_client::encoding::text::encode(&mut text, registry);
+    let _ = prometheus_client::encoding::prometheus_text::encode(&mut text, registry);
     text
 }
 

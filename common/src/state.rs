@@ -3,11 +3,16 @@
 use std::{
     fs::{self, File},
     io::{ErrorKind, Write},
-    path::Path,
+    path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio::{sync::watch, task::JoinHandle};
+
+/// Changes that come closer together than this are saved as one.
+const SAVE_GAP: Duration = Duration::from_millis(200);
 
 #[derive(Serialize, Deserialize)]
 struct Stored<T> {
@@ -43,6 +48,48 @@ pub fn save<T: Serialize>(path: &Path, version: u32, state: &T) -> anyhow::Resul
         anyhow::Ok(fs::rename(next, path)?)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// State that is saved in the background after each change, so that a slow or full disk stops nothing.
+pub struct Saver<T> {
+    state: watch::Sender<T>,
+    task: JoinHandle<()>,
+}
+
+impl<T: Clone + Serialize + Send + Sync + 'static> Saver<T> {
+    pub fn spawn(path: PathBuf, version: u32, initial: T) -> Self {
+        let (state, mut changes) = watch::channel(initial);
+        let task = tokio::spawn(async move {
+            let mut has_failed = false;
+            while changes.changed().await.is_ok() {
+                let (path, state) = (path.clone(), changes.borrow_and_update().clone());
+                let error = tokio::task::spawn_blocking(move || save(&path, version, &state)).await.ok().and_then(Result::err);
+                if let (Some(error), false) = (&error, has_failed) {
+                    tracing::error!("{error:#}; going on from memory, and trying again");
+                }
+                has_failed = error.is_some();
+                if has_failed && changes.has_changed().is_ok() {
+                    changes.mark_changed();
+                }
+                tokio::time::sleep(if has_failed { 5 * SAVE_GAP } else { SAVE_GAP }).await;
+            }
+        });
+        Self { state, task }
+    }
+
+    pub fn read<R>(&self, read: impl FnOnce(&T) -> R) -> R {
+        read(&self.state.borrow())
+    }
+
+    pub fn change(&self, change: impl FnOnce(&mut T)) {
+        self.state.send_modify(change);
+    }
+
+    /// Waits until the last change is saved, or has failed to be.
+    pub async fn close(self) {
+        drop(self.state);
+        let _ = self.task.await;
+    }
 }
 
 /// Creates a role's state folder and keeps other processes out of it while the result lives.

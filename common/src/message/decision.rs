@@ -100,6 +100,7 @@ pub struct Capacity {
     /// Equal to `slots` once a queue has been seen.
     pub slots_at_most: u32,
     pub startup_s: f64,
+    pub is_startup_measured: bool,
     /// Even requests that do not queue miss the objective.
     pub out_of_reach: bool,
 }

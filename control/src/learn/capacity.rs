@@ -63,6 +63,7 @@ impl CapacityEstimator {
                 .or(spec.startup_s)
                 .unwrap_or(UNMEASURED_STARTUP_S)
                 .min(3_600.0),
+            is_startup_measured: self.startup_s.is_some(),
             out_of_reach: tail_is_too_slow
                 || service_s.is_some_and(|mean_s| mean_s > spec.measured_limit_s()),
         }

@@ -1,0 +1,183 @@
+//! The autoscaler's main loop.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use common::{
+    Name,
+    bus::{Bus, Delivery},
+    config::{Config, LiveConfig},
+    message::{self, ClusterStatus, Grant, NodeReport, Overrides, Report, Resend, Thresholds},
+    metrics::{self, ServiceMetrics},
+    process::{self, Boot},
+    state,
+};
+use control::{Input, fleet::Fleet, scheduler::Resources};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    election::Election,
+    recording::Recorder,
+    service::{Context, Service},
+    store::Store,
+};
+
+/// How often ticks that no report has brought on are looked for.
+const POLL: Duration = Duration::from_millis(50);
+
+struct Autoscaler {
+    context: Context,
+    services: BTreeMap<Name, Service>,
+    fleet: Fleet,
+    store: Store,
+    election: Election,
+    is_leading: bool,
+}
+
+/// Runs until `shutdown`. Replicas stay as they are afterwards.
+pub async fn run(mut config: LiveConfig, bus: Bus, shutdown: CancellationToken) -> anyhow::Result<()> {
+    let settings = config.borrow_and_update().clone();
+    let (cluster, folder) = (&settings.cluster, settings.state_dir.join("autoscaler"));
+    let _lock = state::lock_folder(&folder)?;
+    let mut registry = metrics::registry(&bus);
+    let boot = Boot::now();
+    let mut autoscaler = Autoscaler {
+        context: Context {
+            cluster: cluster.clone(),
+            boot,
+            metrics: ServiceMetrics::registered_in(&mut registry),
+            recorder: settings.autoscaler.record.as_deref().map(Recorder::create).transpose()?,
+            bus: bus.clone(),
+        },
+        services: BTreeMap::new(),
+        fleet: Fleet::new(cluster.clone()),
+        store: Store::open(folder.join("state.json"))?,
+        election: Election::new(&settings, &bus, boot),
+        is_leading: true,
+    };
+    if let Some(listen) = settings.autoscaler.listen {
+        let bus = bus.clone();
+        metrics::serve(listen, registry, move || bus.is_connected()).await?;
+    }
+    let orders = ["thresholds", "overrides", "grant", "resend"].map(|kind| format!("simuscale.control.{cluster}.{kind}.*"));
+    let others = [format!("simuscale.telemetry.{cluster}.>"), format!("simuscale.decision.{cluster}.cluster")];
+    let mut deliveries = bus.subscribe(orders.into_iter().chain(others));
+    autoscaler.configure(&settings);
+    process::notify_ready();
+
+    let (mut poll, mut each_second) = (tokio::time::interval(POLL), tokio::time::interval(Duration::from_secs(1)));
+    [&mut poll, &mut each_second].map(|timer| timer.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay));
+    loop {
+        tokio::select! {
+            () = shutdown.cancelled() => break,
+            Some(delivery) = deliveries.recv() => _ = autoscaler.receive(&delivery),
+            _ = poll.tick() => autoscaler.poll(),
+            _ = each_second.tick() => autoscaler.publish_status(),
+            Ok(()) = config.changed() => autoscaler.configure(&config.borrow_and_update().clone()),
+        }
+    }
+    autoscaler.election.resign().await;
+    autoscaler.store.close().await;
+    Ok(())
+}
+
+impl Autoscaler {
+    fn configure(&mut self, config: &Config) {
+        let scaled: BTreeMap<_, _> = config.services.iter().filter_map(|service| Some((&service.name, (service, service.spec()?)))).collect();
+        for (name, _) in self.services.extract_if(.., |name, _| !scaled.contains_key(name)) {
+            self.fleet.remove_service(&name);
+            self.context.metrics.forget(&self.context.cluster, &name);
+        }
+        for unscaled in config.services.iter().filter(|service| service.slo.is_none()) {
+            tracing::warn!(service = %unscaled.name, "not scaled, since it has no `slo`");
+        }
+        for (name, (settings, spec)) in scaled {
+            let request = Resources { cpu_cores: settings.cpu.unwrap_or(0.0), memory_bytes: settings.memory.unwrap_or_default().0 as f64 };
+            self.fleet.set_service(name, request);
+            if let Some(service) = self.services.get_mut(name) {
+                service.feed(&mut self.context, Input::Spec(spec));
+                continue;
+            }
+            let initial = settings.replicas.initial.unwrap_or(spec.min_replicas);
+            let mut service = Service::new(&mut self.context, name.clone(), spec, initial);
+            for input in self.store.inputs_for(name).chain([Input::Leading(self.is_leading)]) {
+                service.feed(&mut self.context, input);
+            }
+            self.services.insert(name.clone(), service);
+        }
+    }
+
+    /// `None` if the message was refused or concerns no service of ours.
+    fn receive(&mut self, delivery: &Delivery) -> Option<()> {
+        let (now_s, bus) = (self.context.boot.uptime_s(), self.context.bus.clone());
+        match message::subject_kind(&delivery.subject) {
+            "service" => {
+                let report: Report = bus.decode(delivery)?;
+                let service = self.services.get_mut(&report.service)?;
+                service.feed(&mut self.context, Input::Report(Box::new(report.clone()))).then_some(())?;
+                self.fleet.hear_report(now_s, &report);
+                step_if_due(service, &mut self.context, &mut self.fleet, self.is_leading);
+            }
+            "node" => self.fleet.hear_node(now_s, process::unix_s(), bus.decode::<NodeReport>(delivery)?),
+            "grant" => self.fleet.hear_grant(bus.decode::<Grant>(delivery)?),
+            "cluster" => self.election.hear(now_s, bus.decode::<ClusterStatus>(delivery)?.stamp),
+            "thresholds" => {
+                let thresholds: Thresholds = bus.decode(delivery)?;
+                let input = Input::Thresholds(Box::new(thresholds.clone()));
+                self.services.get_mut(&thresholds.service)?.feed(&mut self.context, input).then_some(())?;
+                tracing::debug!(service = %thresholds.service, version = thresholds.version, "thresholds: {}", thresholds.tuning);
+                self.store.keep_thresholds(thresholds);
+            }
+            "overrides" => {
+                let overrides: Overrides = bus.decode(delivery)?;
+                let input = Input::Overrides(overrides.clone());
+                self.services.get_mut(&overrides.service)?.feed(&mut self.context, input).then_some(())?;
+                tracing::info!(service = %overrides.service, orders = ?overrides.orders, "new orders from an operator");
+                self.store.keep_overrides(overrides);
+            }
+            "resend" => {
+                let request: Resend = bus.decode(delivery)?;
+                self.services.get(&request.service)?.resend(&self.context, &request);
+            }
+            _ => bus.count_refused(&delivery.subject, "unknown_subject"),
+        }
+        Some(())
+    }
+
+    fn poll(&mut self) {
+        let is_leading = self.election.is_leading(self.context.boot.uptime_s());
+        if std::mem::replace(&mut self.is_leading, is_leading) != is_leading {
+            tracing::info!("{}", if is_leading { "leading: this autoscaler writes" } else { "standing by: another autoscaler may write" });
+            self.services.values_mut().for_each(|service| _ = service.feed(&mut self.context, Input::Leading(is_leading)));
+        }
+        for service in self.services.values_mut() {
+            step_if_due(service, &mut self.context, &mut self.fleet, is_leading);
+        }
+    }
+
+    fn publish_status(&mut self) {
+        process::notify_alive();
+        let Context { cluster, bus, boot, .. } = &self.context;
+        let (nodes, services) = self.fleet.status(boot.uptime_s());
+        if self.is_leading {
+            let stamp = self.election.next_stamp();
+            bus.publish(&ClusterStatus { cluster: cluster.clone(), stamp, nodes, services, refused_publishes: bus.refused_publishes() });
+        }
+    }
+}
+
+fn step_if_due(service: &mut Service, context: &mut Context, fleet: &mut Fleet, is_leading: bool) {
+    let now_s = context.boot.uptime_s();
+    if !service.is_tick_due(now_s) {
+        return;
+    }
+    if let Some(target) = fleet.target(&service.name) {
+        service.feed(context, Input::Target(target));
+    }
+    let Some(decision) = service.tick(context) else { return };
+    let desired = decision.writes.then_some(decision.step.verdict.replicas);
+    let assignment = fleet.assign(now_s, &service.name, desired);
+    if is_leading {
+        assignment.into_iter().for_each(|assignment| context.bus.publish(&assignment));
+        service.announce(context, &decision);
+    }
+}

@@ -1,0 +1,121 @@
+//! One service's controller, with the bookkeeping around its decisions.
+
+use std::collections::VecDeque;
+
+use common::{
+    Name,
+    bus::Bus,
+    message::{Backfill, Decision, Digest, Resend},
+    metrics::ServiceMetrics,
+    process::{self, Boot},
+    spec::ServiceSpec,
+};
+use control::{Controller, Input, Outcome, Rejection};
+
+use crate::{
+    recording::{Entry, Event, Recorder},
+    schedule,
+};
+
+/// An hour of decisions waits for a coordinator that was cut off.
+const DIGESTS_KEPT: usize = 3_600;
+const DIGESTS_PER_BACKFILL: usize = 300;
+
+/// What all services of one autoscaler share.
+pub(crate) struct Context {
+    pub(crate) cluster: Name,
+    pub(crate) bus: Bus,
+    pub(crate) boot: Boot,
+    pub(crate) metrics: ServiceMetrics,
+    pub(crate) recorder: Option<Recorder>,
+}
+
+pub(crate) struct Service {
+    pub(crate) name: Name,
+    controller: Controller,
+    sequence: u64,
+    digests: VecDeque<Digest>,
+}
+
+impl Context {
+    fn record(&mut self, now_s: f64, service: &Name, event: impl FnOnce() -> Event) {
+        self.recorder.take_if(|recorder| !recorder.record(Entry { now_s, service: service.clone(), event: event() }));
+    }
+}
+
+impl Service {
+    pub(crate) fn new(context: &mut Context, name: Name, spec: ServiceSpec, initial: u32) -> Self {
+        let now_s = context.boot.uptime_s();
+        context.record(now_s, &name, || Event::Begin { spec: spec.clone(), initial });
+        Self { name, controller: Controller::new(now_s, spec, initial), sequence: 0, digests: VecDeque::new() }
+    }
+
+    pub(crate) fn is_tick_due(&self, now_s: f64) -> bool {
+        self.controller.is_tick_due(now_s)
+    }
+
+    fn handle(&mut self, context: &mut Context, input: Input) -> Result<Option<Outcome>, Rejection> {
+        let now_s = context.boot.uptime_s();
+        let result = self.controller.handle(now_s, &input);
+        context.record(now_s, &self.name, || Event::Input { input, outcome: result.clone().ok().flatten().map(Box::new) });
+        result
+    }
+
+    /// False, after counting why, if the controller would not take the input.
+    pub(crate) fn feed(&mut self, context: &mut Context, input: Input) -> bool {
+        self.handle(context, input).map_err(|why| context.bus.count_refused(&self.name, why.name())).is_ok()
+    }
+
+    pub(crate) fn tick(&mut self, context: &mut Context) -> Option<Decision> {
+        let unix_s = process::unix_s();
+        let scheduled_minimum = schedule::minimum_at(&self.controller.orders().schedule, unix_s);
+        let Outcome { step, writes, notes } = self.handle(context, Input::Tick { unix_s, scheduled_minimum }).ok()??;
+        let (thresholds_version, overrides_version) = self.controller.versions();
+        Some(Decision {
+            cluster: context.cluster.clone(),
+            service: self.name.clone(),
+            stamp: context.boot.stamp(self.sequence + 1),
+            spec: self.controller.spec(),
+            step,
+            writes,
+            thresholds_version,
+            tuning: self.controller.tuning(),
+            overrides_version,
+            orders: self.controller.orders().clone(),
+            notes,
+        })
+    }
+
+    /// Publishes, logs and keeps a decision.
+    pub(crate) fn announce(&mut self, context: &Context, decision: &Decision) {
+        context.bus.publish(decision);
+        let (service, verdict) = (&self.name, &decision.step.verdict);
+        if verdict.replicas != verdict.previous {
+            let verb = if decision.writes { "scaling" } else { "recommending" };
+            tracing::info!(%service, "{verb} {} to {}: {}", verdict.previous, verdict.replicas, verdict.reason.explanation());
+        }
+        let raised_before = self.digests.back().map_or(&[][..], |digest| &digest.verdict.conditions);
+        for condition in verdict.conditions.iter().filter(|condition| !raised_before.contains(condition)) {
+            tracing::warn!(%service, notes = ?decision.notes, "{}: {}", condition.name(), condition.explanation());
+        }
+        context.metrics.record(decision, raised_before);
+
+        self.sequence = decision.stamp.sequence;
+        if self.digests.len() >= DIGESTS_KEPT {
+            self.digests.pop_front();
+        }
+        self.digests.push_back(decision.digest());
+    }
+
+    pub(crate) fn resend(&self, context: &Context, request: &Resend) {
+        if request.boot_id == context.boot.id {
+            let asked = self.digests.iter().filter(|digest| (request.first_sequence..=request.last_sequence).contains(&digest.sequence));
+            context.bus.publish(&Backfill {
+                cluster: context.cluster.clone(),
+                service: self.name.clone(),
+                stamp: context.boot.stamp(request.first_sequence.min(self.sequence)),
+                digests: asked.take(DIGESTS_PER_BACKFILL).cloned().collect(),
+            });
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! What an autoscaler must not forget: the thresholds and orders that it last accepted.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use common::{
+    Name,
+    message::{Overrides, Thresholds},
+    state::{self, Saver},
+};
+use control::Input;
+use serde::{Deserialize, Serialize};
+
+const STATE_VERSION: u32 = 1;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Accepted {
+    thresholds: BTreeMap<Name, Thresholds>,
+    overrides: BTreeMap<Name, Overrides>,
+}
+
+pub(crate) struct Store(Saver<Accepted>);
+
+impl Store {
+    pub(crate) fn open(path: PathBuf) -> anyhow::Result<Self> {
+        let accepted = state::load(&path, STATE_VERSION)?.unwrap_or_default();
+        Ok(Self(Saver::spawn(path, STATE_VERSION, accepted)))
+    }
+
+    /// The inputs that bring a new controller to where the last one was.
+    pub(crate) fn inputs_for(&self, service: &Name) -> impl Iterator<Item = Input> + use<> {
+        self.0.read(|accepted| {
+            let thresholds = accepted.thresholds.get(service).cloned().map(|thresholds| Input::Thresholds(Box::new(thresholds)));
+            thresholds.into_iter().chain(accepted.overrides.get(service).cloned().map(Input::Overrides))
+        })
+    }
+
+    pub(crate) fn keep_thresholds(&self, thresholds: Thresholds) {
+        self.0.change(|accepted| _ = accepted.thresholds.insert(thresholds.service.clone(), thresholds));
+    }
+
+    pub(crate) fn keep_overrides(&self, overrides: Overrides) {
+        self.0.change(|accepted| _ = accepted.overrides.insert(overrides.service.clone(), overrides));
+    }
+
+    pub(crate) async fn close(self) {
+        self.0.close().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn version_1_opens_whole() {
+        let store = Store::open(concat!(env!("CARGO_MANIFEST_DIR"), "/samples/state-v1.json").into()).unwrap();
+        let inputs: Vec<Input> = store.inputs_for(&Name::sanitized("api")).collect();
+        let [Input::Thresholds(thresholds), Input::Overrides(overrides)] = &inputs[..] else { panic!("{inputs:?}") };
+        assert_eq!((thresholds.version, thresholds.tuning.to_string()), (7, "headroom 1.25, hold 20s".to_owned()));
+        assert!(overrides.orders.paused && overrides.orders.schedule[0].time_zone == "Europe/Vienna");
+    }
+}

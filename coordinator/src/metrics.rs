@@ -1,0 +1,57 @@
+//! The coordinator's Prometheus metrics.
+
+use std::{sync::atomic::AtomicU64, time::Duration};
+
+use common::metrics::{ServiceLabels, ServiceMetrics, service_labels};
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    registry::Registry,
+};
+use sim::tuner::Round;
+
+use crate::world::Key;
+
+#[derive(Default)]
+pub(crate) struct Metrics {
+    pub(crate) services: ServiceMetrics,
+    pub(crate) history_writable: Gauge,
+    pub(crate) history_bytes: Gauge,
+    pub(crate) history_dropped: Counter,
+    pub(crate) untuned_decisions: Counter,
+    ages: Family<ServiceLabels, Gauge<f64, AtomicU64>>,
+    twin_errors: Family<ServiceLabels, Gauge<f64, AtomicU64>>,
+    rounds: Family<ServiceLabels, Counter>,
+    round_seconds: Counter<f64, AtomicU64>,
+}
+
+impl Metrics {
+    pub(crate) fn registered_in(registry: &mut Registry) -> Self {
+        let all = Self { services: ServiceMetrics::registered_in(registry), ..Self::default() };
+        registry.register("history_writable", "0 while history cannot be written", all.history_writable.clone());
+        registry.register("history_bytes", "The size of the history in use", all.history_bytes.clone());
+        registry.register("history_dropped", "Rows that were not stored", all.history_dropped.clone());
+        registry.register("tuning_dropped", "Decisions that the tuner had no time for", all.untuned_decisions.clone());
+        registry.register("tuning_rounds", "Tuning rounds run", all.rounds.clone());
+        registry.register("tuning_seconds", "Time spent in tuning rounds", all.round_seconds.clone());
+        registry.register("service_decision_age_seconds", "Time since the last decision came in", all.ages.clone());
+        registry.register("service_twin_error_ratio", "The relative error of the twin's mean latency", all.twin_errors.clone());
+        all
+    }
+
+    pub(crate) fn set_age(&self, key: &Key, age_s: f64) {
+        self.ages.get_or_create(&service_labels(&key.0, &key.1)).set(age_s);
+    }
+
+    pub(crate) fn count_round(&self, key: &Key, took: Duration, round: Option<&Round>) {
+        let labels = service_labels(&key.0, &key.1);
+        self.round_seconds.inc_by(took.as_secs_f64());
+        self.rounds.get_or_create(&labels).inc_by(round.is_some().into());
+        round.and_then(|round| round.twin).into_iter().for_each(|twin| _ = self.twin_errors.get_or_create(&labels).set(twin.error));
+    }
+
+    pub(crate) fn forget(&self, key: &Key) {
+        let labels = service_labels(&key.0, &key.1);
+        self.services.forget(&key.0, &key.1);
+        _ = (self.ages.remove(&labels), self.twin_errors.remove(&labels), self.rounds.remove(&labels));
+    }
+}

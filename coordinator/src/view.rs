@@ -1,0 +1,134 @@
+//! What the API answers. The dashboard and the terminal commands show these.
+
+use std::collections::BTreeMap;
+
+use common::{
+    Name,
+    message::{Capacity, Counts, Orders, Outlook, Tuning},
+    spec::ServiceSpec,
+};
+use serde::{Deserialize, Serialize};
+use sim::tuner::{Candidate, TwinCheck};
+
+pub use crate::{
+    history::{Event, EventKind, recorded_traffic},
+    what_if::{Answer, Question, Simulated},
+};
+
+/// Figures older than this are stale.
+pub const STALE_AFTER_S: f64 = 5.0;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ServiceView {
+    pub cluster: Name,
+    pub service: Name,
+    /// The age of the decision that all figures below come from, unless they state their own.
+    pub age_s: f64,
+    pub stale: bool,
+    pub spec: ServiceSpec,
+    pub writes: bool,
+    /// Over the last 10 s, like the two that follow; `None` while blind.
+    pub rps: Option<f64>,
+    pub failed_rps: f64,
+    /// The objective's percentile of the successful requests.
+    pub percentile_s: Option<f64>,
+    pub last_hour: Period,
+    /// The share of the last hour's budget that is unspent; negative when the objective is missed.
+    pub budget_left_pct: Option<f64>,
+    pub replicas: Counts,
+    pub desired_replicas: u32,
+    /// What the policy asked for, before guards and bounds.
+    pub proposed_replicas: u32,
+    pub reason: Explained,
+    pub conditions: Vec<Explained>,
+    pub notes: Vec<String>,
+    pub in_flight: f64,
+    pub capacity: Capacity,
+    pub outlook: Outlook,
+    pub thresholds: Option<ThresholdsView>,
+    pub orders: Orders,
+    /// Whether the autoscaler has acknowledged the latest orders and thresholds.
+    pub acknowledged: bool,
+    pub last_scale: Option<Event>,
+    pub last_round: Option<RoundView>,
+    /// Only in the answer for one service.
+    pub last_change: Option<ChangeView>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Period {
+    pub seconds: f64,
+    pub violation_pct: Option<f64>,
+    pub mean_replicas: f64,
+    /// In shadow mode, what we would have used.
+    pub mean_decided_replicas: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Explained {
+    pub name: String,
+    pub explanation: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ThresholdsView {
+    pub version: u64,
+    pub tuning: Tuning,
+    pub text: String,
+    pub pinned: bool,
+    pub age_s: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RoundView {
+    pub age_s: f64,
+    pub cause: Explained,
+    pub twin: Option<TwinCheck>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ChangeView {
+    pub unix_s: f64,
+    pub cause: Explained,
+    pub from: String,
+    pub to: String,
+    pub allowed_violation_pct: Option<f64>,
+    pub predicted: Candidate,
+    pub observed: Period,
+    pub candidates: Vec<Candidate>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodeView {
+    pub name: Name,
+    pub cluster: Name,
+    pub age_s: f64,
+    /// Its wall clock less its autoscaler's.
+    pub skew_s: f64,
+    pub cpu_cores: f64,
+    pub memory_bytes: u64,
+    pub used_cpu_cores: Option<f64>,
+    pub used_memory_bytes: Option<u64>,
+    pub labels: BTreeMap<String, String>,
+    pub refused_publishes: u64,
+}
+
+/// The state of the coordinator itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SystemView {
+    pub version: String,
+    pub bus_connected: bool,
+    pub refused_publishes: u64,
+    pub history_writable: bool,
+    pub clusters: Vec<ClusterView>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClusterView {
+    pub name: Name,
+    pub age_s: f64,
+    /// Its autoscaler's wall clock less the coordinator's.
+    pub skew_s: f64,
+    pub nodes: usize,
+    pub refused_publishes: u64,
+}

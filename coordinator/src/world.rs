@@ -1,0 +1,196 @@
+//! Everything that the coordinator knows now, and how messages change it.
+
+use std::{
+    collections::BTreeMap,
+    path::Path,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use common::{
+    Name,
+    bus::{Bus, Delivery},
+    config::LiveConfig,
+    message::{self, Backfill, ClusterStatus, Decision},
+    process::Boot,
+    state::{self, Saver},
+};
+
+use crate::{
+    Order,
+    clusters::Clusters,
+    history::History,
+    metrics::Metrics,
+    service::{Links, Service, Standing},
+    tuning::{Remembered, Tuned, Tuners},
+};
+
+const STATE_VERSION: u32 = 1;
+const MAX_SERVICES: usize = 20_000;
+const FORGET_AFTER_S: f64 = 86_400.0;
+const SAVE_TUNING_EVERY_S: u64 = 30;
+
+/// A cluster and a service.
+pub(crate) type Key = (Name, Name);
+/// By cluster, then service.
+type Stored<T> = BTreeMap<Name, BTreeMap<Name, T>>;
+type Savers = (Saver<Stored<Standing>>, Saver<Stored<Remembered>>);
+
+pub(crate) struct World {
+    pub(crate) services: BTreeMap<Key, Service>,
+    pub(crate) clusters: Clusters,
+    pub(crate) links: Links,
+    config: LiveConfig,
+    tuners: Tuners,
+    savers: Option<Savers>,
+    seconds: u64,
+}
+
+#[derive(Clone)]
+pub(crate) struct SharedWorld(Arc<Mutex<World>>);
+
+impl SharedWorld {
+    pub(crate) fn new(world: World) -> Self {
+        Self(Arc::new(Mutex::new(world)))
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, World> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn open_saver<T>(path: &Path) -> anyhow::Result<Saver<Stored<T>>>
+where
+    T: Clone + serde::Serialize + serde::de::DeserializeOwned + Send + Sync + 'static,
+{
+    Ok(Saver::spawn(path.to_owned(), STATE_VERSION, state::load(path, STATE_VERSION)?.unwrap_or_default()))
+}
+
+fn stored<T: Clone + serde::Serialize + Send + Sync + 'static>(saver: &Saver<Stored<T>>, key: &Key) -> Option<T> {
+    saver.read(|all| all.get(&key.0)?.get(&key.1).cloned())
+}
+
+/// FNV-1a, since every coordinator of every release must agree.
+fn shard_of(service: &str, shards: u32) -> u32 {
+    let hash = service.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    (hash >> 8) % shards
+}
+
+impl World {
+    pub(crate) fn open(folder: &Path, config: LiveConfig, bus: Bus, history: History, tuners: Tuners, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
+        Ok(Self {
+            services: BTreeMap::new(),
+            clusters: Clusters::default(),
+            links: Links { bus, history, metrics, boot: Boot::now() },
+            config,
+            tuners,
+            savers: Some((open_saver(&folder.join("orders.json"))?, open_saver(&folder.join("tuning.json"))?)),
+            seconds: 0,
+        })
+    }
+
+    fn owns(config: &LiveConfig, service: &str) -> bool {
+        let options = &config.borrow().coordinator;
+        shard_of(service, options.shards) == options.shard
+    }
+
+    /// `None` if the message was refused or is another coordinator's.
+    pub(crate) fn receive(&mut self, delivery: &Delivery) -> Option<()> {
+        let (bus, kind) = (&self.links.bus, message::subject_kind(&delivery.subject));
+        if kind != "cluster" && !Self::owns(&self.config, delivery.subject.rsplit('.').next()?) {
+            return None;
+        }
+        match kind {
+            "cluster" => self.clusters.hear(self.links.boot.uptime_s(), bus.decode::<ClusterStatus>(delivery)?),
+            "service" => self.take_decision(Arc::new(bus.decode(delivery)?)),
+            "backfill" => {
+                let backfill: Backfill = bus.decode(delivery)?;
+                self.services.get_mut(&(backfill.cluster.clone(), backfill.service.clone()))?.take_backfill(&self.links, &backfill);
+            }
+            _ => bus.count_refused(&delivery.subject, "unknown_subject"),
+        }
+        Some(())
+    }
+
+    fn take_decision(&mut self, decision: Arc<Decision>) {
+        let (key, Some((orders, tuning))) = ((decision.cluster.clone(), decision.service.clone()), &self.savers) else { return };
+        let mut remembered = None;
+        if !self.services.contains_key(&key) {
+            if self.services.len() >= MAX_SERVICES {
+                return self.links.bus.count_refused(&key.1, "too_many_services");
+            }
+            remembered = stored(tuning, &key);
+            let service = Service::new(&self.links, decision.clone(), stored(orders, &key).unwrap_or_default(), remembered.as_ref());
+            self.services.insert(key.clone(), service);
+        }
+        let Some(service) = self.services.get_mut(&key) else { return };
+        let before = service.standing.clone();
+        if service.take_decision(&self.links, &decision) {
+            self.tuners.observe(decision, remembered.and_then(|remembered| remembered.memory));
+        }
+        if service.standing != before {
+            self.save_standing(&key);
+        }
+    }
+
+    pub(crate) fn take_round(&mut self, tuned: Tuned) {
+        if let Some(service) = self.services.get_mut(&tuned.key) {
+            service.take_round(&self.links, tuned);
+        }
+    }
+
+    pub(crate) fn give_order(&mut self, key: &Key, order: Order) -> Result<(), String> {
+        self.services.get_mut(key).ok_or("no such service")?.give_order(&self.links, order)?;
+        self.save_standing(key);
+        Ok(())
+    }
+
+    fn save_standing(&self, key: &Key) {
+        if let (Some((orders, _)), Some(service)) = (&self.savers, self.services.get(key)) {
+            orders.change(|all| _ = all.entry(key.0.clone()).or_default().insert(key.1.clone(), service.standing.clone()));
+        }
+    }
+
+    fn save_tuning(&self) {
+        let Some((_, tuning)) = &self.savers else { return };
+        tuning.change(|all| {
+            for ((cluster, name), service) in &self.services {
+                all.entry(cluster.clone()).or_default().insert(name.clone(), service.remembered());
+            }
+        });
+    }
+
+    pub(crate) fn each_second(&mut self) {
+        self.seconds += 1;
+        let now_s = self.links.boot.uptime_s();
+        let links = self.config.borrow().coordinator.links.clone();
+        let grants = self.clusters.grants(now_s, &links, self.links.boot.stamp(self.seconds), |service| Self::owns(&self.config, service));
+        grants.iter().for_each(|grant| self.links.bus.publish(grant));
+
+        for (key, _) in self.services.extract_if(.., |_, service| now_s - service.heard_s > FORGET_AFTER_S) {
+            self.links.metrics.forget(&key);
+            self.tuners.forget(key);
+        }
+        self.services.iter().for_each(|(key, service)| self.links.metrics.set_age(key, now_s - service.heard_s));
+        if self.seconds.is_multiple_of(SAVE_TUNING_EVERY_S) {
+            self.save_tuning();
+        }
+    }
+
+    /// Hands over the state files, for a last save.
+    pub(crate) fn finish(&mut self) -> Option<Savers> {
+        self.save_tuning();
+        self.savers.take()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shards_are_fixed_and_even() {
+        assert_eq!(["api", "search", "checkout"].map(|name| shard_of(name, 1_000)), [0, 0, 0]);
+        let in_first = (0..200).filter(|index| shard_of(&format!("service-{index}"), 2) == 0).count();
+        assert!((80..=120).contains(&in_first), "{in_first}");
+    }
+}
