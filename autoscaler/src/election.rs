@@ -35,7 +35,10 @@ impl Election {
     pub(crate) fn hear(&mut self, now_s: f64, stamp: Stamp) {
         let rank = |statuses: u64, boot_id: u32| (statuses >= ESTABLISHED_STATUSES, boot_id);
         let is_standing_by = self.yielded_s.is_some_and(|at_s| now_s - at_s < RIVAL_SILENT_AFTER_S);
-        if stamp.boot_id != self.boot.id && (is_standing_by || rank(stamp.sequence, stamp.boot_id) > rank(self.statuses, self.boot.id)) {
+        if stamp.boot_id != self.boot.id
+            && (is_standing_by
+                || rank(stamp.sequence, stamp.boot_id) > rank(self.statuses, self.boot.id))
+        {
             (self.yielded_s, self.statuses) = (Some(now_s), 0);
         }
     }

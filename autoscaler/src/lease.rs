@@ -39,7 +39,14 @@ impl Lease {
             None => jetstream::new(client),
         };
         let identity = format!("v1 {:08x}", boot.id);
-        let contender = Contender { jetstream, bucket: None, key: config.cluster.to_string(), identity, boot, watched: (0, 0.0) };
+        let contender = Contender {
+            jetstream,
+            bucket: None,
+            key: config.cluster.to_string(),
+            identity,
+            boot,
+            watched: (0, 0.0),
+        };
         let (sender, held_until_s) = watch::channel(0.0);
         let stop = CancellationToken::new();
         Self { held_until_s, task: tokio::spawn(contender.run(sender, stop.clone())), stop }
@@ -60,14 +67,20 @@ impl Contender {
         let (mut held_revision, mut has_warned) = (None, false);
         loop {
             let asked_s = self.boot.uptime_s();
-            match timeout(REQUEST_TIMEOUT, self.try_to_hold()).await.map_err(anyhow::Error::from).flatten() {
+            match timeout(REQUEST_TIMEOUT, self.try_to_hold())
+                .await
+                .map_err(anyhow::Error::from)
+                .flatten()
+            {
                 Ok(revision) => {
                     held_until_s.send_replace(revision.map_or(0.0, |_| asked_s + TRUSTED_FOR_S));
                     (held_revision, has_warned) = (revision, false);
                 }
                 Err(error) => {
                     if !std::mem::replace(&mut has_warned, true) {
-                        tracing::warn!("cannot reach the lease: {error}; it needs JetStream on this cluster's NATS server");
+                        tracing::warn!(
+                            "cannot reach the lease: {error}; it needs JetStream on this cluster's NATS server"
+                        );
                     }
                     self.bucket = None;
                 }
@@ -89,11 +102,13 @@ impl Contender {
         };
         let bucket = self.bucket.insert(bucket);
         let entry = bucket.entry(&self.key).await?;
-        let (revision, now_s) = (entry.as_ref().map_or(0, |entry| entry.revision), self.boot.uptime_s());
+        let (revision, now_s) =
+            (entry.as_ref().map_or(0, |entry| entry.revision), self.boot.uptime_s());
         if revision != self.watched.0 {
             self.watched = (revision, now_s);
         }
-        let is_free = entry.is_none_or(|entry| entry.value.is_empty() || entry.value == self.identity);
+        let is_free =
+            entry.is_none_or(|entry| entry.value.is_empty() || entry.value == self.identity);
         if !is_free && now_s - self.watched.1 < TAKEN_OVER_AFTER_S {
             return Ok(None);
         }
@@ -105,6 +120,13 @@ impl Contender {
         if let Ok(bucket) = self.jetstream.get_key_value(BUCKET).await {
             return Ok(bucket);
         }
-        Ok(self.jetstream.create_key_value(kv::Config { bucket: BUCKET.to_owned(), history: 1, ..Default::default() }).await?)
+        Ok(self
+            .jetstream
+            .create_key_value(kv::Config {
+                bucket: BUCKET.to_owned(),
+                history: 1,
+                ..Default::default()
+            })
+            .await?)
     }
 }

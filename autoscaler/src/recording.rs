@@ -46,15 +46,22 @@ impl Recorder {
     /// Appends, so that a restart keeps the run before it.
     pub(crate) fn create(path: &Path) -> anyhow::Result<Self> {
         let open = || File::options().create(true).append(true).open(path);
-        let mut file = open().with_context(|| format!("autoscaler.record: cannot write {}", path.display()))?;
+        let mut file = open()
+            .with_context(|| format!("autoscaler.record: cannot write {}", path.display()))?;
         let mut size_bytes = file.metadata()?.len() as usize;
         // The line break ends a line that a kill cut short.
-        writeln!(file, "\n{}", serde_json::to_string(&Header { recording_version: RECORDING_VERSION })?)?;
+        writeln!(
+            file,
+            "\n{}",
+            serde_json::to_string(&Header { recording_version: RECORDING_VERSION })?
+        )?;
         let (sender, entries) = sync_channel::<Entry>(QUEUE_ENTRIES);
         let thread = std::thread::spawn(move || {
             for line in entries.iter().map_while(|entry| serde_json::to_string(&entry).ok()) {
                 size_bytes += line.len() + 1;
-                if size_bytes > MAX_RECORDING_BYTES || file.write_all((line + "\n").as_bytes()).is_err() {
+                if size_bytes > MAX_RECORDING_BYTES
+                    || file.write_all((line + "\n").as_bytes()).is_err()
+                {
                     break;
                 }
             }
@@ -66,7 +73,9 @@ impl Recorder {
     pub(crate) fn record(&self, entry: Entry) -> bool {
         let is_taken = self.writer.as_ref().is_some_and(|writer| writer.0.try_send(entry).is_ok());
         if !is_taken {
-            tracing::warn!("the recording has ended: it has reached 1 GiB, or the disk is full or too slow");
+            tracing::warn!(
+                "the recording has ended: it has reached 1 GiB, or the disk is full or too slow"
+            );
         }
         is_taken
     }
@@ -92,7 +101,9 @@ pub struct Replayed {
 
 /// Feeds a recording's inputs to new controllers, and compares their decisions with the recorded ones.
 pub fn replay(path: &Path) -> anyhow::Result<Replayed> {
-    let mut file = BufReader::new(File::open(path).with_context(|| format!("cannot read {}", path.display()))?);
+    let mut file = BufReader::new(
+        File::open(path).with_context(|| format!("cannot read {}", path.display()))?,
+    );
     let (mut controllers, mut replayed) = (BTreeMap::new(), Replayed::default());
     // A kill may cut a line short, but then a header or the end of the file follows.
     let (mut line, mut cut_short, mut has_header) = (String::new(), None, false);
@@ -105,16 +116,25 @@ pub fn replay(path: &Path) -> anyhow::Result<Replayed> {
             continue;
         }
         if let Ok(Header { recording_version }) = serde_json::from_str(&line) {
-            ensure!(recording_version <= RECORDING_VERSION, "recording version {recording_version} needs a newer SimuScale");
+            ensure!(
+                recording_version <= RECORDING_VERSION,
+                "recording version {recording_version} needs a newer SimuScale"
+            );
             (cut_short, has_header) = (None, true);
             continue;
         }
-        ensure!(has_header, "{} is not a recording; make one with autoscaler.record", path.display());
+        ensure!(
+            has_header,
+            "{} is not a recording; make one with autoscaler.record",
+            path.display()
+        );
         if let Some(problem) = cut_short.take() {
             bail!("{}: {problem}", path.display());
         }
         match serde_json::from_str(&line) {
-            Ok(entry) => replayed.apply(&mut controllers, entry).with_context(|| format!("line {number}"))?,
+            Ok(entry) => {
+                replayed.apply(&mut controllers, entry).with_context(|| format!("line {number}"))?
+            }
             Err(error) => cut_short = Some(format!("line {number}: {error}")),
         }
     }
@@ -122,7 +142,11 @@ pub fn replay(path: &Path) -> anyhow::Result<Replayed> {
 }
 
 impl Replayed {
-    fn apply(&mut self, controllers: &mut BTreeMap<Name, Controller>, entry: Entry) -> anyhow::Result<()> {
+    fn apply(
+        &mut self,
+        controllers: &mut BTreeMap<Name, Controller>,
+        entry: Entry,
+    ) -> anyhow::Result<()> {
         let Entry { now_s, service, event } = entry;
         let (input, recorded) = match event {
             Event::Input { input, outcome } => (input, outcome.map(|outcome| *outcome)),
@@ -132,14 +156,25 @@ impl Replayed {
                 return Ok(());
             }
         };
-        let controller = controllers.get_mut(&service).with_context(|| format!("{service} has not begun"))?;
+        let controller =
+            controllers.get_mut(&service).with_context(|| format!("{service} has not begun"))?;
         let outcome = controller.handle(now_s, &input).ok().flatten();
-        let verdict = |outcome: &Option<Outcome>| outcome.as_ref().map(|outcome| outcome.step.verdict.clone());
+        let verdict = |outcome: &Option<Outcome>| {
+            outcome.as_ref().map(|outcome| outcome.step.verdict.clone())
+        };
         self.decisions += u64::from(recorded.is_some());
-        self.changes += u64::from(verdict(&recorded).is_some_and(|verdict| verdict.replicas != verdict.previous));
+        self.changes += u64::from(
+            verdict(&recorded).is_some_and(|verdict| verdict.replicas != verdict.previous),
+        );
         if outcome != recorded {
             self.differences += 1;
-            let describe = || format!("{service} at {now_s:.1} s: recorded {:?}, replayed {:?}", verdict(&recorded), verdict(&outcome));
+            let describe = || {
+                format!(
+                    "{service} at {now_s:.1} s: recorded {:?}, replayed {:?}",
+                    verdict(&recorded),
+                    verdict(&outcome)
+                )
+            };
             self.first_difference.get_or_insert_with(describe);
         }
         Ok(())

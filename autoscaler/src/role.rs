@@ -12,6 +12,7 @@ use common::{
     state,
 };
 use control::{Input, fleet::Fleet, scheduler::Resources};
+use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -34,7 +35,11 @@ struct Autoscaler {
 }
 
 /// Runs until `shutdown`. Replicas stay as they are afterwards.
-pub async fn run(mut config: LiveConfig, bus: Bus, shutdown: CancellationToken) -> anyhow::Result<()> {
+pub async fn run(
+    mut config: LiveConfig,
+    bus: Bus,
+    shutdown: CancellationToken,
+) -> anyhow::Result<()> {
     let settings = config.borrow_and_update().clone();
     let (cluster, folder) = (&settings.cluster, settings.state_dir.join("autoscaler"));
     let _lock = state::lock_folder(&folder)?;
@@ -58,18 +63,24 @@ pub async fn run(mut config: LiveConfig, bus: Bus, shutdown: CancellationToken) 
         let bus = bus.clone();
         metrics::serve(listen, registry, move || bus.is_connected()).await?;
     }
-    let orders = ["thresholds", "overrides", "grant", "resend"].map(|kind| format!("simuscale.control.{cluster}.{kind}.*"));
-    let others = [format!("simuscale.telemetry.{cluster}.>"), format!("simuscale.decision.{cluster}.cluster")];
+    let orders = ["thresholds", "overrides", "grant", "resend"]
+        .map(|kind| format!("simuscale.control.{cluster}.{kind}.*"));
+    let others = [
+        format!("simuscale.telemetry.{cluster}.>"),
+        format!("simuscale.decision.{cluster}.cluster"),
+    ];
     let mut deliveries = bus.subscribe(orders.into_iter().chain(others));
     autoscaler.configure(&settings);
     process::notify_ready();
 
-    let (mut poll, mut each_second) = (tokio::time::interval(POLL), tokio::time::interval(Duration::from_secs(1)));
-    [&mut poll, &mut each_second].map(|timer| timer.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay));
+    let (mut poll, mut each_second) =
+        (tokio::time::interval(POLL), tokio::time::interval(Duration::from_secs(1)));
+    poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    each_second.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         tokio::select! {
             () = shutdown.cancelled() => break,
-            Some(delivery) = deliveries.recv() => _ = autoscaler.receive(&delivery),
+            Some(delivery) = deliveries.recv() => { autoscaler.receive(&delivery); }
             _ = poll.tick() => autoscaler.poll(),
             _ = each_second.tick() => autoscaler.publish_status(),
             Ok(()) = config.changed() => autoscaler.configure(&config.borrow_and_update().clone()),
@@ -82,7 +93,11 @@ pub async fn run(mut config: LiveConfig, bus: Bus, shutdown: CancellationToken) 
 
 impl Autoscaler {
     fn configure(&mut self, config: &Config) {
-        let scaled: BTreeMap<_, _> = config.services.iter().filter_map(|service| Some((&service.name, (service, service.spec()?)))).collect();
+        let scaled: BTreeMap<_, _> = config
+            .services
+            .iter()
+            .filter_map(|service| Some((&service.name, (service, service.spec()?))))
+            .collect();
         for (name, _) in self.services.extract_if(.., |name, _| !scaled.contains_key(name)) {
             self.fleet.remove_service(&name);
             self.context.metrics.forget(&self.context.cluster, &name);
@@ -91,7 +106,10 @@ impl Autoscaler {
             tracing::warn!(service = %unscaled.name, "not scaled, since it has no `slo`");
         }
         for (name, (settings, spec)) in scaled {
-            let request = Resources { cpu_cores: settings.cpu.unwrap_or(0.0), memory_bytes: settings.memory.unwrap_or_default().0 as f64 };
+            let request = Resources {
+                cpu_cores: settings.cpu.unwrap_or(0.0),
+                memory_bytes: settings.memory.unwrap_or_default().0 as f64,
+            };
             self.fleet.set_service(name, request);
             if let Some(service) = self.services.get_mut(name) {
                 service.feed(&mut self.context, Input::Spec(spec));
@@ -113,24 +131,34 @@ impl Autoscaler {
             "service" => {
                 let report: Report = bus.decode(delivery)?;
                 let service = self.services.get_mut(&report.service)?;
-                service.feed(&mut self.context, Input::Report(Box::new(report.clone()))).then_some(())?;
+                service
+                    .feed(&mut self.context, Input::Report(Box::new(report.clone())))
+                    .then_some(())?;
                 self.fleet.hear_report(now_s, &report);
                 step_if_due(service, &mut self.context, &mut self.fleet, self.is_leading);
             }
-            "node" => self.fleet.hear_node(now_s, process::unix_s(), bus.decode::<NodeReport>(delivery)?),
+            "node" => {
+                self.fleet.hear_node(now_s, process::unix_s(), bus.decode::<NodeReport>(delivery)?)
+            }
             "grant" => self.fleet.hear_grant(bus.decode::<Grant>(delivery)?),
             "cluster" => self.election.hear(now_s, bus.decode::<ClusterStatus>(delivery)?.stamp),
             "thresholds" => {
                 let thresholds: Thresholds = bus.decode(delivery)?;
                 let input = Input::Thresholds(Box::new(thresholds.clone()));
-                self.services.get_mut(&thresholds.service)?.feed(&mut self.context, input).then_some(())?;
+                self.services
+                    .get_mut(&thresholds.service)?
+                    .feed(&mut self.context, input)
+                    .then_some(())?;
                 tracing::debug!(service = %thresholds.service, version = thresholds.version, "thresholds: {}", thresholds.tuning);
                 self.store.keep_thresholds(thresholds);
             }
             "overrides" => {
                 let overrides: Overrides = bus.decode(delivery)?;
                 let input = Input::Overrides(overrides.clone());
-                self.services.get_mut(&overrides.service)?.feed(&mut self.context, input).then_some(())?;
+                self.services
+                    .get_mut(&overrides.service)?
+                    .feed(&mut self.context, input)
+                    .then_some(())?;
                 tracing::info!(service = %overrides.service, orders = ?overrides.orders, "new orders from an operator");
                 self.store.keep_overrides(overrides);
             }
@@ -146,8 +174,17 @@ impl Autoscaler {
     fn poll(&mut self) {
         let is_leading = self.election.is_leading(self.context.boot.uptime_s());
         if std::mem::replace(&mut self.is_leading, is_leading) != is_leading {
-            tracing::info!("{}", if is_leading { "leading: this autoscaler writes" } else { "standing by: another autoscaler may write" });
-            self.services.values_mut().for_each(|service| _ = service.feed(&mut self.context, Input::Leading(is_leading)));
+            tracing::info!(
+                "{}",
+                if is_leading {
+                    "leading: this autoscaler writes"
+                } else {
+                    "standing by: another autoscaler may write"
+                }
+            );
+            self.services.values_mut().for_each(|service| {
+                _ = service.feed(&mut self.context, Input::Leading(is_leading))
+            });
         }
         for service in self.services.values_mut() {
             step_if_due(service, &mut self.context, &mut self.fleet, is_leading);
@@ -160,7 +197,13 @@ impl Autoscaler {
         let (nodes, services) = self.fleet.status(boot.uptime_s());
         if self.is_leading {
             let stamp = self.election.next_stamp();
-            bus.publish(&ClusterStatus { cluster: cluster.clone(), stamp, nodes, services, refused_publishes: bus.refused_publishes() });
+            bus.publish(&ClusterStatus {
+                cluster: cluster.clone(),
+                stamp,
+                nodes,
+                services,
+                refused_publishes: bus.refused_publishes(),
+            });
         }
     }
 }

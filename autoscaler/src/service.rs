@@ -39,7 +39,9 @@ pub(crate) struct Service {
 
 impl Context {
     fn record(&mut self, now_s: f64, service: &Name, event: impl FnOnce() -> Event) {
-        self.recorder.take_if(|recorder| !recorder.record(Entry { now_s, service: service.clone(), event: event() }));
+        self.recorder.take_if(|recorder| {
+            !recorder.record(Entry { now_s, service: service.clone(), event: event() })
+        });
     }
 }
 
@@ -47,29 +49,44 @@ impl Service {
     pub(crate) fn new(context: &mut Context, name: Name, spec: ServiceSpec, initial: u32) -> Self {
         let now_s = context.boot.uptime_s();
         context.record(now_s, &name, || Event::Begin { spec: spec.clone(), initial });
-        Self { name, controller: Controller::new(now_s, spec, initial), sequence: 0, digests: VecDeque::new() }
+        Self {
+            name,
+            controller: Controller::new(now_s, spec, initial),
+            sequence: 0,
+            digests: VecDeque::new(),
+        }
     }
 
     pub(crate) fn is_tick_due(&self, now_s: f64) -> bool {
         self.controller.is_tick_due(now_s)
     }
 
-    fn handle(&mut self, context: &mut Context, input: Input) -> Result<Option<Outcome>, Rejection> {
+    fn handle(
+        &mut self,
+        context: &mut Context,
+        input: Input,
+    ) -> Result<Option<Outcome>, Rejection> {
         let now_s = context.boot.uptime_s();
         let result = self.controller.handle(now_s, &input);
-        context.record(now_s, &self.name, || Event::Input { input, outcome: result.clone().ok().flatten().map(Box::new) });
+        context.record(now_s, &self.name, || Event::Input {
+            input,
+            outcome: result.clone().ok().flatten().map(Box::new),
+        });
         result
     }
 
     /// False, after counting why, if the controller would not take the input.
     pub(crate) fn feed(&mut self, context: &mut Context, input: Input) -> bool {
-        self.handle(context, input).map_err(|why| context.bus.count_refused(&self.name, why.name())).is_ok()
+        self.handle(context, input)
+            .map_err(|why| context.bus.count_refused(&self.name, why.name()))
+            .is_ok()
     }
 
     pub(crate) fn tick(&mut self, context: &mut Context) -> Option<Decision> {
         let unix_s = process::unix_s();
         let scheduled_minimum = schedule::minimum_at(&self.controller.orders().schedule, unix_s);
-        let Outcome { step, writes, notes } = self.handle(context, Input::Tick { unix_s, scheduled_minimum }).ok()??;
+        let Outcome { step, writes, notes } =
+            self.handle(context, Input::Tick { unix_s, scheduled_minimum }).ok()??;
         let (thresholds_version, overrides_version) = self.controller.versions();
         Some(Decision {
             cluster: context.cluster.clone(),
@@ -94,8 +111,11 @@ impl Service {
             let verb = if decision.writes { "scaling" } else { "recommending" };
             tracing::info!(%service, "{verb} {} to {}: {}", verdict.previous, verdict.replicas, verdict.reason.explanation());
         }
-        let raised_before = self.digests.back().map_or(&[][..], |digest| &digest.verdict.conditions);
-        for condition in verdict.conditions.iter().filter(|condition| !raised_before.contains(condition)) {
+        let raised_before =
+            self.digests.back().map_or(&[][..], |digest| &digest.verdict.conditions);
+        for condition in
+            verdict.conditions.iter().filter(|condition| !raised_before.contains(condition))
+        {
             tracing::warn!(%service, notes = ?decision.notes, "{}: {}", condition.name(), condition.explanation());
         }
         context.metrics.record(decision, raised_before);
@@ -109,7 +129,9 @@ impl Service {
 
     pub(crate) fn resend(&self, context: &Context, request: &Resend) {
         if request.boot_id == context.boot.id {
-            let asked = self.digests.iter().filter(|digest| (request.first_sequence..=request.last_sequence).contains(&digest.sequence));
+            let asked = self.digests.iter().filter(|digest| {
+                (request.first_sequence..=request.last_sequence).contains(&digest.sequence)
+            });
             context.bus.publish(&Backfill {
                 cluster: context.cluster.clone(),
                 service: self.name.clone(),

@@ -29,17 +29,26 @@ impl Store {
     /// The inputs that bring a new controller to where the last one was.
     pub(crate) fn inputs_for(&self, service: &Name) -> impl Iterator<Item = Input> + use<> {
         self.0.read(|accepted| {
-            let thresholds = accepted.thresholds.get(service).cloned().map(|thresholds| Input::Thresholds(Box::new(thresholds)));
-            thresholds.into_iter().chain(accepted.overrides.get(service).cloned().map(Input::Overrides))
+            let thresholds = accepted
+                .thresholds
+                .get(service)
+                .cloned()
+                .map(|thresholds| Input::Thresholds(Box::new(thresholds)));
+            thresholds
+                .into_iter()
+                .chain(accepted.overrides.get(service).cloned().map(Input::Overrides))
         })
     }
 
     pub(crate) fn keep_thresholds(&self, thresholds: Thresholds) {
-        self.0.change(|accepted| _ = accepted.thresholds.insert(thresholds.service.clone(), thresholds));
+        self.0.change(|accepted| {
+            _ = accepted.thresholds.insert(thresholds.service.clone(), thresholds)
+        });
     }
 
     pub(crate) fn keep_overrides(&self, overrides: Overrides) {
-        self.0.change(|accepted| _ = accepted.overrides.insert(overrides.service.clone(), overrides));
+        self.0
+            .change(|accepted| _ = accepted.overrides.insert(overrides.service.clone(), overrides));
     }
 
     pub(crate) async fn close(self) {
@@ -53,10 +62,19 @@ mod tests {
 
     #[tokio::test]
     async fn version_1_opens_whole() {
-        let store = Store::open(concat!(env!("CARGO_MANIFEST_DIR"), "/samples/state-v1.json").into()).unwrap();
+        let store =
+            Store::open(concat!(env!("CARGO_MANIFEST_DIR"), "/samples/state-v1.json").into())
+                .unwrap();
         let inputs: Vec<Input> = store.inputs_for(&Name::sanitized("api")).collect();
-        let [Input::Thresholds(thresholds), Input::Overrides(overrides)] = &inputs[..] else { panic!("{inputs:?}") };
-        assert_eq!((thresholds.version, thresholds.tuning.to_string()), (7, "headroom 1.25, hold 20s".to_owned()));
-        assert!(overrides.orders.paused && overrides.orders.schedule[0].time_zone == "Europe/Vienna");
+        let [Input::Thresholds(thresholds), Input::Overrides(overrides)] = &inputs[..] else {
+            panic!("{inputs:?}")
+        };
+        assert_eq!(
+            (thresholds.version, thresholds.tuning.to_string()),
+            (7, "headroom 1.25, hold 20s".to_owned())
+        );
+        assert!(
+            overrides.orders.paused && overrides.orders.schedule[0].time_zone == "Europe/Vienna"
+        );
     }
 }

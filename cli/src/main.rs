@@ -1,8 +1,13 @@
 //! The `simuscale` command.
 
-use std::process::ExitCode;
+mod demo;
+mod operate;
+mod roles;
 
-use clap::{Parser, Subcommand};
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::{CommandFactory, Parser, Subcommand};
+use roles::Role;
 
 /// Keeps a latency objective with the fewest replicas.
 #[derive(Parser)]
@@ -14,16 +19,85 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Watch the whole loop scale real processes; needs no set-up
+    Demo(demo::DemoArgs),
+    /// Run every role on this host
+    Up { config: PathBuf },
+    /// Run a cluster's autoscaler
+    Autoscaler {
+        #[arg(long)]
+        config: PathBuf,
+    },
+    /// Run the coordinator and its dashboard
+    Coordinator {
+        #[arg(long)]
+        config: PathBuf,
+    },
+    /// Check a configuration file
+    Check { config: PathBuf },
+    #[command(flatten)]
+    Operate(operate::Command),
     /// Plan where an application runs across cloud and edge
     Plan(planner::PlanArgs),
+    /// Run a recording's inputs through the controller again, and compare the decisions
+    Replay {
+        /// The file that `autoscaler.record` names
+        recording: PathBuf,
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Run one replica of the demo's service
+    DemoService(testbed::service::ServiceArgs),
 }
 
 fn main() -> ExitCode {
-    let result = match Cli::parse().command {
-        Command::Plan(args) => planner::run(args),
-    };
-    result.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+    run(Cli::parse().command).unwrap_or_else(|error| {
+        let is_closed_pipe = error
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe);
+        if !is_closed_pipe {
+            eprintln!("error: {error:#}");
+        }
         ExitCode::FAILURE
     })
+}
+
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Demo(args) => demo::run(args)?,
+        Command::Up { config } => roles::run(config, &Role::ALL)?,
+        Command::Autoscaler { config } => roles::run(config, &[Role::Autoscaler])?,
+        Command::Coordinator { config } => roles::run(config, &[Role::Coordinator])?,
+        Command::Check { config } => roles::check(&config)?,
+        Command::Operate(command) => return command.run(),
+        Command::Plan(args) => return planner::run(args),
+        Command::Replay { recording, json } => replay(&recording, json)?,
+        Command::Completions { shell } => {
+            clap_complete::generate(shell, &mut Cli::command(), "simuscale", &mut std::io::stdout())
+        }
+        Command::DemoService(args) => {
+            tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()?
+                .block_on(testbed::service::run(args))?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn replay(recording: &std::path::Path, json: bool) -> anyhow::Result<()> {
+    let replayed = autoscaler::replay(recording)?;
+    if json {
+        println!("{}", serde_json::to_string(&replayed)?);
+    } else {
+        println!(
+            "{} decisions replayed, {} of them changes; {} differ",
+            replayed.decisions, replayed.changes, replayed.differences
+        );
+    }
+    replayed
+        .first_difference
+        .map_or(Ok(()), |first| Err(anyhow::anyhow!("the first difference: {first}")))
 }

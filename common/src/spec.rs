@@ -143,3 +143,15 @@ impl ServiceSpec {
         rules.iter().find(|rule| !rule.0).map_or(Ok(()), |rule| Err(rule.1.to_owned()))
     }
 }
+
+impl std::fmt::Display for Objective {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "p{} within {} (budget {})",
+            self.percentile,
+            Seconds(self.latency_s),
+            Share(self.budget)
+        )
+    }
+}

@@ -63,7 +63,10 @@ impl<T: Clone + Serialize + Send + Sync + 'static> Saver<T> {
             let mut has_failed = false;
             while changes.changed().await.is_ok() {
                 let (path, state) = (path.clone(), changes.borrow_and_update().clone());
-                let error = tokio::task::spawn_blocking(move || save(&path, version, &state)).await.ok().and_then(Result::err);
+                let error = tokio::task::spawn_blocking(move || save(&path, version, &state))
+                    .await
+                    .ok()
+                    .and_then(Result::err);
                 if let (Some(error), false) = (&error, has_failed) {
                     tracing::error!("{error:#}; going on from memory, and trying again");
                 }

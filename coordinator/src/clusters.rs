@@ -21,9 +21,13 @@ pub(crate) struct Clusters(BTreeMap<Name, (f64, ClusterStatus)>);
 impl Clusters {
     pub(crate) fn hear(&mut self, now_s: f64, status: ClusterStatus) {
         let known = self.0.get(&status.cluster).map(|known| known.1.stamp);
-        let is_old = known.is_some_and(|known| known.boot_id == status.stamp.boot_id && known.uptime_s >= status.stamp.uptime_s);
+        let is_old = known.is_some_and(|known| {
+            known.boot_id == status.stamp.boot_id && known.uptime_s >= status.stamp.uptime_s
+        });
         // An autoscaler that has just started has not yet heard what runs, and would report nothing.
-        let is_unsettled = known.is_some() && status.stamp.uptime_s < LISTEN_FIRST_S && known.is_some_and(|known| known.uptime_s >= LISTEN_FIRST_S);
+        let is_unsettled = known.is_some()
+            && status.stamp.uptime_s < LISTEN_FIRST_S
+            && known.is_some_and(|known| known.uptime_s >= LISTEN_FIRST_S);
         if !is_old && !is_unsettled && (known.is_some() || self.0.len() < MAX_CLUSTERS) {
             self.0.insert(status.cluster.clone(), (now_s, status));
         }
@@ -34,15 +38,31 @@ impl Clusters {
         self.0.values().map(move |(heard_s, status)| (now_s - heard_s, status))
     }
 
-    pub(crate) fn grants(&mut self, now_s: f64, links: &[config::Link], stamp: Stamp, owns: impl Fn(&str) -> bool) -> Vec<Grant> {
+    pub(crate) fn grants(
+        &mut self,
+        now_s: f64,
+        links: &[config::Link],
+        stamp: Stamp,
+        owns: impl Fn(&str) -> bool,
+    ) -> Vec<Grant> {
         self.0.retain(|_, known| now_s - known.0 < FORGET_AFTER_S);
         if now_s < LISTEN_FIRST_S || links.is_empty() {
             return Vec::new();
         }
-        let links: Vec<_> = links.iter().map(|link| fleet::Link { between: link.between.clone(), round_trip_s: link.latency.0 }).collect();
-        let services: BTreeSet<&Name> = self.0.values().flat_map(|known| known.1.services.keys()).filter(|service| owns(service)).collect();
+        let links: Vec<_> = links
+            .iter()
+            .map(|link| fleet::Link { between: link.between.clone(), round_trip_s: link.latency.0 })
+            .collect();
+        let services: BTreeSet<&Name> = self
+            .0
+            .values()
+            .flat_map(|known| known.1.services.keys())
+            .filter(|service| owns(service))
+            .collect();
         let grants_for = |service: &Name| {
-            let rooms = self.statuses(now_s).filter_map(|(age_s, status)| Some((&status.cluster, (status.services.get(service)?, age_s < SILENT_AFTER_S))));
+            let rooms = self.statuses(now_s).filter_map(|(age_s, status)| {
+                Some((&status.cluster, (status.services.get(service)?, age_s < SILENT_AFTER_S)))
+            });
             fleet::grants(service, &rooms.collect(), &links, stamp)
         };
         services.into_iter().flat_map(grants_for).collect()

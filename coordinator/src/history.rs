@@ -14,7 +14,6 @@ use common::{config::CoordinatorConfig, message::Digest, process};
 use serde::{Deserialize, Serialize};
 use sim::tuner::TwinCheck;
 
-pub use read::recorded_traffic;
 pub(crate) use read::Series;
 
 use crate::{metrics::Metrics, world::Key};
@@ -53,11 +52,20 @@ pub(crate) struct History {
 }
 
 impl History {
-    pub(crate) fn open(path: PathBuf, options: &CoordinatorConfig, metrics: Arc<Metrics>) -> anyhow::Result<(Self, JoinHandle<()>)> {
+    pub(crate) fn open(
+        path: PathBuf,
+        options: &CoordinatorConfig,
+        metrics: Arc<Metrics>,
+    ) -> anyhow::Result<(Self, JoinHandle<()>)> {
         let mut writer = write::Writer::new(path.clone(), options, metrics.clone());
-        writer.check().with_context(|| format!("cannot use {}; move it away to start a new history", path.display()))?;
+        writer.check().with_context(|| {
+            format!("cannot use {}; move it away to start a new history", path.display())
+        })?;
         let (rows, queued) = mpsc::sync_channel(QUEUE_ROWS);
-        Ok((Self { path: Arc::new(path), rows, metrics }, std::thread::spawn(move || writer.run(&queued))))
+        Ok((
+            Self { path: Arc::new(path), rows, metrics },
+            std::thread::spawn(move || writer.run(&queued)),
+        ))
     }
 
     pub(crate) fn add_second(&self, key: &Key, unix_s: f64, digest: Digest) {

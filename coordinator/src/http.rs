@@ -44,8 +44,15 @@ impl IntoResponse for Failure {
 }
 
 impl Api {
-    pub(crate) fn new(world: SharedWorld, history: History, registry: Registry, token: Option<Secret>, allow_anonymous: bool) -> Self {
-        let (queries, simulations) = (Arc::new(Semaphore::new(QUERIES_AT_ONCE)), Arc::new(Semaphore::new(1)));
+    pub(crate) fn new(
+        world: SharedWorld,
+        history: History,
+        registry: Registry,
+        token: Option<Secret>,
+        allow_anonymous: bool,
+    ) -> Self {
+        let (queries, simulations) =
+            (Arc::new(Semaphore::new(QUERIES_AT_ONCE)), Arc::new(Semaphore::new(1)));
         Self { world, history, registry, token, allow_anonymous, queries, simulations }
     }
 }
@@ -80,5 +87,9 @@ async fn render_metrics(State(api): State<Arc<Api>>) -> impl IntoResponse {
 }
 
 async fn health(State(api): State<Arc<Api>>) -> impl IntoResponse {
-    if api.world.lock().links.bus.is_connected() { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "no bus\n") }
+    if api.world.lock().links.bus.is_connected() {
+        (StatusCode::OK, "ok\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "no bus\n")
+    }
 }

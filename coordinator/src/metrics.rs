@@ -27,14 +27,42 @@ pub(crate) struct Metrics {
 impl Metrics {
     pub(crate) fn registered_in(registry: &mut Registry) -> Self {
         let all = Self { services: ServiceMetrics::registered_in(registry), ..Self::default() };
-        registry.register("history_writable", "0 while history cannot be written", all.history_writable.clone());
-        registry.register("history_bytes", "The size of the history in use", all.history_bytes.clone());
-        registry.register("history_dropped", "Rows that were not stored", all.history_dropped.clone());
-        registry.register("tuning_dropped", "Decisions that the tuner had no time for", all.untuned_decisions.clone());
+        registry.register(
+            "history_writable",
+            "0 while history cannot be written",
+            all.history_writable.clone(),
+        );
+        registry.register(
+            "history_bytes",
+            "The size of the history in use",
+            all.history_bytes.clone(),
+        );
+        registry.register(
+            "history_dropped",
+            "Rows that were not stored",
+            all.history_dropped.clone(),
+        );
+        registry.register(
+            "tuning_dropped",
+            "Decisions that the tuner had no time for",
+            all.untuned_decisions.clone(),
+        );
         registry.register("tuning_rounds", "Tuning rounds run", all.rounds.clone());
-        registry.register("tuning_seconds", "Time spent in tuning rounds", all.round_seconds.clone());
-        registry.register("service_decision_age_seconds", "Time since the last decision came in", all.ages.clone());
-        registry.register("service_twin_error_ratio", "The relative error of the twin's mean latency", all.twin_errors.clone());
+        registry.register(
+            "tuning_seconds",
+            "Time spent in tuning rounds",
+            all.round_seconds.clone(),
+        );
+        registry.register(
+            "service_decision_age_seconds",
+            "Time since the last decision came in",
+            all.ages.clone(),
+        );
+        registry.register(
+            "service_twin_error_ratio",
+            "The relative error of the twin's mean latency",
+            all.twin_errors.clone(),
+        );
         all
     }
 
@@ -46,12 +74,19 @@ impl Metrics {
         let labels = service_labels(&key.0, &key.1);
         self.round_seconds.inc_by(took.as_secs_f64());
         self.rounds.get_or_create(&labels).inc_by(round.is_some().into());
-        round.and_then(|round| round.twin).into_iter().for_each(|twin| _ = self.twin_errors.get_or_create(&labels).set(twin.error));
+        round
+            .and_then(|round| round.twin)
+            .into_iter()
+            .for_each(|twin| _ = self.twin_errors.get_or_create(&labels).set(twin.error));
     }
 
     pub(crate) fn forget(&self, key: &Key) {
         let labels = service_labels(&key.0, &key.1);
         self.services.forget(&key.0, &key.1);
-        _ = (self.ages.remove(&labels), self.twin_errors.remove(&labels), self.rounds.remove(&labels));
+        _ = (
+            self.ages.remove(&labels),
+            self.twin_errors.remove(&labels),
+            self.rounds.remove(&labels),
+        );
     }
 }

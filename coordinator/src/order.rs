@@ -14,14 +14,23 @@ const MAX_PIN_S: f64 = 30.0 * 86_400.0;
 pub enum Order {
     Pause,
     Resume,
-    Pin { replicas: u32, for_s: f64 },
+    Pin {
+        replicas: u32,
+        for_s: f64,
+    },
     Unpin,
     /// `None` goes back to the configured mode.
-    Mode { mode: Option<Mode> },
+    Mode {
+        mode: Option<Mode>,
+    },
     /// Replaces the whole schedule.
-    Schedule { spans: Vec<ScheduledMinimum> },
+    Schedule {
+        spans: Vec<ScheduledMinimum>,
+    },
     /// Stops the tuner's changes, at these thresholds or at those in force.
-    PinThresholds { tuning: Option<Tuning> },
+    PinThresholds {
+        tuning: Option<Tuning>,
+    },
     /// Goes back to the thresholds before the last change, and pins them.
     RollBackThresholds,
     UnpinThresholds,
@@ -29,7 +38,12 @@ pub enum Order {
 
 impl Order {
     /// Changes `orders`, and says in words what was ordered; `Ok(None)` for an order about thresholds.
-    pub(crate) fn apply(&self, orders: &mut Orders, spec: &ServiceSpec, unix_s: f64) -> Result<Option<String>, String> {
+    pub(crate) fn apply(
+        &self,
+        orders: &mut Orders,
+        spec: &ServiceSpec,
+        unix_s: f64,
+    ) -> Result<Option<String>, String> {
         let (min, max) = (spec.min_replicas, spec.max_replicas);
         let text = match self {
             Self::Pause | Self::Resume => {
@@ -37,9 +51,13 @@ impl Order {
                 if orders.paused { "paused" } else { "resumed" }.to_owned()
             }
             Self::Pin { replicas, .. } if !(min..=max).contains(replicas) => {
-                return Err(format!("{replicas} is outside the service's {min} to {max} replicas; change its configuration first"));
+                return Err(format!(
+                    "{replicas} is outside the service's {min} to {max} replicas; change its configuration first"
+                ));
             }
-            Self::Pin { for_s, .. } if !(1.0..=MAX_PIN_S).contains(for_s) => return Err("a pin lasts from 1 s to 30 days".to_owned()),
+            Self::Pin { for_s, .. } if !(1.0..=MAX_PIN_S).contains(for_s) => {
+                return Err("a pin lasts from 1 s to 30 days".to_owned());
+            }
             Self::Pin { replicas, for_s } => {
                 orders.pin = Some(Pin { replicas: *replicas, until_unix_s: unix_s + for_s });
                 format!("pinned at {replicas} replicas for {}", common::units::Seconds(*for_s))
@@ -50,20 +68,39 @@ impl Order {
             }
             Self::Mode { mode } => {
                 orders.mode = *mode;
-                format!("set {} mode", mode.map_or("the configured", |mode| if mode == Mode::Active { "active" } else { "shadow" }))
+                format!(
+                    "set {} mode",
+                    mode.map_or("the configured", |mode| if mode == Mode::Active {
+                        "active"
+                    } else {
+                        "shadow"
+                    })
+                )
             }
             Self::Schedule { spans } => {
                 for span in spans {
-                    jiff::tz::TimeZone::get(&span.time_zone).map_err(|_| format!("{:?} is not a time zone, such as Europe/Vienna", span.time_zone))?;
+                    jiff::tz::TimeZone::get(&span.time_zone).map_err(|_| {
+                        format!("{:?} is not a time zone, such as Europe/Vienna", span.time_zone)
+                    })?;
                     if span.replicas > max {
-                        return Err(format!("{} is above the service's maximum of {max} replicas", span.replicas));
+                        return Err(format!(
+                            "{} is above the service's maximum of {max} replicas",
+                            span.replicas
+                        ));
                     }
                 }
                 orders.schedule = spans.clone();
                 format!("set a schedule of {} spans", spans.len())
             }
-            Self::PinThresholds { .. } | Self::RollBackThresholds | Self::UnpinThresholds => return Ok(None),
+            Self::PinThresholds { .. } | Self::RollBackThresholds | Self::UnpinThresholds => {
+                return Ok(None);
+            }
         };
-        if orders.is_sane() { Ok(Some(text)) } else { Err("a schedule has at most 64 spans, on weekdays 1 to 7 and minutes 0 to 1440".to_owned()) }
+        if orders.is_sane() {
+            Ok(Some(text))
+        } else {
+            Err("a schedule has at most 64 spans, on weekdays 1 to 7 and minutes 0 to 1440"
+                .to_owned())
+        }
     }
 }

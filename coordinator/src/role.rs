@@ -25,17 +25,31 @@ pub async fn run(config: LiveConfig, bus: Bus, shutdown: CancellationToken) -> a
     let (options, folder) = (&settings.coordinator, settings.state_dir.join("coordinator"));
     let _lock = state::lock_folder(&folder)?;
     let token = Secret::given_or_read(options.token.as_ref(), options.token_file.as_ref())?;
-    anyhow::ensure!(token.as_ref().is_none_or(|token| !token.expose().is_empty()), "coordinator.token: it is empty; give a long random one");
-    let listener = TcpListener::bind(options.listen).await.with_context(|| format!("coordinator.listen: cannot listen on {}", options.listen))?;
+    anyhow::ensure!(
+        token.as_ref().is_none_or(|token| !token.expose().is_empty()),
+        "coordinator.token: it is empty; give a long random one"
+    );
+    let listener = TcpListener::bind(options.listen)
+        .await
+        .with_context(|| format!("coordinator.listen: cannot listen on {}", options.listen))?;
 
     let mut registry = common::metrics::registry(&bus);
     let metrics = Arc::new(Metrics::registered_in(&mut registry));
-    let (history, history_thread) = History::open(folder.join("history.sqlite"), options, metrics.clone())?;
+    let (history, history_thread) =
+        History::open(folder.join("history.sqlite"), options, metrics.clone())?;
     let (tuners, mut rounds) = Tuners::spawn(metrics.clone());
-    let world = SharedWorld::new(World::open(&folder, config.clone(), bus.clone(), history.clone(), tuners, metrics)?);
+    let world = SharedWorld::new(World::open(
+        &folder,
+        config.clone(),
+        bus.clone(),
+        history.clone(),
+        tuners,
+        metrics,
+    )?);
     let mut deliveries = bus.subscribe(["simuscale.decision.>".to_owned()]);
     tracing::info!("dashboard at http://{}/", listener.local_addr()?);
-    let api = http::Api::new(world.clone(), history.clone(), registry, token, options.allow_anonymous);
+    let api =
+        http::Api::new(world.clone(), history.clone(), registry, token, options.allow_anonymous);
     let server = tokio::spawn(http::serve(listener, api));
     process::notify_ready();
 
@@ -44,7 +58,7 @@ pub async fn run(config: LiveConfig, bus: Bus, shutdown: CancellationToken) -> a
     loop {
         tokio::select! {
             () = shutdown.cancelled() => break,
-            Some(delivery) = deliveries.recv() => _ = world.lock().receive(&delivery),
+            Some(delivery) = deliveries.recv() => { world.lock().receive(&delivery); }
             Some(tuned) = rounds.recv() => world.lock().take_round(tuned),
             _ = each_second.tick() => {
                 process::notify_alive();

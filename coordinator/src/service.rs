@@ -66,8 +66,14 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    pub(crate) fn new(links: &Links, first: Arc<Decision>, standing: Standing, remembered: Option<&Remembered>) -> Self {
-        let Remembered { memory, last_change, earlier, stored_through } = remembered.cloned().unwrap_or_default();
+    pub(crate) fn new(
+        links: &Links,
+        first: Arc<Decision>,
+        standing: Standing,
+        remembered: Option<&Remembered>,
+    ) -> Self {
+        let Remembered { memory, last_change, earlier, stored_through } =
+            remembered.cloned().unwrap_or_default();
         Self {
             standing,
             heard_s: links.boot.uptime_s(),
@@ -96,11 +102,17 @@ impl Service {
     /// False for one that has been seen already.
     pub(crate) fn take_decision(&mut self, links: &Links, decision: &Arc<Decision>) -> bool {
         let before = self.recent.back();
-        if before.is_some_and(|before| before.stamp.boot_id == decision.stamp.boot_id && before.stamp.uptime_s >= decision.stamp.uptime_s) {
+        if before.is_some_and(|before| {
+            before.stamp.boot_id == decision.stamp.boot_id
+                && before.stamp.uptime_s >= decision.stamp.uptime_s
+        }) {
             links.bus.count_refused(&decision.service, "duplicate");
             return false;
         }
-        links.metrics.services.record(decision, before.map_or(&[], |before| &before.step.verdict.conditions));
+        links
+            .metrics
+            .services
+            .record(decision, before.map_or(&[], |before| &before.step.verdict.conditions));
         let digest = decision.digest();
         self.last_change.iter_mut().for_each(|change| change.since.add(&digest));
         self.journal.add(links, decision, digest);
@@ -112,12 +124,22 @@ impl Service {
 
         if decision.overrides_version >= self.standing.version {
             // Ours have arrived, or we have lost our state and the autoscaler has not.
-            (self.standing.version, self.standing.orders) = (decision.overrides_version, decision.orders.clone());
+            (self.standing.version, self.standing.orders) =
+                (decision.overrides_version, decision.orders.clone());
         }
-        let fits_policy = |tuning: &Tuning| decision.tuning.as_ref().is_some_and(|in_force| is_same_policy(in_force, tuning));
+        let fits_policy = |tuning: &Tuning| {
+            decision.tuning.as_ref().is_some_and(|in_force| is_same_policy(in_force, tuning))
+        };
         self.standing.pinned_tuning.take_if(|pinned| !fits_policy(pinned));
-        self.unacknowledged.take_if(|sent| sent.version <= decision.thresholds_version || !fits_policy(&sent.tuning));
-        match self.standing.pinned_tuning.clone().filter(|pinned| Some(pinned) != decision.tuning.as_ref()) {
+        self.unacknowledged.take_if(|sent| {
+            sent.version <= decision.thresholds_version || !fits_policy(&sent.tuning)
+        });
+        match self
+            .standing
+            .pinned_tuning
+            .clone()
+            .filter(|pinned| Some(pinned) != decision.tuning.as_ref())
+        {
             Some(pinned) if self.unacknowledged.is_none() => self.send_thresholds(links, pinned),
             _ => self.repeat_unacknowledged(links),
         }
@@ -132,8 +154,13 @@ impl Service {
         (self.twin, self.memory) = (tuned.twin, tuned.memory);
         let Some(round) = tuned.round else { return };
         round.twin.into_iter().for_each(|check| links.history.add_twin_check(&tuned.key, check));
-        let is_free = self.standing.pinned_tuning.is_none() && self.unacknowledged.is_none() && !self.standing.orders.paused;
-        if let Some(tuning) = round.change().filter(|_| is_free && self.latest.tuning.as_ref() == Some(&round.previous)) {
+        let is_free = self.standing.pinned_tuning.is_none()
+            && self.unacknowledged.is_none()
+            && !self.standing.orders.paused;
+        if let Some(tuning) = round
+            .change()
+            .filter(|_| is_free && self.latest.tuning.as_ref() == Some(&round.previous))
+        {
             if self.earlier.len() >= EARLIER_THRESHOLDS_KEPT {
                 self.earlier.remove(0);
             }
@@ -142,7 +169,11 @@ impl Service {
             let text = format!("{} → {tuning}: {}", round.previous, round.cause.explanation());
             tracing::info!(cluster = %tuned.key.0, service = %tuned.key.1, "thresholds: {text}");
             self.journal.note(links, EventKind::Thresholds, text);
-            self.last_change = Some(Change { unix_s: process::unix_s(), round: round.clone(), since: Totals::default() });
+            self.last_change = Some(Change {
+                unix_s: process::unix_s(),
+                round: round.clone(),
+                since: Totals::default(),
+            });
         }
         self.last_round = Some((links.boot.uptime_s(), round));
     }
@@ -163,17 +194,28 @@ impl Service {
     }
 
     fn order_thresholds(&mut self, links: &Links, order: Order) -> Result<String, String> {
-        let in_force = self.latest.tuning.clone().ok_or_else(|| format!("the policy {} has no thresholds", self.latest.spec.policy))?;
+        let in_force =
+            self.latest.tuning.clone().ok_or_else(|| {
+                format!("the policy {} has no thresholds", self.latest.spec.policy)
+            })?;
         let (verb, tuning) = match order {
-            Order::PinThresholds { tuning } => ("pinned thresholds at", tuning.unwrap_or_else(|| in_force.clone())),
-            Order::RollBackThresholds => ("rolled back and pinned thresholds at", self.earlier.pop().ok_or("there are no earlier thresholds")?),
+            Order::PinThresholds { tuning } => {
+                ("pinned thresholds at", tuning.unwrap_or_else(|| in_force.clone()))
+            }
+            Order::RollBackThresholds => (
+                "rolled back and pinned thresholds at",
+                self.earlier.pop().ok_or("there are no earlier thresholds")?,
+            ),
             _ => {
                 self.standing.pinned_tuning = None;
                 return Ok("handed the thresholds back to the tuner".to_owned());
             }
         };
         if !tuning.is_sane() || !is_same_policy(&tuning, &in_force) {
-            return Err(format!("\"{tuning}\" is out of range, or not for the policy {}", self.latest.spec.policy));
+            return Err(format!(
+                "\"{tuning}\" is out of range, or not for the policy {}",
+                self.latest.spec.policy
+            ));
         }
         self.standing.pinned_tuning = Some(tuning.clone());
         let text = format!("{verb} {tuning}");
@@ -187,10 +229,15 @@ impl Service {
         self.unacknowledged = Some(Thresholds {
             cluster: cluster.clone(),
             service: service.clone(),
-            version: self.unacknowledged.as_ref().map_or(*thresholds_version, |sent| sent.version) + 1,
+            version: self.unacknowledged.as_ref().map_or(*thresholds_version, |sent| sent.version)
+                + 1,
             tuning,
             slots: (capacity.slots == capacity.slots_at_most).then_some(capacity.slots),
-            startup_s: self.twin.as_ref().map(|twin| twin.startup_s).filter(|_| capacity.is_startup_measured),
+            startup_s: self
+                .twin
+                .as_ref()
+                .map(|twin| twin.startup_s)
+                .filter(|_| capacity.is_startup_measured),
         });
         self.thresholds_since_s = Some(links.boot.uptime_s());
         self.repeat_unacknowledged(links);
@@ -200,7 +247,12 @@ impl Service {
         self.unacknowledged.iter().for_each(|thresholds| links.bus.publish(thresholds));
         if self.latest.overrides_version < self.standing.version {
             let (cluster, service) = (self.latest.cluster.clone(), self.latest.service.clone());
-            links.bus.publish(&Overrides { cluster, service, version: self.standing.version, orders: self.standing.orders.clone() });
+            links.bus.publish(&Overrides {
+                cluster,
+                service,
+                version: self.standing.version,
+                orders: self.standing.orders.clone(),
+            });
         }
     }
 }

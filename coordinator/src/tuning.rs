@@ -62,7 +62,9 @@ impl Tuners {
             let mut running = BTreeMap::new();
             for task in queued {
                 let tuned = match task {
-                    Task::Observe(decision, memory) => observe(&mut running, &decision, memory, &counted),
+                    Task::Observe(decision, memory) => {
+                        observe(&mut running, &decision, memory, &counted)
+                    }
                     Task::Forget(key) => running.remove(&key).and(None),
                 };
                 if tuned.is_some_and(|tuned| results.blocking_send(tuned).is_err()) {
@@ -89,14 +91,24 @@ impl Tuners {
     }
 }
 
-fn observe(running: &mut BTreeMap<Key, Running>, decision: &Decision, memory: Option<Box<Memory>>, metrics: &Metrics) -> Option<Tuned> {
+fn observe(
+    running: &mut BTreeMap<Key, Running>,
+    decision: &Decision,
+    memory: Option<Box<Memory>>,
+    metrics: &Metrics,
+) -> Option<Tuned> {
     let key = (decision.cluster.clone(), decision.service.clone());
-    let fresh = || Running { tuner: Tuner::new(&decision.spec, decision.stamp.boot_id.into()), spec: decision.spec.clone(), steps: 0 };
+    let fresh = || Running {
+        tuner: Tuner::new(&decision.spec, decision.stamp.boot_id.into()),
+        spec: decision.spec.clone(),
+        steps: 0,
+    };
     let service = running.entry(key.clone()).or_insert_with(fresh);
     let mut memory = memory.map(|memory| *memory);
     if service.spec != decision.spec {
         // Scores and the budget left hold only for the objective under which they were earned.
-        memory = service.tuner.memory().filter(|_| service.spec.objective == decision.spec.objective);
+        memory =
+            service.tuner.memory().filter(|_| service.spec.objective == decision.spec.objective);
         *service = fresh();
     }
     memory.into_iter().for_each(|memory| service.tuner.restore(memory));

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use sim::tuner::{Candidate, TwinCheck};
 
 pub use crate::{
-    history::{Event, EventKind, recorded_traffic},
+    history::{Event, EventKind},
     what_if::{Answer, Question, Simulated},
 };
 

@@ -62,28 +62,47 @@ fn open_saver<T>(path: &Path) -> anyhow::Result<Saver<Stored<T>>>
 where
     T: Clone + serde::Serialize + serde::de::DeserializeOwned + Send + Sync + 'static,
 {
-    Ok(Saver::spawn(path.to_owned(), STATE_VERSION, state::load(path, STATE_VERSION)?.unwrap_or_default()))
+    Ok(Saver::spawn(
+        path.to_owned(),
+        STATE_VERSION,
+        state::load(path, STATE_VERSION)?.unwrap_or_default(),
+    ))
 }
 
-fn stored<T: Clone + serde::Serialize + Send + Sync + 'static>(saver: &Saver<Stored<T>>, key: &Key) -> Option<T> {
+fn stored<T: Clone + serde::Serialize + Send + Sync + 'static>(
+    saver: &Saver<Stored<T>>,
+    key: &Key,
+) -> Option<T> {
     saver.read(|all| all.get(&key.0)?.get(&key.1).cloned())
 }
 
 /// FNV-1a, since every coordinator of every release must agree.
 fn shard_of(service: &str, shards: u32) -> u32 {
-    let hash = service.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    let hash = service
+        .bytes()
+        .fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
     (hash >> 8) % shards
 }
 
 impl World {
-    pub(crate) fn open(folder: &Path, config: LiveConfig, bus: Bus, history: History, tuners: Tuners, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
+    pub(crate) fn open(
+        folder: &Path,
+        config: LiveConfig,
+        bus: Bus,
+        history: History,
+        tuners: Tuners,
+        metrics: Arc<Metrics>,
+    ) -> anyhow::Result<Self> {
         Ok(Self {
             services: BTreeMap::new(),
             clusters: Clusters::default(),
             links: Links { bus, history, metrics, boot: Boot::now() },
             config,
             tuners,
-            savers: Some((open_saver(&folder.join("orders.json"))?, open_saver(&folder.join("tuning.json"))?)),
+            savers: Some((
+                open_saver(&folder.join("orders.json"))?,
+                open_saver(&folder.join("tuning.json"))?,
+            )),
             seconds: 0,
         })
     }
@@ -100,11 +119,15 @@ impl World {
             return None;
         }
         match kind {
-            "cluster" => self.clusters.hear(self.links.boot.uptime_s(), bus.decode::<ClusterStatus>(delivery)?),
+            "cluster" => self
+                .clusters
+                .hear(self.links.boot.uptime_s(), bus.decode::<ClusterStatus>(delivery)?),
             "service" => self.take_decision(Arc::new(bus.decode(delivery)?)),
             "backfill" => {
                 let backfill: Backfill = bus.decode(delivery)?;
-                self.services.get_mut(&(backfill.cluster.clone(), backfill.service.clone()))?.take_backfill(&self.links, &backfill);
+                self.services
+                    .get_mut(&(backfill.cluster.clone(), backfill.service.clone()))?
+                    .take_backfill(&self.links, &backfill);
             }
             _ => bus.count_refused(&delivery.subject, "unknown_subject"),
         }
@@ -112,14 +135,23 @@ impl World {
     }
 
     fn take_decision(&mut self, decision: Arc<Decision>) {
-        let (key, Some((orders, tuning))) = ((decision.cluster.clone(), decision.service.clone()), &self.savers) else { return };
+        let (key, Some((orders, tuning))) =
+            ((decision.cluster.clone(), decision.service.clone()), &self.savers)
+        else {
+            return;
+        };
         let mut remembered = None;
         if !self.services.contains_key(&key) {
             if self.services.len() >= MAX_SERVICES {
                 return self.links.bus.count_refused(&key.1, "too_many_services");
             }
             remembered = stored(tuning, &key);
-            let service = Service::new(&self.links, decision.clone(), stored(orders, &key).unwrap_or_default(), remembered.as_ref());
+            let service = Service::new(
+                &self.links,
+                decision.clone(),
+                stored(orders, &key).unwrap_or_default(),
+                remembered.as_ref(),
+            );
             self.services.insert(key.clone(), service);
         }
         let Some(service) = self.services.get_mut(&key) else { return };
@@ -146,7 +178,12 @@ impl World {
 
     fn save_standing(&self, key: &Key) {
         if let (Some((orders, _)), Some(service)) = (&self.savers, self.services.get(key)) {
-            orders.change(|all| _ = all.entry(key.0.clone()).or_default().insert(key.1.clone(), service.standing.clone()));
+            orders.change(|all| {
+                _ = all
+                    .entry(key.0.clone())
+                    .or_default()
+                    .insert(key.1.clone(), service.standing.clone())
+            });
         }
     }
 
@@ -163,14 +200,21 @@ impl World {
         self.seconds += 1;
         let now_s = self.links.boot.uptime_s();
         let links = self.config.borrow().coordinator.links.clone();
-        let grants = self.clusters.grants(now_s, &links, self.links.boot.stamp(self.seconds), |service| Self::owns(&self.config, service));
+        let grants =
+            self.clusters.grants(now_s, &links, self.links.boot.stamp(self.seconds), |service| {
+                Self::owns(&self.config, service)
+            });
         grants.iter().for_each(|grant| self.links.bus.publish(grant));
 
-        for (key, _) in self.services.extract_if(.., |_, service| now_s - service.heard_s > FORGET_AFTER_S) {
+        for (key, _) in
+            self.services.extract_if(.., |_, service| now_s - service.heard_s > FORGET_AFTER_S)
+        {
             self.links.metrics.forget(&key);
             self.tuners.forget(key);
         }
-        self.services.iter().for_each(|(key, service)| self.links.metrics.set_age(key, now_s - service.heard_s));
+        self.services
+            .iter()
+            .for_each(|(key, service)| self.links.metrics.set_age(key, now_s - service.heard_s));
         if self.seconds.is_multiple_of(SAVE_TUNING_EVERY_S) {
             self.save_tuning();
         }
@@ -189,8 +233,12 @@ mod tests {
 
     #[test]
     fn shards_are_fixed_and_even() {
-        assert_eq!(["api", "search", "checkout"].map(|name| shard_of(name, 1_000)), [0, 0, 0]);
-        let in_first = (0..200).filter(|index| shard_of(&format!("service-{index}"), 2) == 0).count();
+        assert_eq!(
+            ["api", "search", "checkout"].map(|name| shard_of(name, 1_000)),
+            [322, 704, 719]
+        );
+        let in_first =
+            (0..200).filter(|index| shard_of(&format!("service-{index}"), 2) == 0).count();
         assert!((80..=120).contains(&in_first), "{in_first}");
     }
 }

@@ -19,14 +19,28 @@ type Figure = fn(&Decision) -> Option<f64>;
 /// A figure that is unknown is left out, not exported as zero.
 const FIGURES: [(&str, &str, Figure); 10] = [
     ("desired_replicas", "The count last decided", |d| Some(d.step.verdict.replicas.into())),
-    ("ready_replicas", "Replicas that take requests", |d| Some(d.step.observation.replicas.ready.into())),
-    ("starting_replicas", "Replicas that are not yet ready", |d| Some(d.step.observation.replicas.starting.into())),
-    ("draining_replicas", "Replicas that finish their last requests", |d| Some(d.step.observation.replicas.draining.into())),
-    ("requests_per_second", "The arrival rate", |d| (d.step.observation.sight != Sight::Blind).then_some(d.step.observation.rps)),
-    ("latency_seconds", "The objective's percentile in the last second", |d| d.digest().percentile_s),
+    ("ready_replicas", "Replicas that take requests", |d| {
+        Some(d.step.observation.replicas.ready.into())
+    }),
+    ("starting_replicas", "Replicas that are not yet ready", |d| {
+        Some(d.step.observation.replicas.starting.into())
+    }),
+    ("draining_replicas", "Replicas that finish their last requests", |d| {
+        Some(d.step.observation.replicas.draining.into())
+    }),
+    ("requests_per_second", "The arrival rate", |d| {
+        (d.step.observation.sight != Sight::Blind).then_some(d.step.observation.rps)
+    }),
+    ("latency_seconds", "The objective's percentile in the last second", |d| {
+        d.digest().percentile_s
+    }),
     ("objective_seconds", "The objective's latency", |d| Some(d.spec.objective.latency_s)),
-    ("budget_ratio", "The share of windows that may be violated", |d| Some(d.spec.objective.budget)),
-    ("thresholds_version", "The version of the thresholds in force", |d| Some(d.thresholds_version as f64)),
+    ("budget_ratio", "The share of windows that may be violated", |d| {
+        Some(d.spec.objective.budget)
+    }),
+    ("thresholds_version", "The version of the thresholds in force", |d| {
+        Some(d.thresholds_version as f64)
+    }),
     ("writing", "1 if decisions are applied, 0 if only recorded", |d| Some(d.writes.into())),
 ];
 
@@ -49,10 +63,25 @@ fn with_condition(labels: &ServiceLabels, condition: Condition) -> ServiceLabels
 impl ServiceMetrics {
     pub fn registered_in(registry: &mut Registry) -> Self {
         let (metrics, registry) = (Self::default(), registry.sub_registry_with_prefix("service"));
-        FIGURES.iter().zip(&metrics.figures).for_each(|(figure, gauges)| registry.register(figure.0, figure.1, gauges.clone()));
-        registry.register("condition", "1 while the condition is raised", metrics.conditions.clone());
-        registry.register("windows", "One-second windows that had a request", metrics.windows.clone());
-        registry.register("violations", "Windows that missed the objective", metrics.violations.clone());
+        FIGURES
+            .iter()
+            .zip(&metrics.figures)
+            .for_each(|(figure, gauges)| registry.register(figure.0, figure.1, gauges.clone()));
+        registry.register(
+            "condition",
+            "1 while the condition is raised",
+            metrics.conditions.clone(),
+        );
+        registry.register(
+            "windows",
+            "One-second windows that had a request",
+            metrics.windows.clone(),
+        );
+        registry.register(
+            "violations",
+            "Windows that missed the objective",
+            metrics.violations.clone(),
+        );
         metrics
     }
 
@@ -69,7 +98,9 @@ impl ServiceMetrics {
         for condition in raised_before.iter().filter(|condition| !raised.contains(condition)) {
             self.conditions.remove(&with_condition(&labels, *condition));
         }
-        raised.iter().for_each(|condition| _ = self.conditions.get_or_create(&with_condition(&labels, *condition)).set(1.0));
+        raised.iter().for_each(|condition| {
+            _ = self.conditions.get_or_create(&with_condition(&labels, *condition)).set(1.0)
+        });
         let violated = decision.step.observation.violated;
         self.windows.get_or_create(&labels).inc_by(violated.is_some().into());
         self.violations.get_or_create(&labels).inc_by((violated == Some(true)).into());
@@ -78,7 +109,9 @@ impl ServiceMetrics {
     pub fn forget(&self, cluster: &Name, service: &Name) {
         let labels = service_labels(cluster, service);
         self.figures.iter().for_each(|gauges| _ = gauges.remove(&labels));
-        Condition::ALL.iter().for_each(|condition| _ = self.conditions.remove(&with_condition(&labels, *condition)));
+        Condition::ALL
+            .iter()
+            .for_each(|condition| _ = self.conditions.remove(&with_condition(&labels, *condition)));
         _ = (self.windows.remove(&labels), self.violations.remove(&labels));
     }
 }

@@ -72,9 +72,25 @@ pub fn grants(
     };
     // A cluster that we have never heard, after our own restart, may run replicas that we cannot list.
     let is_informed = |cluster: &Name| {
-        let is_listed = |address| clusters.values().flat_map(|known| &known.0.guests).any(|guest| guest.address == address);
-        let has_unheard_link = links.iter().any(|link| link.between.contains(cluster) && link.between.iter().any(|end| !clusters.contains_key(end)));
-        !has_unheard_link || clusters.get(cluster).is_some_and(|known| known.0.remote_in_use.iter().copied().all(is_listed))
+        let is_listed = |address| {
+            clusters
+                .values()
+                .flat_map(|known| &known.0.guests)
+                .any(|guest| guest.address == address)
+        };
+        let has_unheard_link = links.iter().any(|link| {
+            link.between.contains(cluster)
+                && link.between.iter().any(|end| !clusters.contains_key(end))
+        });
+        !has_unheard_link
+            || clusters
+                .get(cluster)
+                .is_some_and(|known| known.0.remote_in_use.iter().copied().all(is_listed))
     };
-    clusters.keys().copied().filter(|cluster| is_heard(cluster) && is_informed(cluster)).map(grant_for).collect()
+    clusters
+        .keys()
+        .copied()
+        .filter(|cluster| is_heard(cluster) && is_informed(cluster))
+        .map(grant_for)
+        .collect()
 }

@@ -36,13 +36,22 @@ impl Writer {
     pub(super) fn new(path: PathBuf, options: &CoordinatorConfig, metrics: Arc<Metrics>) -> Self {
         metrics.history_writable.set(1);
         let max_bytes = options.max_history_size.0.try_into().unwrap_or(i64::MAX);
-        Self { path, connection: None, retention_s: options.retention.0, max_bytes, metrics, pruned: None }
+        Self {
+            path,
+            connection: None,
+            retention_s: options.retention.0,
+            max_bytes,
+            metrics,
+            pruned: None,
+        }
     }
 
     /// Fails for a damaged or newer file, but not for a full disk, which may pass.
     pub(super) fn check(&mut self) -> anyhow::Result<()> {
         let is_passing = |error: &anyhow::Error| {
-            let code = error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code);
+            let code = error
+                .downcast_ref::<rusqlite::Error>()
+                .and_then(rusqlite::Error::sqlite_error_code);
             matches!(code, Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure))
         };
         self.write(&[]).or_else(|error| if is_passing(&error) { Ok(()) } else { Err(error) })
@@ -50,7 +59,8 @@ impl Writer {
 
     pub(super) fn run(mut self, queued: &Receiver<Option<(Key, Row)>>) {
         while let Ok(first) = queued.recv() {
-            let batch: Vec<_> = [first].into_iter().chain(queued.try_iter().take(QUEUE_ROWS)).collect();
+            let batch: Vec<_> =
+                [first].into_iter().chain(queued.try_iter().take(QUEUE_ROWS)).collect();
             let is_last = batch.iter().any(Option::is_none);
             let rows: Vec<_> = batch.into_iter().flatten().collect();
             let result = self.write(&rows);
@@ -61,7 +71,9 @@ impl Writer {
                 Err(error) => {
                     self.metrics.history_dropped.inc_by(rows.len() as u64);
                     if was_writable {
-                        tracing::error!("cannot write history: {error:#}; scaling and tuning go on");
+                        tracing::error!(
+                            "cannot write history: {error:#}; scaling and tuning go on"
+                        );
                     }
                 }
             }
@@ -78,7 +90,10 @@ impl Writer {
         ensure!(version <= SCHEMA_VERSION, "its version, {version}, needs a newer SimuScale");
         connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 4194304;")?;
         if version == 0 {
-            connection.execute_batch(&format!("BEGIN; {} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;", include_str!("schema.sql")))?;
+            connection.execute_batch(&format!(
+                "BEGIN; {} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;",
+                include_str!("schema.sql")
+            ))?;
         }
         Ok(connection)
     }
@@ -90,7 +105,11 @@ impl Writer {
         rows.iter().try_for_each(|(key, row)| insert(&transaction, key, row))?;
         if !rows.is_empty() && self.pruned.is_none_or(|at| at.elapsed() >= PRUNE_EVERY) {
             self.pruned = Some(Instant::now());
-            self.metrics.history_bytes.set(prune(&transaction, process::unix_s() - self.retention_s, self.max_bytes)?);
+            self.metrics.history_bytes.set(prune(
+                &transaction,
+                process::unix_s() - self.retention_s,
+                self.max_bytes,
+            )?);
         }
         Ok(transaction.commit()?)
     }
@@ -98,8 +117,12 @@ impl Writer {
 
 fn insert(database: &Connection, key: &Key, row: &Row) -> rusqlite::Result<()> {
     let names = [&*key.0, &*key.1];
-    database.prepare_cached("INSERT OR IGNORE INTO services (cluster, name) VALUES (?, ?)")?.execute(names)?;
-    let service: i64 = database.prepare_cached("SELECT id FROM services WHERE cluster = ? AND name = ?")?.query_row(names, |row| row.get(0))?;
+    database
+        .prepare_cached("INSERT OR IGNORE INTO services (cluster, name) VALUES (?, ?)")?
+        .execute(names)?;
+    let service: i64 = database
+        .prepare_cached("SELECT id FROM services WHERE cluster = ? AND name = ?")?
+        .query_row(names, |row| row.get(0))?;
     let near = |unix_s: f64| [unix_ms(unix_s) - SAME_SECOND_MS, unix_ms(unix_s) + SAME_SECOND_MS];
     match row {
         Row::Second(unix_s, digest) => {
@@ -136,17 +159,30 @@ fn insert(database: &Connection, key: &Key, row: &Row) -> rusqlite::Result<()> {
 }
 
 /// Drops what is older than `oldest_unix_s`, and then the oldest until the rest fits. Returns the bytes in use.
-pub(super) fn prune(database: &Connection, oldest_unix_s: f64, max_bytes: i64) -> rusqlite::Result<i64> {
+pub(super) fn prune(
+    database: &Connection,
+    oldest_unix_s: f64,
+    max_bytes: i64,
+) -> rusqlite::Result<i64> {
     let mut cutoff_ms = unix_ms(oldest_unix_s);
     loop {
         for table in TABLES {
-            database.execute(&format!("DELETE FROM {table} WHERE service IN (SELECT id FROM services) AND unix_ms < ?"), [cutoff_ms])?;
+            database.execute(
+                &format!(
+                    "DELETE FROM {table} WHERE service IN (SELECT id FROM services) AND unix_ms < ?"
+                ),
+                [cutoff_ms],
+            )?;
         }
         let in_use = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
         let bytes: i64 = database.query_row(in_use, [], |row| row.get(0))?;
         let span = "SELECT min((SELECT min(unix_ms) FROM seconds WHERE service = id)), max((SELECT max(unix_ms) FROM seconds WHERE service = id)) FROM services";
-        match database.query_row(span, [], |row| Ok(row.get::<_, Option<i64>>(0)?.zip(row.get::<_, Option<i64>>(1)?)))? {
-            Some((first_ms, last_ms)) if bytes > max_bytes => cutoff_ms = first_ms + 1 + (last_ms - first_ms) / 50,
+        match database.query_row(span, [], |row| {
+            Ok(row.get::<_, Option<i64>>(0)?.zip(row.get::<_, Option<i64>>(1)?))
+        })? {
+            Some((first_ms, last_ms)) if bytes > max_bytes => {
+                cutoff_ms = first_ms + 1 + (last_ms - first_ms) / 50
+            }
             _ => return Ok(bytes),
         }
     }

@@ -36,13 +36,25 @@ pub(super) struct Window {
 
 impl Window {
     fn bounded(&self) -> (f64, u32) {
-        (self.span_s.unwrap_or(900).clamp(1, 31 * 86_400).into(), self.limit.unwrap_or(500).clamp(1, 2_000))
+        (
+            self.span_s.unwrap_or(900).clamp(1, 31 * 86_400).into(),
+            self.limit.unwrap_or(500).clamp(1, 2_000),
+        )
     }
 }
 
-fn with_service<T>(api: &Api, key: &Key, read: impl FnOnce(&Service, f64) -> T) -> Result<T, Failure> {
+fn with_service<T>(
+    api: &Api,
+    key: &Key,
+    read: impl FnOnce(&Service, f64) -> T,
+) -> Result<T, Failure> {
     let world = api.world.lock();
-    let missing = || Failure(StatusCode::NOT_FOUND, format!("no service {} in cluster {} has been heard of here", key.1, key.0));
+    let missing = || {
+        Failure(
+            StatusCode::NOT_FOUND,
+            format!("no service {} in cluster {} has been heard of here", key.1, key.0),
+        )
+    };
     Ok(read(world.services.get(key).ok_or_else(missing)?, world.links.boot.uptime_s()))
 }
 
@@ -51,8 +63,16 @@ fn body<T>(json: Result<Json<T>, JsonRejection>) -> Result<T, Failure> {
 }
 
 /// Runs blocking work under one of `places`, which it keeps even if the client goes away.
-async fn off_thread<T: Send + 'static>(places: &Arc<Semaphore>, work: impl FnOnce() -> Result<T, Failure> + Send + 'static) -> Reply<T> {
-    let busy = |_| Failure(StatusCode::TOO_MANY_REQUESTS, "busy with another question; try again in a moment".to_owned());
+async fn off_thread<T: Send + 'static>(
+    places: &Arc<Semaphore>,
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> Reply<T> {
+    let busy = |_| {
+        Failure(
+            StatusCode::TOO_MANY_REQUESTS,
+            "busy with another question; try again in a moment".to_owned(),
+        )
+    };
     let place = places.clone().try_acquire_owned().map_err(busy)?;
     let result = tokio::task::spawn_blocking(move || (work(), place).0).await;
     result.map_err(|error| unavailable(error.into()))?.map(Json)
@@ -68,19 +88,34 @@ fn refused(problem: String) -> Failure {
 
 pub(super) async fn services(State(api): Shared) -> Json<Vec<ServiceView>> {
     let world = api.world.lock();
-    Json(world.services.values().map(|service| service.view(world.links.boot.uptime_s(), false)).collect())
+    Json(
+        world
+            .services
+            .values()
+            .map(|service| service.view(world.links.boot.uptime_s(), false))
+            .collect(),
+    )
 }
 
 pub(super) async fn service(State(api): Shared, Path(key): Path<Key>) -> Reply<ServiceView> {
     with_service(&api, &key, |service, now_s| Json(service.view(now_s, true)))
 }
 
-pub(super) async fn history(State(api): Shared, Path(key): Path<Key>, Query(window): Query<Window>) -> Reply<Series> {
+pub(super) async fn history(
+    State(api): Shared,
+    Path(key): Path<Key>,
+    Query(window): Query<Window>,
+) -> Reply<Series> {
     let (history, (span_s, points)) = (api.history.clone(), window.bounded());
-    off_thread(&api.queries, move || history.series(&key, span_s, points).map_err(unavailable)).await
+    off_thread(&api.queries, move || history.series(&key, span_s, points).map_err(unavailable))
+        .await
 }
 
-pub(super) async fn events(State(api): Shared, Path(key): Path<Key>, Query(window): Query<Window>) -> Reply<Vec<Event>> {
+pub(super) async fn events(
+    State(api): Shared,
+    Path(key): Path<Key>,
+    Query(window): Query<Window>,
+) -> Reply<Vec<Event>> {
     let (history, (span_s, limit)) = (api.history.clone(), window.bounded());
     off_thread(&api.queries, move || history.events(&key, span_s, limit).map_err(unavailable)).await
 }
@@ -103,10 +138,17 @@ pub(super) async fn order(
     Ok((if view.acknowledged { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(view)))
 }
 
-pub(super) async fn what_if(State(api): Shared, Path(key): Path<Key>, question: Result<Json<Question>, JsonRejection>) -> Reply<Answer> {
+pub(super) async fn what_if(
+    State(api): Shared,
+    Path(key): Path<Key>,
+    question: Result<Json<Question>, JsonRejection>,
+) -> Reply<Answer> {
     let (question, history) = (body(question)?, api.history.clone());
-    let (spec, twin) = with_service(&api, &key, |service, _| (service.latest.spec.clone(), service.twin.clone()))?;
-    let twin = twin.ok_or_else(|| Failure(StatusCode::CONFLICT, "the twin needs about 10 s of traffic first".to_owned()))?;
+    let (spec, twin) =
+        with_service(&api, &key, |service, _| (service.latest.spec.clone(), service.twin.clone()))?;
+    let twin = twin.ok_or_else(|| {
+        Failure(StatusCode::CONFLICT, "the twin needs about 10 s of traffic first".to_owned())
+    })?;
     off_thread(&api.simulations, move || {
         let seconds = history.seen_seconds(&key, what_if::MAX_SPAN_S).map_err(unavailable)?;
         what_if::answer(question, &spec, &twin, &seconds).map_err(refused)
@@ -117,30 +159,33 @@ pub(super) async fn what_if(State(api): Shared, Path(key): Path<Key>, question: 
 pub(super) async fn nodes(State(api): Shared) -> Json<Vec<NodeView>> {
     let world = api.world.lock();
     let statuses = world.clusters.statuses(world.links.boot.uptime_s());
-    let nodes = statuses.flat_map(|(age_s, status)| status.nodes.iter().map(move |node| (age_s, node))).map(|(age_s, node)| NodeView {
-        name: node.report.node.clone(),
-        cluster: node.report.cluster.clone(),
-        age_s: age_s + node.age_s,
-        skew_s: node.skew_s,
-        cpu_cores: node.report.cpu_cores,
-        memory_bytes: node.report.memory_bytes,
-        used_cpu_cores: node.report.usage.cpu_cores,
-        used_memory_bytes: node.report.usage.memory_bytes,
-        labels: node.report.labels.clone(),
-        refused_publishes: node.report.refused_publishes,
-    });
+    let nodes = statuses
+        .flat_map(|(age_s, status)| status.nodes.iter().map(move |node| (age_s, node)))
+        .map(|(age_s, node)| NodeView {
+            name: node.report.node.clone(),
+            cluster: node.report.cluster.clone(),
+            age_s: age_s + node.age_s,
+            skew_s: node.skew_s,
+            cpu_cores: node.report.cpu_cores,
+            memory_bytes: node.report.memory_bytes,
+            used_cpu_cores: node.report.usage.cpu_cores,
+            used_memory_bytes: node.report.usage.memory_bytes,
+            labels: node.report.labels.clone(),
+            refused_publishes: node.report.refused_publishes,
+        });
     Json(nodes.collect())
 }
 
 pub(super) async fn system(State(api): Shared) -> Json<SystemView> {
     let world = api.world.lock();
-    let clusters = world.clusters.statuses(world.links.boot.uptime_s()).map(|(age_s, status)| ClusterView {
-        name: status.cluster.clone(),
-        age_s,
-        skew_s: status.stamp.unix_s + age_s - process::unix_s(),
-        nodes: status.nodes.len(),
-        refused_publishes: status.refused_publishes,
-    });
+    let clusters =
+        world.clusters.statuses(world.links.boot.uptime_s()).map(|(age_s, status)| ClusterView {
+            name: status.cluster.clone(),
+            age_s,
+            skew_s: status.stamp.unix_s + age_s - process::unix_s(),
+            nodes: status.nodes.len(),
+            refused_publishes: status.refused_publishes,
+        });
     Json(SystemView {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         bus_connected: world.links.bus.is_connected(),

@@ -4,7 +4,9 @@ use common::{Sketch, message::Sight};
 use sim::tuner::Cause;
 
 use super::{Change, Service, Totals};
-use crate::view::{ChangeView, Explained, Period, RoundView, STALE_AFTER_S, ServiceView, ThresholdsView};
+use crate::view::{
+    ChangeView, Explained, Period, RoundView, STALE_AFTER_S, ServiceView, ThresholdsView,
+};
 
 fn explained(name: &str, explanation: &str) -> Explained {
     Explained { name: name.to_owned(), explanation: explanation.to_owned() }
@@ -48,7 +50,11 @@ impl Service {
     pub(crate) fn view(&self, now_s: f64, with_last_change: bool) -> ServiceView {
         let (decision, age_s) = (&self.latest, now_s - self.heard_s);
         let (spec, step) = (&decision.spec, &decision.step);
-        let sighted = self.recent.iter().map(|recent| &recent.step.observation).filter(|seen| seen.sight != Sight::Blind);
+        let sighted = self
+            .recent
+            .iter()
+            .map(|recent| &recent.step.observation)
+            .filter(|seen| seen.sight != Sight::Blind);
         let (mut latency, seconds) = (Sketch::default(), sighted.clone().count().max(1) as f64);
         sighted.clone().for_each(|seen| latency.merge(&seen.latency));
         let last_hour = self.journal.totals().period();
@@ -62,14 +68,24 @@ impl Service {
             writes: decision.writes,
             rps: has_sight.then(|| sighted.clone().map(|seen| seen.rps).sum::<f64>() / seconds),
             failed_rps: sighted.map(|seen| seen.failed_rps).sum::<f64>() / seconds,
-            percentile_s: latency.quantile_s(spec.objective.percentile / 100.0).filter(|_| has_sight).map(|s| s + spec.network_s),
+            percentile_s: latency
+                .quantile_s(spec.objective.percentile / 100.0)
+                .filter(|_| has_sight)
+                .map(|s| s + spec.network_s),
             last_hour,
-            budget_left_pct: last_hour.violation_pct.map(|spent_pct| 100.0 - spent_pct / spec.objective.budget.max(1e-6)),
+            budget_left_pct: last_hour
+                .violation_pct
+                .map(|spent_pct| 100.0 - spent_pct / spec.objective.budget.max(1e-6)),
             replicas: step.observation.replicas,
             desired_replicas: step.verdict.replicas,
             proposed_replicas: step.verdict.proposed,
             reason: explained(step.verdict.reason.name(), step.verdict.reason.explanation()),
-            conditions: step.verdict.conditions.iter().map(|raised| explained(raised.name(), raised.explanation())).collect(),
+            conditions: step
+                .verdict
+                .conditions
+                .iter()
+                .map(|raised| explained(raised.name(), raised.explanation()))
+                .collect(),
             notes: decision.notes.clone(),
             in_flight: step.observation.in_flight,
             capacity: step.capacity,

@@ -65,16 +65,36 @@ impl Totals {
 }
 
 impl Journal {
-    pub(super) fn open(links: &Links, first: &Decision, stored_through: Option<(u32, u64)>) -> Self {
+    pub(super) fn open(
+        links: &Links,
+        first: &Decision,
+        stored_through: Option<(u32, u64)>,
+    ) -> Self {
         let key = (first.cluster.clone(), first.service.clone());
-        let minutes = links.history.totals_by_minute(&key, MINUTES_KEPT as f64 * 60.0).unwrap_or_default().into();
+        let minutes = links
+            .history
+            .totals_by_minute(&key, MINUTES_KEPT as f64 * 60.0)
+            .unwrap_or_default()
+            .into();
         // What an autoscaler decided before we ever heard of it is history too.
-        let last = stored_through.filter(|last| last.0 == first.stamp.boot_id).or(Some((first.stamp.boot_id, 0)));
-        Self { key, last, gaps: VecDeque::new(), clock_offset_s: f64::INFINITY, raised: Vec::new(), minutes, last_scale: None }
+        let last = stored_through
+            .filter(|last| last.0 == first.stamp.boot_id)
+            .or(Some((first.stamp.boot_id, 0)));
+        Self {
+            key,
+            last,
+            gaps: VecDeque::new(),
+            clock_offset_s: f64::INFINITY,
+            raised: Vec::new(),
+            minutes,
+            last_scale: None,
+        }
     }
 
     pub(super) fn stored_through(&self) -> Option<(u32, u64)> {
-        self.last.map(|(boot_id, sequence)| (boot_id, self.gaps.front().map_or(sequence, |gap| gap.0 - 1)))
+        self.last.map(|(boot_id, sequence)| {
+            (boot_id, self.gaps.front().map_or(sequence, |gap| gap.0 - 1))
+        })
     }
 
     /// The last hour.
@@ -100,12 +120,22 @@ impl Journal {
         self.clock_offset_s = (self.clock_offset_s + 0.05).min(process::unix_s() - stamp.uptime_s);
         if let Some(&(first_sequence, last_sequence)) = self.gaps.front() {
             let (cluster, service) = self.key.clone();
-            links.bus.publish(&Resend { cluster, service, boot_id: stamp.boot_id, first_sequence, last_sequence });
+            links.bus.publish(&Resend {
+                cluster,
+                service,
+                boot_id: stamp.boot_id,
+                first_sequence,
+                last_sequence,
+            });
         }
 
         let raised = std::mem::replace(&mut self.raised, digest.verdict.conditions.clone());
         for condition in self.raised.iter().filter(|condition| !raised.contains(condition)) {
-            self.note(links, EventKind::Condition, format!("{}: {}", condition.name(), condition.explanation()));
+            self.note(
+                links,
+                EventKind::Condition,
+                format!("{}: {}", condition.name(), condition.explanation()),
+            );
         }
         for condition in raised.iter().filter(|condition| !self.raised.contains(condition)) {
             self.note(links, EventKind::Condition, format!("{} has cleared", condition.name()));
@@ -120,11 +150,16 @@ impl Journal {
     }
 
     pub(super) fn backfill(&mut self, links: &Links, latest: &Decision, backfill: &Backfill) {
-        let is_answer = |gap: &mut (u64, u64)| backfill.stamp.boot_id == latest.stamp.boot_id && backfill.stamp.sequence == gap.0;
+        let is_answer = |gap: &mut (u64, u64)| {
+            backfill.stamp.boot_id == latest.stamp.boot_id && backfill.stamp.sequence == gap.0
+        };
         let Some((first, last)) = self.gaps.pop_front_if(is_answer) else { return };
-        let missed = backfill.digests.iter().filter(|digest| (first..=last).contains(&digest.sequence));
+        let missed =
+            backfill.digests.iter().filter(|digest| (first..=last).contains(&digest.sequence));
         missed.clone().for_each(|digest| _ = self.store(links, latest.writes, digest.clone()));
-        if let Some(reached) = missed.map(|digest| digest.sequence).max().filter(|reached| *reached < last) {
+        if let Some(reached) =
+            missed.map(|digest| digest.sequence).max().filter(|reached| *reached < last)
+        {
             self.gaps.push_front((reached + 1, last));
         }
     }
@@ -136,7 +171,12 @@ impl Journal {
         let scaled = (verdict.replicas != verdict.previous).then(|| {
             let load = digest.rps.map_or(String::new(), |rps| format!(" at {rps:.0} requests/s"));
             let verb = if writes { "scaled" } else { "recommended" };
-            let text = format!("{verb} {} → {}{load}: {}", verdict.previous, verdict.replicas, verdict.reason.explanation());
+            let text = format!(
+                "{verb} {} → {}{load}: {}",
+                verdict.previous,
+                verdict.replicas,
+                verdict.reason.explanation()
+            );
             Event { unix_s, kind: EventKind::Scale, text }
         });
         scaled.iter().for_each(|event| links.history.add_event(&self.key, event.clone()));

@@ -1,0 +1,209 @@
+//! `simuscale doctor`.
+
+use std::{process::ExitCode, time::Duration};
+
+use common::{bus::Bus, config::BusConfig};
+use coordinator::view::{NodeView, STALE_AFTER_S, ServiceView, SystemView};
+use serde::Serialize;
+
+use super::{client::Coordinator, text, watch::BusArgs};
+
+const MAX_SKEW_S: f64 = 5.0;
+const LISTEN: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+pub(crate) struct DoctorArgs {
+    #[command(flatten)]
+    coordinator: Coordinator,
+    /// With --config or --nats, the bus is also tried from here
+    #[command(flatten)]
+    bus: BusArgs,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    check: &'static str,
+    ok: bool,
+    text: String,
+}
+
+#[derive(Default)]
+struct Findings(Vec<Finding>);
+
+impl Findings {
+    /// Each problem is a finding of its own; with none, `if_well` is.
+    fn add(
+        &mut self,
+        check: &'static str,
+        problems: impl IntoIterator<Item = String>,
+        if_well: &str,
+    ) {
+        let before = self.0.len();
+        self.0.extend(problems.into_iter().map(|problem| Finding {
+            check,
+            ok: false,
+            text: text::printable(&problem),
+        }));
+        if self.0.len() == before {
+            self.0.push(Finding { check, ok: true, text: if_well.to_owned() });
+        }
+    }
+}
+
+pub(super) fn run(args: &DoctorArgs) -> anyhow::Result<ExitCode> {
+    let mut findings = Findings::default();
+    if args.bus.config.is_some() || args.bus.nats.is_some() {
+        // The client's own warning names the cause of a failed connection.
+        common::process::init_logging(tracing::Level::WARN);
+        match args.bus.settings() {
+            Ok(settings) if settings.url.is_none() => {
+                findings.add("configuration", None, "valid, with the in-process bus")
+            }
+            Ok(settings) => findings.add(
+                "bus from here",
+                try_bus(&settings)?,
+                "connected, and SimuScale's messages pass",
+            ),
+            Err(error) => findings.add("configuration", [format!("{error:#}")], ""),
+        }
+    }
+    let api = &args.coordinator;
+    match api.get("system").and_then(|system| {
+        Ok((system, api.get::<Vec<_>>("nodes")?, api.get::<Vec<_>>("services")?))
+    }) {
+        Ok((system, nodes, services)) => examine(&mut findings, &system, &nodes, &services),
+        Err(error) => findings.add("coordinator", [format!("{error:#}")], ""),
+    }
+    let line = |finding: &Finding| {
+        format!(
+            "{} {:14} {}\n",
+            if finding.ok { "ok  " } else { "FAIL" },
+            finding.check,
+            finding.text
+        )
+    };
+    api.print(&findings.0, || findings.0.iter().map(line).collect())?;
+    Ok(if findings.0.iter().all(|finding| finding.ok) {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}
+
+fn try_bus(settings: &BusConfig) -> anyhow::Result<Option<String>> {
+    tokio::runtime::Runtime::new()?.block_on(async {
+        let bus = match Bus::open(settings, "simuscale-doctor").await {
+            Ok(bus) => bus,
+            Err(error) => return Ok(Some(format!("{error:#}"))),
+        };
+        // One for each role, since a role's credentials may allow only its own.
+        let mut heard = bus.subscribe(["simuscale.>", "simuscale.decision.>"].map(str::to_owned));
+        Ok(match tokio::time::timeout(LISTEN, heard.recv()).await {
+            Ok(Some(_)) => None,
+            _ if bus.is_connected() => Some("connected, but nothing was heard; start a role, or use an operator's credentials".to_owned()),
+            _ => Some("cannot connect; check bus.url, the credentials and bus.ca_file, and that nats-server runs".to_owned()),
+        })
+    })
+}
+
+fn examine(
+    findings: &mut Findings,
+    system: &SystemView,
+    nodes: &[NodeView],
+    services: &[ServiceView],
+) {
+    findings.add(
+        "coordinator",
+        (!system.history_writable)
+            .then(|| "history cannot be written; free disk space under its state_dir".to_owned()),
+        "answers, and writes history",
+    );
+    findings.add(
+        "bus",
+        (!system.bus_connected)
+            .then(|| "the coordinator is not connected; check its bus.url and log".to_owned()),
+        "the coordinator is connected",
+    );
+
+    // Each as (who, age, skew, refused publishes).
+    let autoscalers = system.clusters.iter().map(|cluster| {
+        (
+            format!("the autoscaler of {}", cluster.name),
+            cluster.age_s,
+            cluster.skew_s,
+            cluster.refused_publishes,
+        )
+    });
+    let agents = nodes.iter().map(|node| {
+        (
+            format!("the agent on {}/{}", node.cluster, node.name),
+            node.age_s,
+            node.skew_s,
+            node.refused_publishes,
+        )
+    });
+    let everyone = || {
+        autoscalers.clone().chain(agents.clone()).chain([(
+            "the coordinator".to_owned(),
+            0.0,
+            0.0,
+            system.refused_publishes,
+        )])
+    };
+    let refused = everyone().filter(|role| role.3 > 0);
+    findings.add(
+        "permissions",
+        refused.map(|role| {
+            format!(
+                "NATS refused {} publishes of {}; compare its user with configs/nats",
+                role.3, role.0
+            )
+        }),
+        "no role that is heard has had a publish refused",
+    );
+    let skewed = everyone().filter(|role| role.2.abs() > MAX_SKEW_S);
+    findings.add(
+        "clocks",
+        skewed.map(|role| {
+            format!("the clock of {} is off by {:+.0} s; enable NTP there", role.0, role.2)
+        }),
+        "within 5 s of each other",
+    );
+
+    let silent = |role: (String, f64, f64, u64)| {
+        (role.1 > STALE_AFTER_S).then(|| {
+            format!(
+                "{} has been silent for {}; check that it runs and reaches the bus",
+                role.0,
+                text::span(role.1)
+            )
+        })
+    };
+    let none = system
+        .clusters
+        .is_empty()
+        .then(|| "none is heard; start one, and check its log for refused publishes".to_owned());
+    findings.add(
+        "autoscalers",
+        autoscalers.clone().filter_map(silent).chain(none),
+        &format!("{} heard", system.clusters.len()),
+    );
+    let is_any_heard = !nodes.is_empty() || services.iter().any(|service| service.rps.is_some());
+    let none = (!is_any_heard).then(|| "none is heard; start one with the autoscaler's `cluster`, and check its log for refused publishes".to_owned());
+    findings.add(
+        "agents",
+        agents.clone().filter_map(silent).chain(none),
+        &format!("{} nodes heard", nodes.len()),
+    );
+
+    let troubles = services.iter().flat_map(|view| {
+        let conditions =
+            view.conditions.iter().map(|condition| &condition.explanation).chain(&view.notes);
+        conditions.map(|trouble| format!("{}/{}: {trouble}", view.cluster, view.service))
+    });
+    findings.add(
+        "targets",
+        troubles,
+        &format!("{} services, with no condition raised", services.len()),
+    );
+}
