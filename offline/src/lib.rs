@@ -1,1 +1,31 @@
-//! SimuScale's offline.
+//! The commands that need no running system, and the readers of their files.
+
+mod backtest;
+mod benchmark;
+mod chart;
+mod input;
+mod output;
+mod peers;
+mod traffic;
+
+use std::process::ExitCode;
+
+pub use traffic::read_traffic;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Replay a log or a trace, and compare what each policy would have cost
+    Backtest(backtest::Args),
+    /// Compare `auto` with peers tuned in hindsight, on a folder of traces
+    Benchmark(benchmark::Args),
+}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Backtest(args) => backtest::run(&args),
+            Self::Benchmark(args) => benchmark::run(&args),
+        }?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

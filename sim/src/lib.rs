@@ -1,6 +1,7 @@
 //! Event simulation of services under the live controller, and the tuners that rest on it.
 //! It has no I/O and no clock, and every run is reproducible from its seed.
 
+pub mod fit;
 mod measures;
 mod meter;
 mod pattern;

@@ -1,0 +1,201 @@
+//! `simuscale backtest`: what each policy would have cost on recorded traffic.
+
+mod course;
+mod report;
+pub(crate) mod service;
+mod verdict;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use common::{service_time::ServiceTime, spec::Policy};
+use rayon::prelude::*;
+use serde_json::json;
+use sim::{Measures, Traffic};
+
+use crate::{
+    output,
+    peers::{Trial, Trials},
+    traffic::Recording,
+};
+use course::{Course, Timeline};
+use service::ServiceArgs;
+
+const MAX_POLICIES: usize = 1_000;
+const MEASURE_NAMES: [&str; 7] =
+    ["policy", "violations", "mean replicas", "starts", "mean ms", "p95 ms", "failed"];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A CSV trace, an access log, a load test's results, a coordinator's history, `-` for standard
+    /// input, or a pattern such as `variations` or `fast-growth:10:100:10m`
+    traffic: String,
+    #[command(flatten)]
+    service_args: ServiceArgs,
+    /// lognormal:MEAN:CV, exponential:MEAN, constant:MEAN or a model file [default: from the traffic's latencies]
+    #[arg(long)]
+    service_time: Option<String>,
+    /// auto, fixed:12, latency:600ms, hpa:70%, kpa:70% or fuzzy; repeat it to compare [default: auto and its peers]
+    #[arg(long = "policy", value_name = "POLICY", value_parser = named_policy)]
+    policies: Vec<(String, Policy)>,
+    /// The service to replay from a coordinator's history: NAME or CLUSTER/NAME
+    #[arg(long)]
+    service: Option<String>,
+    /// Write the first policy's replicas, second by second, as CSV
+    #[arg(long, value_name = "FILE")]
+    timeline: Option<PathBuf>,
+    /// Write a page with charts, and with each peer across its settings
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
+    /// Print one JSON document
+    #[arg(long)]
+    json: bool,
+}
+
+/// One policy's run.
+struct Row {
+    /// As the user typed it.
+    name: String,
+    trial: Trial,
+    course: Course,
+}
+
+fn named_policy(text: &str) -> Result<(String, Policy), String> {
+    Ok((text.to_owned(), text.parse()?))
+}
+
+pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
+    ensure!(args.policies.len() <= MAX_POLICIES, "give at most {MAX_POLICIES} policies");
+    output::ensure_distinct(
+        Path::new(&args.traffic),
+        args.timeline.iter().chain(&args.report).map(PathBuf::as_path),
+    )?;
+    let given = args
+        .service_time
+        .as_ref()
+        .map(|text| ServiceTime::resolve(text, Path::new("")))
+        .transpose()?;
+    let spec = args.service_args.spec()?;
+    let Recording { traffic, service_time, skipped_lines, mut notes } =
+        Recording::read(&args.traffic, args.service.as_deref(), args.service_args.seed)?;
+    notes.iter().for_each(|note| eprintln!("{note}"));
+
+    let has_own_times =
+        matches!(&traffic, Traffic::Requests { service_s, .. } if !service_s.is_empty());
+    let given =
+        given.filter(|_| !has_own_times).map(|model| (model, "from --service-time".to_owned()));
+    let (service_time, origin) = given.or(service_time).with_context(|| {
+        format!("{} has no latencies to fit a service time from: give one, such as --service-time lognormal:200ms:0.3", args.traffic)
+    })?;
+    let service_s = service_time.mean_s();
+    let setup = sim::Setup {
+        wants_latencies: args.report.is_some(),
+        ..args.service_args.setup(spec, service_time)
+    };
+    let objective = setup.spec.objective;
+    let trials = Trials { setup, traffic: &traffic, progress: output::progress("Simulating", 0) };
+
+    let best_fixed =
+        (args.policies.is_empty() || args.report.is_some()).then(|| trials.best_fixed_count());
+    let policies = match best_fixed.filter(|_| args.policies.is_empty()) {
+        Some(count) => default_policies(count, objective.latency_s),
+        None => args.policies.clone(),
+    };
+    let rows = run_policies(&trials, policies, args)?;
+    let swept = best_fixed
+        .filter(|_| args.report.is_some())
+        .map_or(Vec::new(), |count| trials.sweep(count));
+    trials.progress.finish_and_clear();
+
+    let (requests, duration_s) = (rows[0].trial.measures.requests, traffic.duration_s());
+    let setting = [
+        format!(
+            "{requests} requests in {}, {:.1} a second.",
+            output::span(duration_s),
+            requests as f64 / duration_s
+        ),
+        format!("Service time: mean {:.1} ms, {origin}.", service_s * 1e3),
+        args.service_args.describe(),
+    ];
+    let verdict = verdict::sentences(&rows, &swept, objective.budget);
+    if let Some(path) = &args.report {
+        notes.splice(0..0, setting.clone());
+        let page = report::Page {
+            source: &args.traffic,
+            notes: &notes,
+            verdict: &verdict,
+            rows: &rows,
+            swept: &swept,
+            objective,
+        };
+        output::write_file(path, &page.to_html()?)?;
+    }
+
+    #[derive(serde::Serialize)]
+    struct Named<'a> {
+        policy: &'a str,
+        #[serde(flatten)]
+        measures: Measures,
+    }
+    let policies: Vec<Named<'_>> =
+        rows.iter().map(|row| Named { policy: &row.name, measures: row.trial.measures }).collect();
+    let document = json!({
+        "requests": requests, "duration_s": duration_s, "skipped_lines": skipped_lines,
+        "service_mean_ms": service_s * 1e3, "policies": policies,
+    });
+    let table = output::table(&MEASURE_NAMES, 1, rows.iter().map(Row::cells));
+    output::print_result(
+        args.json,
+        &document,
+        [setting.join("\n"), table, verdict.join("\n")].join("\n\n").trim_end(),
+    )
+}
+
+fn default_policies(best_fixed: u32, slo_s: f64) -> Vec<(String, Policy)> {
+    let policies = [
+        Policy::Auto,
+        Policy::Fixed(best_fixed),
+        Policy::Latency { threshold_s: slo_s, tuner: None },
+        Policy::Hpa { target: 0.7, down_window_s: 300.0 },
+        Policy::Kpa { target: 0.7 },
+    ];
+    policies.into_iter().map(|policy| (policy.to_string(), policy)).collect()
+}
+
+fn run_policies(
+    trials: &Trials<'_>,
+    policies: Vec<(String, Policy)>,
+    args: &Args,
+) -> anyhow::Result<Vec<Row>> {
+    trials.expect(policies.len());
+    let spec = &trials.setup.spec;
+    let run = |(index, (name, policy))| {
+        let mut timeline =
+            args.timeline.as_deref().filter(|_| index == 0).map(Timeline::create).transpose()?;
+        let mut course = Course::new(trials.traffic.duration_s());
+        let trial = trials.run(policy, |second| {
+            timeline.iter_mut().for_each(|timeline| timeline.add(second));
+            if args.report.is_some() {
+                course.add(second, spec);
+            }
+        });
+        timeline.map(Timeline::finish).transpose()?;
+        Ok(Row { name, trial, course })
+    };
+    policies.into_par_iter().enumerate().map(run).collect()
+}
+
+impl Row {
+    fn cells(&self) -> Vec<String> {
+        let measures = &self.trial.measures;
+        vec![
+            self.name.clone(),
+            format!("{:.2}%", measures.violation_pct),
+            format!("{:.2}", measures.mean_replicas),
+            measures.starts.to_string(),
+            format!("{:.0}", measures.mean_ms),
+            format!("{:.0}", measures.p95_ms),
+            measures.failed.to_string(),
+        ]
+    }
+}

@@ -1,0 +1,146 @@
+//! The backtest as one HTML page that needs nothing else.
+
+use common::spec::Objective;
+use html_escape::encode_text;
+
+use super::{
+    MEASURE_NAMES, Row,
+    course::{Bucket, Course},
+};
+use crate::{
+    chart::{Chart, Mark, Series},
+    output,
+    peers::{FAMILIES, Trial, cheapest_within},
+};
+
+pub(super) struct Page<'a> {
+    pub(super) source: &'a str,
+    pub(super) notes: &'a [String],
+    pub(super) verdict: &'a [String],
+    pub(super) rows: &'a [Row],
+    pub(super) swept: &'a [Trial],
+    pub(super) objective: Objective,
+}
+
+fn tagged(tag: &str, texts: &[impl AsRef<str>]) -> String {
+    texts.iter().map(|text| format!("<{tag}>{}</{tag}>", encode_text(text))).collect()
+}
+
+fn table(rows: &[Row]) -> String {
+    let body: String =
+        rows.iter().map(|row| format!("<tr>{}</tr>\n", tagged("td", &row.cells()))).collect();
+    format!("<table>\n<tr>{}</tr>\n{body}</table>", tagged("th", &MEASURE_NAMES))
+}
+
+impl Page<'_> {
+    pub(super) fn to_html(&self) -> anyhow::Result<String> {
+        let Objective { latency_s, percentile, budget } = self.objective;
+        let best =
+            FAMILIES.iter().filter_map(|family| cheapest_within(budget, self.of_family(family)));
+        let best: Vec<Row> = best
+            .map(|trial| Row {
+                name: trial.policy.to_string(),
+                trial: *trial,
+                course: Course::new(0.0),
+            })
+            .collect();
+        let percentile_ms = |bucket: &Bucket| {
+            Some(1e3 * (bucket.latency.quantile_s(percentile / 100.0)? + bucket.network_s))
+        };
+        Ok(format!(
+            include_str!("report.html"),
+            source = encode_text(self.source),
+            verdict = tagged("p", self.verdict),
+            table = table(self.rows),
+            notes = tagged("p", self.notes),
+            bucket = output::span(self.rows[0].course.bucket_s),
+            load = self.over_time("requests/s", Some("load"), None, |bucket| Some(
+                bucket.requests / bucket.seconds
+            ))?,
+            latency = self.over_time(
+                &format!("p{percentile}, ms"),
+                None,
+                Some(1e3 * latency_s),
+                percentile_ms
+            )?,
+            replicas = self.over_time("replicas", None, None, |bucket| Some(
+                bucket.replica_s / bucket.seconds
+            ))?,
+            frontier = self.frontier()?,
+            best = table(&best),
+        ))
+    }
+
+    fn of_family(&self, family: &str) -> impl Iterator<Item = &Trial> {
+        self.swept.iter().filter(move |trial| trial.family() == Some(family))
+    }
+
+    /// A line for each policy or, for a figure that they all share, one line named `shared`.
+    fn over_time(
+        &self,
+        y_label: &str,
+        shared: Option<&str>,
+        limit: Option<f64>,
+        figure: impl Fn(&Bucket) -> Option<f64>,
+    ) -> anyhow::Result<String> {
+        let end_s = self.rows[0].course.buckets.last().map_or(0.0, |last| last.start_s);
+        let units = [("days", 86_400.0), ("hours", 3_600.0), ("minutes", 60.0)];
+        let (x_label, unit_s) =
+            units.into_iter().find(|unit| end_s >= 3.0 * unit.1).unwrap_or(("seconds", 1.0));
+        let line = |row: &Row| {
+            let points = row
+                .course
+                .buckets
+                .iter()
+                .filter_map(|bucket| Some((bucket.start_s / unit_s, figure(bucket)?)));
+            Series::new(shared.unwrap_or(&row.name), Mark::Line, points)
+        };
+        let mut series: Vec<Series> = self
+            .rows
+            .iter()
+            .take(if shared.is_some() { 1 } else { usize::MAX })
+            .map(line)
+            .collect();
+        series.extend(limit.map(|limit| {
+            Series::new("objective", Mark::Limit, [(0.0, limit), (end_s / unit_s, limit)])
+        }));
+        Chart { x_label, y_label, y_ceiling: limit.map_or(f64::MAX, |limit| 4.0 * limit), series }
+            .to_svg()
+    }
+
+    fn frontier(&self) -> anyhow::Result<String> {
+        let point = |trial: &Trial| (trial.measures.violation_pct, trial.measures.mean_replicas);
+        let ours = || self.rows.iter().filter(|row| row.trial.family().is_none());
+        let budget_pct = 100.0 * self.objective.budget;
+        let first = point(&self.rows[0].trial);
+        let best_replicas = cheapest_within(self.objective.budget, self.swept)
+            .map_or(0.0, |best| best.measures.mean_replicas);
+        let (most_pct, most_replicas) =
+            ((4.0 * budget_pct).max(2.0 * first.0).max(10.0), 2.5 * first.1.max(best_replicas));
+
+        let mut series: Vec<Series> = ours()
+            .map(|row| Series::new(&row.name, Mark::Highlight, [point(&row.trial)]))
+            .collect();
+        series.extend(FAMILIES.map(|family| {
+            Series::new(
+                family,
+                Mark::Dots,
+                self.of_family(family)
+                    .map(point)
+                    .filter(|point| point.0 <= most_pct && point.1 <= most_replicas),
+            )
+        }));
+        series.push(Series::new(
+            "budget",
+            Mark::Limit,
+            [(budget_pct, 0.0), (budget_pct, most_replicas)],
+        ));
+        Chart {
+            x_label: "violations, % of seconds",
+            y_label: "mean replicas",
+            y_ceiling: f64::MAX,
+            series,
+        }
+        .to_svg()
+    }
+}

@@ -1,0 +1,114 @@
+//! The flags that describe a simulated service.
+
+use anyhow::ensure;
+use common::{
+    service_time::ServiceTime,
+    spec::{Balancer, MAX_SLOTS, Objective, ServiceSpec},
+    units::{Seconds, Share},
+};
+use serde::{Deserialize, de::IntoDeserializer};
+use sim::{Setup, pool::ReplicaModel};
+
+/// Configuration keys, by which a spec's faults are named, and the flags that stand for them.
+const FLAGS: [(&str, &str); 7] = [
+    ("slo.latency", "--slo"),
+    ("slo.percentile", "--percentile"),
+    ("slo.budget", "--budget"),
+    ("replicas.max", "--max"),
+    ("replicas.min", "--min"),
+    ("network", "--network"),
+    ("timeout", "--timeout"),
+];
+
+#[derive(clap::Args)]
+pub(crate) struct ServiceArgs {
+    /// The latency objective, such as 600ms
+    #[arg(long)]
+    slo: Seconds,
+    /// The percentile of each second's requests that must meet it
+    #[arg(long, default_value = "95")]
+    percentile: f64,
+    /// The share of seconds that may miss it
+    #[arg(long, default_value = "5%")]
+    budget: Share,
+    /// Requests that one replica serves at once
+    #[arg(long, default_value = "1", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_SLOTS)))]
+    concurrency: u32,
+    /// Cores that a replica's busy slots share [default: they never slow each other]
+    #[arg(long)]
+    cores: Option<f64>,
+    /// Added to every request's latency
+    #[arg(long, default_value = "20ms")]
+    network: Seconds,
+    /// From a replica's start until it is ready
+    #[arg(long, default_value = "5s")]
+    cold_start: Seconds,
+    /// The fewest replicas
+    #[arg(long, default_value = "1")]
+    min: u32,
+    /// The most replicas
+    #[arg(long, default_value = "90")]
+    max: u32,
+    /// Replicas that are ready at the start
+    #[arg(long, default_value = "12")]
+    initial: u32,
+    /// least-outstanding, round-robin, random or shared-queue
+    #[arg(long, default_value = "least-outstanding", value_parser = balancer)]
+    balancer: Balancer,
+    /// A request that takes longer fails
+    #[arg(long, default_value = "30s")]
+    timeout: Seconds,
+    /// The same seed gives the same result
+    #[arg(long, default_value = "1")]
+    pub(crate) seed: u64,
+}
+
+fn balancer(text: &str) -> Result<Balancer, serde::de::value::Error> {
+    Balancer::deserialize(text.to_lowercase().into_deserializer())
+}
+
+impl ServiceArgs {
+    /// What a controller is told, which leaves out slots, service time and cold start.
+    pub(crate) fn spec(&self) -> anyhow::Result<ServiceSpec> {
+        ensure!(self.cold_start.0 <= 3_600.0, "--cold-start: give at most 1h");
+        ensure!(
+            self.cores.is_none_or(|cores| (0.01..=1e5).contains(&cores)),
+            "--cores: give 0.01 to 100000"
+        );
+        let objective =
+            Objective { latency_s: self.slo.0, percentile: self.percentile, budget: self.budget.0 };
+        let spec = ServiceSpec {
+            balancer: self.balancer,
+            network_s: self.network.0,
+            timeout_s: self.timeout.0,
+            ..ServiceSpec::new(objective, self.min, self.max)
+        };
+        let in_flags =
+            |fault: String| FLAGS.iter().fold(fault, |text, (key, flag)| text.replace(key, flag));
+        spec.validate().map_err(|fault| anyhow::Error::msg(in_flags(fault)))?;
+        Ok(spec)
+    }
+
+    pub(crate) fn setup(&self, spec: ServiceSpec, service_time: ServiceTime) -> Setup {
+        let replica = ReplicaModel {
+            cores: self.cores,
+            ..ReplicaModel::new(self.concurrency, self.cold_start.0)
+        };
+        Setup {
+            spec,
+            replica,
+            service_time,
+            initial: self.initial,
+            seed: self.seed,
+            wants_latencies: false,
+        }
+    }
+
+    pub(crate) fn describe(&self) -> String {
+        let Self { slo, percentile, budget, concurrency, network, cold_start, min, max, .. } = self;
+        format!(
+            "Objective: p{percentile} within {slo} in all but {budget} of the seconds.\n\
+             Simulated with {min} to {max} replicas, concurrency {concurrency}, cold start {cold_start}, network {network}."
+        )
+    }
+}

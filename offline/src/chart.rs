@@ -1,0 +1,105 @@
+//! Charts as SVG.
+
+use plotters::prelude::*;
+
+const SIZE: (u32, u32) = (960, 280);
+const LEGEND_WIDTH: u32 = 190;
+const FONT: (&str, u32) = ("sans-serif", 15);
+/// Told apart with any kind of colour vision.
+const COLOURS: [RGBColor; 7] = [
+    RGBColor(0, 114, 178),
+    RGBColor(213, 94, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(230, 159, 0),
+    RGBColor(86, 180, 233),
+    RGBColor(110, 110, 110),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Mark {
+    Line,
+    Dots,
+    /// A few points that matter most.
+    Highlight,
+    /// An objective or a budget.
+    Limit,
+}
+
+pub(crate) struct Series {
+    pub(crate) name: String,
+    pub(crate) mark: Mark,
+    pub(crate) points: Vec<(f64, f64)>,
+}
+
+pub(crate) struct Chart<'a> {
+    pub(crate) x_label: &'a str,
+    pub(crate) y_label: &'a str,
+    /// Higher points are drawn at this height.
+    pub(crate) y_ceiling: f64,
+    pub(crate) series: Vec<Series>,
+}
+
+impl Series {
+    pub(crate) fn new(
+        name: impl Into<String>,
+        mark: Mark,
+        points: impl IntoIterator<Item = (f64, f64)>,
+    ) -> Self {
+        Self { name: name.into(), mark, points: points.into_iter().collect() }
+    }
+}
+
+fn tick(value: &f64) -> String {
+    format!("{}", (value * 1e4).round() / 1e4)
+}
+
+impl Chart<'_> {
+    pub(crate) fn to_svg(&self) -> anyhow::Result<String> {
+        let points = || self.series.iter().flat_map(|series| &series.points);
+        let x_from = points().map(|point| point.0).reduce(f64::min).unwrap_or(0.0);
+        let x_to = points().map(|point| point.0).fold(x_from + 1e-6, f64::max);
+        let y_to = points().map(|point| point.1).fold(1e-6, f64::max).min(self.y_ceiling);
+
+        let mut svg = String::new();
+        {
+            let whole = SVGBackend::with_string(&mut svg, SIZE).into_drawing_area();
+            whole.fill(&WHITE)?;
+            let (plot, legend) = whole.split_horizontally(SIZE.0 - LEGEND_WIDTH);
+            let mut chart = ChartBuilder::on(&plot)
+                .margin(12)
+                .x_label_area_size(42)
+                .y_label_area_size(64)
+                .build_cartesian_2d(x_from..x_to, 0.0..y_to * 1.05)?;
+            let mut mesh = chart.configure_mesh();
+            mesh.x_desc(self.x_label)
+                .y_desc(self.y_label)
+                .label_style(FONT)
+                .y_labels(6)
+                .x_label_formatter(&tick)
+                .y_label_formatter(&tick);
+            mesh.light_line_style(TRANSPARENT).bold_line_style(BLACK.mix(0.08)).draw()?;
+            for (index, series) in self.series.iter().enumerate() {
+                let colour =
+                    if series.mark == Mark::Limit { BLACK } else { COLOURS[index % COLOURS.len()] };
+                let points = series.points.iter().map(|point| (point.0, point.1.min(y_to)));
+                match series.mark {
+                    Mark::Line | Mark::Limit => {
+                        chart.draw_series(LineSeries::new(points, colour))?
+                    }
+                    Mark::Dots => chart.draw_series(
+                        points.map(|point| Circle::new(point, 3, colour.mix(0.7).filled())),
+                    )?,
+                    Mark::Highlight => chart.draw_series(
+                        points.map(|point| TriangleMarker::new(point, 9, colour.filled())),
+                    )?,
+                };
+                let top = 16 + 20 * index as i32;
+                legend.draw(&Rectangle::new([(0, top + 3), (14, top + 7)], colour.filled()))?;
+                legend.draw(&Text::new(series.name.as_str(), (20, top), FONT))?;
+            }
+            whole.present()?;
+        }
+        Ok(svg)
+    }
+}
