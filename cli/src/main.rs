@@ -37,6 +37,8 @@ enum Command {
     Check { config: PathBuf },
     #[command(flatten)]
     Operate(operate::Command),
+    #[command(flatten)]
+    Offline(offline::Command),
     /// Plan where an application runs across cloud and edge
     Plan(planner::PlanArgs),
     /// Run a recording's inputs through the controller again, and compare the decisions
@@ -72,6 +74,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Coordinator { config } => roles::run(config, &[Role::Coordinator])?,
         Command::Check { config } => roles::check(&config)?,
         Command::Operate(command) => return command.run(),
+        Command::Offline(command) => return command.run(),
         Command::Plan(args) => return planner::run(args),
         Command::Replay { recording, json } => replay(&recording, json)?,
         Command::Completions { shell } => {

@@ -100,6 +100,8 @@ impl Trials<'_> {
         }
         policies.extend(percents(10, 135).map(|target| Policy::Kpa { target }));
         self.expect(policies.len());
-        policies.into_par_iter().map(|policy| self.run(policy, |_| {})).collect()
+        let setup = Setup { wants_latencies: false, ..self.setup.clone() };
+        let plain = Trials { setup, traffic: self.traffic, progress: self.progress.clone() };
+        policies.into_par_iter().map(|policy| plain.run(policy, |_| {})).collect()
     }
 }

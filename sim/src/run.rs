@@ -39,6 +39,11 @@ pub struct Second<'a> {
 
 /// Every policy meets the same arrivals and the same service times for one seed.
 pub fn run(setup: &Setup, traffic: &Traffic, mut on_second: impl FnMut(&Second<'_>)) -> Measures {
+    simulate(setup, traffic, &mut on_second)
+}
+
+/// Not generic, so that it is compiled here, with this crate's optimisation.
+fn simulate(setup: &Setup, traffic: &Traffic, on_second: &mut dyn FnMut(&Second<'_>)) -> Measures {
     let mut spec = setup.spec.clone();
     let mut replicas = setup.initial.clamp(spec.min_replicas, spec.max_replicas);
     if let Policy::Fixed(count) = spec.policy {
