@@ -1,7 +1,7 @@
 //! The `simuscale-agent` command line.
 
 use std::{
-    net::SocketAddr,
+    net::{SocketAddr, ToSocketAddrs},
     num::NonZeroUsize,
     path::{Path, PathBuf},
     process::ExitCode,
@@ -48,10 +48,10 @@ enum Beside {
     /// Time the requests of one replica, as a proxy in front of it
     Sidecar {
         /// Where clients connect
-        #[arg(long, value_name = "ADDR")]
+        #[arg(long, value_name = "ADDR", value_parser = resolve)]
         listen: SocketAddr,
         /// Where the replica listens
-        #[arg(long, value_name = "ADDR")]
+        #[arg(long, value_name = "ADDR", value_parser = resolve)]
         upstream: SocketAddr,
         /// How long a request may wait for its response headers
         #[arg(long, default_value = "30s")]
@@ -128,6 +128,12 @@ struct Shared {
     /// That certificate's key
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
+}
+
+/// A name such as `localhost` is looked up once, IPv4 first.
+fn resolve(text: &str) -> Result<SocketAddr, String> {
+    let addresses = text.to_socket_addrs().map_err(|error| format!("{error}; give HOST:PORT"))?;
+    addresses.min_by_key(SocketAddr::is_ipv6).ok_or("the name has no address".into())
 }
 
 fn parse_label(text: &str) -> Result<(String, String), &'static str> {

@@ -87,6 +87,7 @@ impl Agent {
                 node,
                 address: config.node.address,
                 cores: sampler.machine_cores,
+                max_replicas: config.node.max_replicas,
                 folder: std::path::absolute(config.state_dir.join("agent"))?,
                 events: event_sender,
             },

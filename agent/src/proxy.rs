@@ -49,12 +49,11 @@ struct Settings {
 
 impl Proxy {
     pub(crate) fn new() -> Arc<Self> {
-        let clients = TaskTracker::new();
         Arc::new(Self {
             balancer: Arc::default(),
             meter: Mutex::new(Meter::new(Instant::now())),
             settings: Mutex::default(),
-            clients,
+            clients: TaskTracker::new(),
             drain_calls: AtomicU32::new(0),
         })
     }

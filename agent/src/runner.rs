@@ -113,7 +113,10 @@ impl Runner {
     }
 
     pub(crate) fn set_quotas(&mut self, quotas: &[Quota]) {
-        self.quotas = quotas.iter().map(|quota| (quota.owner.clone(), quota.replicas)).collect();
+        // The scheduler shares the limit among services; this only bounds a wrong assignment.
+        let limit = self.host.max_replicas.unwrap_or(u32::MAX);
+        self.quotas =
+            quotas.iter().map(|quota| (quota.owner.clone(), quota.replicas.min(limit))).collect();
     }
 
     pub(crate) fn has_quota(&self) -> bool {

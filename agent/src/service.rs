@@ -33,6 +33,7 @@ pub(crate) struct Host {
     pub(crate) node: Name,
     pub(crate) address: IpAddr,
     pub(crate) cores: f64,
+    pub(crate) max_replicas: Option<u32>,
     pub(crate) folder: PathBuf,
     pub(crate) events: mpsc::Sender<Event>,
 }
@@ -236,5 +237,42 @@ impl Service {
             usage: self.config.cgroup.clone().map(Subject::Cgroup).map(usage_of),
             leaving: self.has_closed(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use common::config::Config;
+
+    use super::*;
+
+    #[test]
+    fn a_lower_version_is_followed_only_after_a_silence() {
+        let config = Config::from_toml("[[service]]\nname = 'api'", "".as_ref()).unwrap();
+        let host = Host {
+            cluster: config.cluster.clone(),
+            node: Name::sanitized("here"),
+            address: config.node.address,
+            cores: 1.0,
+            max_replicas: None,
+            folder: PathBuf::new(),
+            events: mpsc::channel(1).0,
+        };
+        let assignment = |version| Assignment {
+            cluster: config.cluster.clone(),
+            service: config.services[0].name.clone(),
+            version,
+            nodes: [].into(),
+            routes: Vec::new(),
+            gateways: Vec::new(),
+            released: Vec::new(),
+        };
+        let mut service = Service::new(&config.services[0], host);
+        assert_eq!(
+            [9, 9, 1].map(|version| service.follow(assignment(version))),
+            [true, true, false]
+        );
+        service.assigned -= VERSION_MEMORY;
+        assert!(service.follow(assignment(1)));
     }
 }

@@ -1,6 +1,6 @@
 //! The built-in service. It sleeps rather than computes, so that many replicas fit a small machine.
 
-use std::{net::IpAddr, path::Path, sync::Arc, time::Duration};
+use std::{net::IpAddr, os::unix::process::parent_id, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use common::{service_time::ServiceTime, units::Seconds};
@@ -35,6 +35,9 @@ pub struct ServiceArgs {
     /// Compute this many digits of pi for each request, instead of sleeping
     #[arg(long, conflicts_with = "service_time", value_parser = clap::value_parser!(u32).range(1..=100_000))]
     pub pi_digits: Option<u32>,
+    /// End with the parent process, for a run that no later agent will clean up after
+    #[arg(long)]
+    pub exit_with_parent: bool,
 }
 
 struct Work {
@@ -65,6 +68,19 @@ impl Work {
 
 /// Serves until the process is ended. `/healthz` takes no slot.
 pub async fn run(args: ServiceArgs) -> anyhow::Result<()> {
+    let parent = parent_id();
+    let orphaned = async {
+        while parent_id() == parent {
+            sleep(Duration::from_millis(500)).await;
+        }
+    };
+    tokio::select! {
+        result = serve(&args) => result,
+        () = orphaned, if args.exit_with_parent => Ok(()),
+    }
+}
+
+async fn serve(args: &ServiceArgs) -> anyhow::Result<()> {
     let work = Arc::new(Work {
         slots: Semaphore::new(args.slots as usize),
         service_time: Sampler::new(&ServiceTime::resolve(&args.service_time, Path::new(""))?),

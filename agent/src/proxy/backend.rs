@@ -152,12 +152,12 @@ impl Backend {
     }
 
     /// The shared HTTP/2 connection; `None` if the replica speaks only HTTP/1.
-    pub(super) async fn http2(self: &Arc<Self>) -> io::Result<Option<Http2>> {
+    pub(super) async fn http2(self: &Arc<Self>, is_required: bool) -> io::Result<Option<Http2>> {
         let mut slot = self.http2.lock().await;
         if !self.is_up() {
             return Err(io::ErrorKind::NotConnected.into());
         }
-        slot.get(|| self.connect(true)).await
+        slot.get(is_required, || self.connect(true)).await
     }
 
     /// A backend that refuses, or is slow to accept, leaves rotation until it answers or accepts.

@@ -26,6 +26,9 @@ use tokio::{
 /// The client's preface and an empty SETTINGS frame (RFC 9113, 3.4).
 const HTTP2_GREETING: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 const SETTINGS_FRAME: u8 = 4;
+/// Streams share a connection, whose window is wide so that stalled ones do not stop the rest.
+pub(super) const STREAM_WINDOW_BYTES: u32 = 256 << 10;
+pub(super) const CONNECTION_WINDOW_BYTES: u32 = 256 * STREAM_WINDOW_BYTES;
 
 pub(super) type Outbound = Request<Either<Incoming, Empty<Bytes>>>;
 pub(super) type Http2 = http2::SendRequest<Either<Incoming, Empty<Bytes>>>;
@@ -87,19 +90,22 @@ pub(super) struct Http2Slot {
 impl Http2Slot {
     pub(super) async fn get<F: Future<Output = io::Result<TcpStream>>>(
         &mut self,
+        is_required: bool,
         connect: impl Fn() -> F,
     ) -> io::Result<Option<Http2>> {
-        if self.is_spoken.is_none() {
+        if !is_required && self.is_spoken.is_none() {
             self.is_spoken = Some(speaks_http2(connect().await?).await?);
         }
-        if self.is_spoken == Some(false) {
+        if !is_required && self.is_spoken == Some(false) {
             return Ok(None);
         }
         let sender = match self.open.take().filter(|(sender, _)| !sender.is_closed()) {
             Some((sender, _)) => sender,
             None => {
-                let handshake =
-                    http2::handshake(TokioExecutor::new(), TokioIo::new(connect().await?));
+                let handshake = http2::Builder::new(TokioExecutor::new())
+                    .initial_stream_window_size(STREAM_WINDOW_BYTES)
+                    .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+                    .handshake(TokioIo::new(connect().await?));
                 let (sender, driver) = handshake.await.map_err(io::Error::other)?;
                 tokio::spawn(driver);
                 sender

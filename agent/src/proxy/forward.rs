@@ -89,8 +89,7 @@ impl Proxy {
         mut request: Request<Incoming>,
         client_ip: &HeaderValue,
     ) -> impl Future<Output = Reply> + use<> {
-        let is_grpc = headers::is_http2(&request)
-            && headers::content(request.headers()) == headers::Content::Grpc;
+        let is_grpc = headers::is_grpc(&request);
         let is_connect = request.method() == Method::CONNECT;
         let is_upgrade = headers::prepare_request(request.headers_mut(), client_ip);
         let client_upgrade = is_upgrade.then(|| hyper::upgrade::on(&mut request));
@@ -230,7 +229,7 @@ async fn open_link(
     is_repeatable: bool,
 ) -> io::Result<Link> {
     if headers::is_http2(request) {
-        if let Some(sender) = backend.http2().await? {
+        if let Some(sender) = backend.http2(headers::is_grpc(request)).await? {
             return Ok(Link::Http2(sender));
         }
         if let Some(connection) = backend.take_idle(is_repeatable) {

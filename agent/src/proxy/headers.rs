@@ -104,6 +104,10 @@ pub(super) fn is_http2<B>(request: &Request<B>) -> bool {
     request.version() == Version::HTTP_2
 }
 
+pub(super) fn is_grpc<B>(request: &Request<B>) -> bool {
+    is_http2(request) && content(request.headers()) == Content::Grpc
+}
+
 pub(super) fn prepare_response(headers: &mut HeaderMap) {
     remove_hop_by_hop(headers);
     if headers.remove(TRANSFER_ENCODING).is_some() {
@@ -133,7 +137,7 @@ pub(super) fn content(headers: &HeaderMap) -> Content {
     }
 }
 
-pub(crate) fn is_failing_status(status: StatusCode) -> bool {
+pub(super) fn is_failing_status(status: StatusCode) -> bool {
     status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS
 }
 

@@ -22,7 +22,10 @@ use tokio::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::Proxy;
+use super::{
+    Proxy,
+    connection::{CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES},
+};
 
 const BACKLOG: u32 = 4_096;
 const MAX_CLIENTS: usize = 30_000;
@@ -97,7 +100,11 @@ async fn serve(
     // An HTTP/2 client begins with PRI, which is no method of HTTP/1.
     if &start == b"PRI" {
         let mut builder = http2::Builder::new(TokioExecutor::new());
-        builder.timer(TokioTimer::new()).keep_alive_interval(HEADER_TIMEOUT);
+        builder
+            .timer(TokioTimer::new())
+            .keep_alive_interval(HEADER_TIMEOUT)
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
         let connection = Box::pin(builder.serve_connection(stream, service));
         let leave = async {
             while proxy.drain_calls.load(Relaxed) == 0

@@ -132,6 +132,7 @@ async fn an_http2_client_reaches_a_replica_that_speaks_only_http1() {
     agent.scale(1, 1).await;
     let request = Request::get(format!("http://{}/", agent.address)).version(Version::HTTP_2);
     assert_eq!(http::status_and_text(request.body(Full::default()).unwrap()).await.0, 200);
+    assert_eq!(agent.outcomes(1).await, (0, 1));
 }
 
 #[tokio::test]

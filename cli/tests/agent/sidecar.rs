@@ -129,6 +129,7 @@ async fn r4_a_request_is_timed_to_the_end_of_its_body_and_large_bodies_pass_whol
             http::status_and_text(request.body(upload.clone().into()).unwrap()).await.1 == upload
         );
     }
+    assert_eq!(agent.outcomes(3).await, (0, 3));
 }
 
 #[tokio::test]
