@@ -31,7 +31,8 @@ use crate::{
 async fn answer(mut request: Request<Incoming>) -> Reply {
     let one_then_silence =
         || stream::iter([Frame::data("data: 1\n\n".into())]).chain(stream::pending());
-    match request.uri().path().to_owned().split('/').collect::<Vec<_>>()[1..] {
+    let uri = request.uri().clone();
+    match uri.path().split('/').collect::<Vec<_>>()[1..] {
         ["events"] => http::reply(200, "text/event-stream", one_then_silence()),
         ["grpc", "watch"] => http::reply(200, "application/grpc", one_then_silence()),
         ["grpc", code] => {
