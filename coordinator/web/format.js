@@ -1,0 +1,73 @@
+// Figures as text. An unknown figure is a dash, never a zero.
+
+const UNKNOWN = "–";
+
+/** @param {number | null} value @param {number} [digits] */
+export function number(value, digits = 0) {
+  return value?.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits }) ?? UNKNOWN;
+}
+
+/** @param {number | null} value @param {number} [digits] */
+export function percent(value, digits = 1) {
+  return value === null ? UNKNOWN : `${number(value, digits)}%`;
+}
+
+/** Without trailing zeros, and without the noise of binary fractions. @param {number} value */
+export function short(value) {
+  return String(Number(value.toPrecision(4)));
+}
+
+/** @param {number | null} seconds */
+export function latency(seconds) {
+  if (seconds === null) return UNKNOWN;
+  return seconds < 1 ? `${Number((seconds * 1e3).toPrecision(3))} ms` : `${Number(seconds.toPrecision(3))} s`;
+}
+
+/** @param {number | null} rps */
+export function rate(rps) {
+  return rps === null ? UNKNOWN : `${number(rps, rps < 10 ? 1 : 0)}/s`;
+}
+
+/** @param {number} seconds */
+export function span(seconds) {
+  if (seconds < 120) return `${number(Math.max(0, seconds))} s`;
+  if (seconds < 7200) return `${number(seconds / 60)} min`;
+  return seconds < 172_800 ? `${number(seconds / 3600, 1)} h` : `${number(seconds / 86_400)} days`;
+}
+
+/** @param {number | null} bytes */
+export function gibibytes(bytes) {
+  return number(bytes === null ? null : bytes / 2 ** 30, 1);
+}
+
+/** @param {number} unix_s */
+export function day(unix_s) {
+  return new Date(unix_s * 1e3).toLocaleDateString("en", { month: "short", day: "numeric" });
+}
+
+/** The local time of day. @param {number} unix_s */
+export function clock(unix_s) {
+  return new Date(unix_s * 1e3).toTimeString().slice(0, 8);
+}
+
+/** The local time, with the day unless it is today. @param {number} unix_s */
+export function moment(unix_s) {
+  return day(unix_s) === day(Date.now() / 1e3) ? clock(unix_s) : `${day(unix_s)} ${clock(unix_s)}`;
+}
+
+/** @param {string} text */
+export function capitalized(text) {
+  return text.charAt(0).toUpperCase() + text.slice(1);
+}
+
+/** @param {import("./types.js").Tuning} tuning */
+export function thresholds(tuning) {
+  return tuning.policy === "demand"
+    ? `headroom ${number(tuning.headroom, 2)}, hold ${number(tuning.hold_s)}s`
+    : `threshold ${latency(tuning.threshold_s)}`;
+}
+
+/** @param {unknown} error */
+export function problem(error) {
+  return `${capitalized(error instanceof Error ? error.message : String(error))}.`;
+}

@@ -1,0 +1,67 @@
+// Why the last threshold change won.
+
+import { now_s } from "../api.js";
+import { el } from "../dom.js";
+import * as format from "../format.js";
+import { badge, note, numberCell, table } from "../parts.js";
+/** @import { Candidate, ChangeView, ServiceView } from "../types.js" */
+
+const RIVALS_SHOWN = 5;
+
+/** The winner among the candidates nearest to it in cost, cheapest first. @param {ChangeView} change */
+function candidateTable({ predicted: winner, candidates }) {
+  /** @param {Candidate} candidate */
+  const distance = (candidate) => Math.abs(candidate.mean_replicas - winner.mean_replicas);
+  const rivals = candidates
+    .filter((candidate) => JSON.stringify(candidate.tuning) !== JSON.stringify(winner.tuning))
+    .sort((a, b) => distance(a) - distance(b))
+    .slice(0, RIVALS_SHOWN);
+  const rows = [winner, ...rivals]
+    .sort((a, b) => a.mean_replicas - b.mean_replicas)
+    .map((candidate) =>
+      el(
+        "tr",
+        candidate === winner ? "chosen" : "",
+        el("td", {}, format.thresholds(candidate.tuning), " ", candidate === winner && badge("Chosen", "good")),
+        numberCell(format.percent(candidate.violation_pct)),
+        numberCell(format.number(candidate.mean_replicas, 1)),
+        numberCell(format.number(candidate.starts_per_hour)),
+      ),
+    );
+  return table("Candidates", [`Nearest of ${candidates.length}, simulated`, "Violations", "Replicas", "Starts/h"], rows);
+}
+
+/** @param {ChangeView} change */
+function changeStory(change) {
+  const { predicted, observed, allowed_violation_pct } = change;
+  return [
+    el(
+      "p",
+      {},
+      `${format.span(now_s() - change.unix_s)} ago, from ${change.from} to `,
+      el("strong", {}, change.to),
+      `: ${change.cause.explanation}.`,
+      allowed_violation_pct !== null &&
+        ` The budget left allowed ${format.percent(allowed_violation_pct)} violations, with caution for a short history.`,
+    ),
+    change.candidates.length > 0 && candidateTable(change),
+    el(
+      "p",
+      {},
+      `Predicted on past traffic: ${format.percent(predicted.violation_pct)} violations with ${format.number(predicted.mean_replicas, 1)} replicas.`,
+      ` Observed in the ${format.span(observed.seconds)} since: ${format.percent(observed.violation_pct)} with ${format.number(observed.mean_replicas, 1)}.`,
+    ),
+  ];
+}
+
+/** @param {ServiceView} view */
+export function tuningStory({ thresholds, last_change, last_round, spec }) {
+  if (!thresholds) return [el("p", "muted", `The policy ${spec.policy} has no thresholds to tune.`)];
+  return [
+    ...(last_change ? changeStory(last_change) : [el("p", "muted", "The tuner has not changed them yet.")]),
+    note(
+      `In force: ${thresholds.text}${thresholds.pinned ? ", pinned by an operator" : ""}.`,
+      last_round && ` Last round, ${format.span(last_round.age_s)} ago: ${last_round.cause.explanation}.`,
+    ),
+  ];
+}

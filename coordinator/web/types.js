@@ -1,0 +1,86 @@
+// The API's answers, as far as the dashboard reads them. The source is coordinator/src/view.rs.
+
+/**
+ * @typedef {{name: string, explanation: string}} Explained
+ * @typedef {{unix_s: number, kind: string, text: string}} LogEvent
+ * @typedef {{seconds: number, violation_pct: number | null, mean_replicas: number, mean_decided_replicas: number}} Period
+ * @typedef {{policy: "demand", headroom: number, hold_s: number} | {policy: "latency", threshold_s: number}} Tuning
+ * @typedef {{tuning: Tuning, violation_pct: number, mean_replicas: number, starts_per_hour: number}} Candidate
+ * @typedef {{policy: string, violation_pct: number, mean_replicas: number, peak_replicas: number}} Simulated
+ * @typedef {{requests: number, budget_pct: number, observed: Period, simulated: [Simulated, Simulated, Simulated]}} Answer
+ * @typedef {{version: string, bus_connected: boolean, history_writable: boolean}} SystemView
+ * @typedef {(number | null)[]} Column
+ */
+
+/**
+ * @typedef {object} ServiceView
+ * @property {string} cluster
+ * @property {string} service
+ * @property {number} age_s
+ * @property {boolean} stale
+ * @property {{objective: {latency_s: number, percentile: number, budget: number}, min_replicas: number, max_replicas: number, policy: string, mode: string}} spec
+ * @property {boolean} writes
+ * @property {number | null} rps
+ * @property {number} failed_rps
+ * @property {number | null} percentile_s
+ * @property {Period} last_hour
+ * @property {number | null} budget_left_pct
+ * @property {{ready: number, starting: number, unready: number, draining: number}} replicas
+ * @property {number} desired_replicas
+ * @property {number} proposed_replicas
+ * @property {Explained} reason
+ * @property {Explained[]} conditions
+ * @property {string[]} notes
+ * @property {{version: number, text: string, pinned: boolean} | null} thresholds
+ * @property {{paused: boolean, pin: {replicas: number, until_unix_s: number} | null, mode: string | null, schedule: unknown[]}} orders
+ * @property {boolean} acknowledged
+ * @property {LogEvent | null} last_scale
+ * @property {{age_s: number, cause: Explained, twin: {error: number} | null} | null} last_round
+ * @property {ChangeView | null} last_change
+ */
+
+/**
+ * @typedef {object} ChangeView
+ * @property {number} unix_s
+ * @property {Explained} cause
+ * @property {string} from
+ * @property {string} to
+ * @property {number | null} allowed_violation_pct
+ * @property {Candidate} predicted
+ * @property {Period} observed
+ * @property {Candidate[]} candidates
+ */
+
+/**
+ * @typedef {object} NodeView
+ * @property {string} name
+ * @property {string} cluster
+ * @property {number} age_s
+ * @property {number} cpu_cores
+ * @property {number} memory_bytes
+ * @property {number | null} used_cpu_cores
+ * @property {number | null} used_memory_bytes
+ * @property {Record<string, string>} labels
+ */
+
+/**
+ * @typedef {object} Series
+ * @property {number} bucket_s
+ * @property {number[]} unix_s
+ * @property {Column} rps
+ * @property {Column} percentile_s
+ * @property {Column} ready_replicas
+ * @property {Column} decided_replicas
+ * @property {{unix_s: number[], predicted_mean_s: number[], observed_mean_s: number[]}} twin
+ */
+
+/**
+ * @typedef {object} Page
+ * @property {string} title
+ * @property {HTMLElement} element
+ * @property {() => Promise<void>} refresh Fetches the page's figures.
+ * @property {(silent_s: number) => void} render Shows them, `silent_s` after they were fetched.
+ * @property {() => void} [close]
+ */
+
+export {};
