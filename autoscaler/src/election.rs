@@ -1,53 +1,34 @@
-//! Which of a cluster's autoscalers writes.
-//!
-//! With `autoscaler.lease` it is the holder of a JetStream lease. Without, a second autoscaler is
-//! a mistake, but a harmless one: it stands by for as long as it hears the first.
+//! Whether this autoscaler writes: by its lease if it has one, else by whether it hears another.
 
 use common::{bus::Bus, config::Config, message::Stamp, process::Boot};
+use control::leadership::Rivalry;
 
 use crate::lease::Lease;
 
-const RIVAL_SILENT_AFTER_S: f64 = 5.0;
-/// An autoscaler that has published this many statuses does not yield to a newcomer.
-const ESTABLISHED_STATUSES: u64 = 4;
-
 pub(crate) struct Election {
     lease: Option<Lease>,
+    rivalry: Rivalry,
     boot: Boot,
-    /// Published since it last yielded.
-    statuses: u64,
-    yielded_s: Option<f64>,
 }
 
 impl Election {
     pub(crate) fn new(config: &Config, bus: &Bus, boot: Boot) -> Self {
         let client = bus.nats_client().filter(|_| config.autoscaler.lease);
         let lease = client.map(|client| Lease::contend(client.clone(), config, boot));
-        Self { lease, boot, statuses: 0, yielded_s: None }
+        Self { lease, rivalry: Rivalry::default(), boot }
     }
 
     pub(crate) fn next_stamp(&mut self) -> Stamp {
-        self.statuses += 1;
-        self.boot.stamp(self.statuses)
+        self.boot.stamp(self.rivalry.next_status())
     }
 
     /// Takes the stamp of a status of this cluster, which may be our own.
     pub(crate) fn hear(&mut self, now_s: f64, stamp: Stamp) {
-        let rank = |statuses: u64, boot_id: u32| (statuses >= ESTABLISHED_STATUSES, boot_id);
-        let is_standing_by = self.yielded_s.is_some_and(|at_s| now_s - at_s < RIVAL_SILENT_AFTER_S);
-        if stamp.boot_id != self.boot.id
-            && (is_standing_by
-                || rank(stamp.sequence, stamp.boot_id) > rank(self.statuses, self.boot.id))
-        {
-            (self.yielded_s, self.statuses) = (Some(now_s), 0);
-        }
+        self.rivalry.hear(now_s, self.boot.id, stamp);
     }
 
     pub(crate) fn is_leading(&self, now_s: f64) -> bool {
-        match &self.lease {
-            Some(lease) => lease.is_held(now_s),
-            None => self.yielded_s.is_none_or(|at_s| now_s - at_s >= RIVAL_SILENT_AFTER_S),
-        }
+        self.lease.as_ref().map_or(self.rivalry.is_leading(now_s), |lease| lease.is_held(now_s))
     }
 
     /// Lets a standby take over at once.

@@ -1,22 +1,19 @@
-//! A lease in a JetStream key-value bucket. No two clocks are compared: the holder rewrites the
-//! key each second, and a standby takes it once it has watched one revision stand for longer than
-//! the holder trusts it.
+//! The lease of `control::leadership`, kept in a JetStream key-value bucket.
 
 use std::time::Duration;
 
 use async_nats::jetstream::{self, kv};
 use common::{config::Config, process::Boot};
+use control::leadership::LeaseClaim;
 use tokio::{sync::watch, task::JoinHandle, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 const BUCKET: &str = "simuscale_leases";
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
-const TRUSTED_FOR_S: f64 = 6.0;
-const TAKEN_OVER_AFTER_S: f64 = 8.0;
 
 pub(crate) struct Lease {
-    held_until_s: watch::Receiver<f64>,
+    claim: watch::Receiver<LeaseClaim>,
     stop: CancellationToken,
     task: JoinHandle<()>,
 }
@@ -28,8 +25,7 @@ struct Contender {
     /// The stored value: its format version, and who holds it. Empty is released.
     identity: String,
     boot: Boot,
-    /// The revision last seen, and since when.
-    watched: (u64, f64),
+    claim: LeaseClaim,
 }
 
 impl Lease {
@@ -45,15 +41,15 @@ impl Lease {
             key: config.cluster.to_string(),
             identity,
             boot,
-            watched: (0, 0.0),
+            claim: LeaseClaim::default(),
         };
-        let (sender, held_until_s) = watch::channel(0.0);
+        let (sender, claim) = watch::channel(contender.claim);
         let stop = CancellationToken::new();
-        Self { held_until_s, task: tokio::spawn(contender.run(sender, stop.clone())), stop }
+        Self { claim, task: tokio::spawn(contender.run(sender, stop.clone())), stop }
     }
 
     pub(crate) fn is_held(&self, now_s: f64) -> bool {
-        now_s < *self.held_until_s.borrow()
+        self.claim.borrow().is_held(now_s)
     }
 
     pub(crate) async fn release(self) {
@@ -63,7 +59,7 @@ impl Lease {
 }
 
 impl Contender {
-    async fn run(mut self, held_until_s: watch::Sender<f64>, stop: CancellationToken) {
+    async fn run(mut self, published: watch::Sender<LeaseClaim>, stop: CancellationToken) {
         let (mut held_revision, mut has_warned) = (None, false);
         loop {
             let asked_s = self.boot.uptime_s();
@@ -73,7 +69,9 @@ impl Contender {
                 .flatten()
             {
                 Ok(revision) => {
-                    held_until_s.send_replace(revision.map_or(0.0, |_| asked_s + TRUSTED_FOR_S));
+                    if revision.is_some() {
+                        self.claim.wrote(asked_s);
+                    }
                     (held_revision, has_warned) = (revision, false);
                 }
                 Err(error) => {
@@ -85,6 +83,7 @@ impl Contender {
                     self.bucket = None;
                 }
             }
+            published.send_replace(self.claim);
             if timeout(RENEW_EVERY, stop.cancelled()).await.is_ok() {
                 break;
             }
@@ -102,14 +101,10 @@ impl Contender {
         };
         let bucket = self.bucket.insert(bucket);
         let entry = bucket.entry(&self.key).await?;
-        let (revision, now_s) =
-            (entry.as_ref().map_or(0, |entry| entry.revision), self.boot.uptime_s());
-        if revision != self.watched.0 {
-            self.watched = (revision, now_s);
-        }
-        let is_free =
+        let revision = entry.as_ref().map_or(0, |entry| entry.revision);
+        let is_open =
             entry.is_none_or(|entry| entry.value.is_empty() || entry.value == self.identity);
-        if !is_free && now_s - self.watched.1 < TAKEN_OVER_AFTER_S {
+        if !self.claim.may_write(self.boot.uptime_s(), revision, is_open) {
             return Ok(None);
         }
         Ok(Some(bucket.update(&self.key, self.identity.clone().into(), revision).await?))

@@ -1,7 +1,9 @@
 //! One service's controller, as the autoscaler drives it and as a recording replays it.
 
 use common::{
-    message::{Condition, Message, Orders, Overrides, Reason, Report, Step, Thresholds, Tuning},
+    message::{
+        Condition, Message, Orders, Overrides, Reason, Report, Sight, Step, Thresholds, Tuning,
+    },
     spec::{Mode, ServiceSpec},
 };
 use serde::{Deserialize, Serialize};
@@ -13,7 +15,7 @@ const EARLIEST_TICK_S: f64 = 0.7;
 const LATEST_TICK_S: f64 = 1.3;
 /// Until every agent has had its turn, the figures are only a part of the whole.
 const LISTEN_FIRST_S: f64 = 2.0;
-/// For this long after it starts, the controller takes on the replicas that it hears of.
+/// For this long after a start or a loss of sight, the controller takes on the replicas that it hears of.
 const ADOPT_FOR_S: f64 = 10.0;
 const MAX_SKEW_S: f64 = 5.0;
 
@@ -83,8 +85,7 @@ pub struct Controller {
     is_leading: bool,
     wrote_last: bool,
     started_s: f64,
-    /// When the platform first answered, or this autoscaler last began to write.
-    adopting_since_s: Option<f64>,
+    adopting_since_s: f64,
     ticked_s: f64,
 }
 
@@ -106,7 +107,7 @@ impl Controller {
             is_leading: true,
             wrote_last: false,
             started_s: now_s,
-            adopting_since_s: None,
+            adopting_since_s: now_s,
             ticked_s: now_s,
         }
     }
@@ -182,7 +183,7 @@ impl Controller {
             let running = target.counts.alive();
             self.current =
                 target.desired.unwrap_or(if running == 0 { self.initial } else { running });
-            self.adopting_since_s = Some(now_s);
+            self.adopting_since_s = now_s;
         } else if let (true, Some(count)) = (self.wrote_last, changed_to) {
             self.current = count;
         }
@@ -199,19 +200,19 @@ impl Controller {
             && self.target.is_some()
             && target.owner.is_none();
         let actual = target.desired.unwrap_or(target.counts.alive());
-        if may_write && !self.wrote_last && (actual > 0 || target.desired.is_some()) {
-            // What we recommended meanwhile was never applied.
-            (self.current, self.adopting_since_s) = (actual, Some(now_s));
-        } else if target.desired.is_none()
-            && self.adopting_since_s.is_some_and(|since_s| now_s - since_s < ADOPT_FOR_S)
-        {
-            self.current = self.current.max(actual.min(spec.max_replicas));
-        }
-
         let mut seen = self.intake.observe(now_s, &spec, target);
         seen.startup_s = self.startup_s.take();
         if now_s - self.started_s < LISTEN_FIRST_S {
-            seen.sight = common::message::Sight::Blind;
+            seen.sight = Sight::Blind;
+        }
+        if seen.sight != Sight::Full {
+            self.adopting_since_s = now_s;
+        }
+        if may_write && !self.wrote_last && (actual > 0 || target.desired.is_some()) {
+            // What we recommended meanwhile was never applied.
+            (self.current, self.adopting_since_s) = (actual, now_s);
+        } else if target.desired.is_none() && now_s - self.adopting_since_s < ADOPT_FOR_S {
+            self.current = self.current.max(actual.min(spec.max_replicas));
         }
         let mut step = self.decider.step(now_s, self.current, seen);
 

@@ -11,6 +11,7 @@ mod decider;
 pub mod fleet;
 mod guard;
 mod intake;
+pub mod leadership;
 mod learn;
 mod ownership;
 mod policy;

@@ -40,6 +40,8 @@ pub(super) struct Placement {
 struct Runner {
     heard_s: f64,
     is_leaving: bool,
+    /// Its replicas have been replaced. It is told nothing, since it may still be serving.
+    is_given_up: bool,
     report: RunnerReport,
     /// By owner. Each is reserved on the node.
     quotas: BTreeMap<Name, u32>,
@@ -149,6 +151,7 @@ impl Placement {
         let runner = self.runners.entry(report.node.clone()).or_insert_with(|| Runner {
             heard_s: now_s,
             is_leaving: false,
+            is_given_up: false,
             report: latest.clone(),
             quotas: BTreeMap::new(),
         });
@@ -162,9 +165,10 @@ impl Placement {
         let mut just_started =
             latest.replicas.iter().filter(|replica| is_new || !was_started(replica));
         self.startup_s = just_started.find_map(|replica| replica.startup_s).or(self.startup_s);
+        let was_lost = std::mem::take(&mut runner.is_given_up);
         (runner.heard_s, runner.is_leaving, runner.report) =
             (now_s, report.leaving, latest.clone());
-        if is_new || !self.is_writing {
+        if is_new || was_lost || !self.is_writing {
             runner.set_quotas(&report.node, runner.running(), self.request, nodes);
         }
     }
@@ -230,7 +234,7 @@ impl Placement {
         self.is_writing = desired.is_some();
         desired.into_iter().for_each(|desired| self.place(desired, nodes));
 
-        let listed = self.runners.iter().filter(|_| self.is_writing);
+        let listed = self.runners.iter().filter(|runner| self.is_writing && !runner.1.is_given_up);
         let acknowledged =
             self.runners.values().map(|runner| runner.report.assignment_version).max().unwrap_or(0);
         let mut assignment = Assignment {
@@ -251,6 +255,7 @@ impl Placement {
     fn place(&mut self, desired: u32, nodes: &mut Nodes) {
         for (name, runner) in &mut self.runners {
             if !runner.is_alive(nodes) {
+                runner.is_given_up = true;
                 runner.set_quotas(name, BTreeMap::new(), self.request, nodes);
             }
         }

@@ -46,14 +46,15 @@ pub(crate) struct Forecaster {
     steady_s: f64,
 }
 
-fn prior_weights() -> Vector {
+fn prior_weights(horizon_s: usize) -> Vector {
+    let far = horizon_s as f64 / (horizon_s as f64 + 20.0) - 0.5;
     [
-        k!("P0", 0.0),
-        k!("P1", 0.3),
-        k!("P2", 0.1),
-        k!("P3", 0.05),
-        0.0,
-        k!("P5", 0.3),
+        k!("P0", 0.0) + far * k!("Q0", 0.0),
+        k!("P1", 0.3) + far * k!("Q1", 0.0),
+        k!("P2", 0.1) + far * k!("Q2", 0.0),
+        k!("P3", 0.1) + far * k!("Q3", 0.2),
+        k!("P4", 0.1) + far * k!("Q4", 0.2),
+        k!("P5", 0.3) + far * k!("Q5", 0.0),
         k!("P6", 0.0),
         k!("P7", 0.7),
         0.3,
@@ -69,7 +70,7 @@ impl Default for Forecaster {
             issued: Recent::default(),
             gram: Default::default(),
             moments: Vector::default(),
-            weights: prior_weights(),
+            weights: prior_weights(10),
             recent_error: Fading::default(),
             usual_error: Fading::default(),
             steady_s: 0.0,
@@ -102,7 +103,7 @@ impl Forecaster {
 
         let means = self.means.map(|mean| mean.mean().unwrap_or(rps));
         let base_rps = means[BASE];
-        let scale = means[2].max(k!("SCB", 0.0) * means[1]) + k!("SCL", 0.3) * means[5] + 0.1;
+        let scale = (1.0 - k!("SCL", 0.3)) * means[2] + k!("SCL", 0.3) * means[5] + 0.1;
         let jump_rps = beyond(means[0] - means[2], k!("JUMP", 2.0) * (means[2] / 3.0).sqrt());
         let [short_cycle, long_cycle] = self.cycles.each_ref().map(|cycle| {
             cycle.expected_change_rps(k!("CPAST", 12.0) as usize, lead_s + span_s, span_s)
@@ -160,7 +161,7 @@ impl Forecaster {
         }
         // One Gauss-Seidel sweep a second keeps up with sums that change this slowly.
         let ridge = k!("RIDGE", 5.0);
-        for (row, prior) in prior_weights().into_iter().enumerate() {
+        for (row, prior) in prior_weights(horizon_s).into_iter().enumerate() {
             let residual = self.moments[row] - dot(&self.gram[row], &self.weights)
                 + ridge * (prior - self.weights[row]);
             self.weights[row] += residual / (self.gram[row][row] + ridge);
