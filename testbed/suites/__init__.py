@@ -1,0 +1,1 @@
+"""The extras that run real processes, one module each."""
