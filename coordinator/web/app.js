@@ -6,6 +6,7 @@ import { fleetPage } from "./fleet.js";
 import * as format from "./format.js";
 import { servicePage } from "./service.js";
 import { STALE_AFTER_S } from "./standing.js";
+import { isAskingForToken } from "./token.js";
 /** @import { Page, SystemView } from "./types.js" */
 
 const POLL_MS = 1000;
@@ -47,7 +48,8 @@ function open(page) {
     const silent_s = Math.max(0, Date.now() - heard_ms) / 1e3;
     const isSilent = failure !== "" || silent_s > STALE_AFTER_S;
     const asOf = system ? ` The figures below are from ${format.moment(heard_ms / 1e3)}.` : "";
-    const troubles = isSilent ? [(failure || "The coordinator does not answer.") + asOf] : systemTroubles(system);
+    const cause = isAskingForToken() ? "Waiting for the token." : failure || "The coordinator does not answer.";
+    const troubles = isSilent ? [cause + asOf] : systemTroubles(system);
     show(trouble, ...troubles.map((text) => text && el("p", "notice", text)));
     show(connection, isSilent ? "Not updating" : system ? "Live" : "Connecting");
     connection.className = `badge ${isSilent ? "warn" : system ? "good" : "muted"}`;

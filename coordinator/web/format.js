@@ -25,7 +25,7 @@ export function latency(seconds) {
 
 /** @param {number | null} rps */
 export function rate(rps) {
-  return rps === null ? UNKNOWN : `${number(rps, rps < 10 ? 1 : 0)}/s`;
+  return rps === null ? UNKNOWN : `${rps < 10 ? Number(rps.toPrecision(2)) : number(rps)}/s`;
 }
 
 /** @param {number} seconds */

@@ -12,6 +12,10 @@ export function storedToken() {
   return sessionStorage.getItem(KEY);
 }
 
+export function isAskingForToken() {
+  return asking !== undefined;
+}
+
 /** Resolves once a token has been entered. Callers share one dialog. */
 export function askForToken() {
   asking ??= new Promise((resolve) => {

@@ -31,8 +31,8 @@ const OFFERS = {
 
 /** @param {ServiceView} view */
 function headline(view) {
-  if (view.orders.paused) return "Paused";
   if (pinInForce(view)) return "Pinned";
+  if (view.orders.paused) return "Paused";
   return view.writes ? "Scaling" : "Only advising";
 }
 
