@@ -3,6 +3,7 @@
 mod backtest;
 mod benchmark;
 mod chart;
+mod fit;
 mod input;
 mod output;
 mod peers;
@@ -18,6 +19,10 @@ pub enum Command {
     Backtest(backtest::Args),
     /// Compare `auto` with peers tuned in hindsight, on a folder of traces
     Benchmark(benchmark::Args),
+    /// Fit a model of the service time to timings
+    Fit(fit::Args),
+    /// Find each service's model from the end-to-end timings of their chain
+    Infer(fit::infer::Args),
 }
 
 impl Command {
@@ -25,6 +30,8 @@ impl Command {
         match self {
             Self::Backtest(args) => backtest::run(&args),
             Self::Benchmark(args) => benchmark::run(&args),
+            Self::Fit(args) => fit::run(&args),
+            Self::Infer(args) => fit::infer::run(&args),
         }?;
         Ok(ExitCode::SUCCESS)
     }
