@@ -29,7 +29,7 @@ def main() -> None:
         fleet = Fleet(folder)
         eventually("the coordinator hears three clusters", fleet.is_all_heard)
         near_ms, far_ms = (fleet.network.round_trip_ms("edge-a", to) for to in ("edge-b", "cloud"))
-        check(f"round trips take {near_ms:.0f} and {far_ms:.0f} ms", near_ms > 27 and far_ms > 57)
+        check(f"round trips take {near_ms:.0f} and {far_ms:.0f} ms", near_ms > 24 and far_ms > 48)
         scenario = Scenario(fleet, 60 * minutes)
         scenario.report["round_trip_ms"] = {"edge": near_ms, "cloud": far_ms}
         try:

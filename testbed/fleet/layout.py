@@ -83,7 +83,9 @@ class Fleet:
             status = json.loads(line)["message"] if line.startswith("{") else None
             if status and status["cluster"] != "edge-a":
                 guests = status["services"]["api"]["guests"]
-                count = sum(guest["owner"] == "edge-a" for guest in guests)
+                count = sum(
+                    one["owner"] == "edge-a" and one["state"] != "draining" for one in guests
+                )
                 timeline.append(timeline[-1] | {status["cluster"]: count})
         return timeline
 

@@ -1,7 +1,6 @@
 """Hosts as network namespaces, on one bridge for each site, with delay between the sites."""
 
 import socket
-import statistics
 import time
 from ipaddress import IPv4Network
 from pathlib import Path
@@ -56,7 +55,7 @@ class Network:
         return address
 
     def round_trip_ms(self, source: str, target: str) -> float:
-        """The median time of a TCP handshake."""
+        """The quickest of a few TCP handshakes."""
         with on_host(target):
             listener = socket.create_server((self.addresses[target], 0))
         times_ms = []
@@ -65,7 +64,7 @@ class Network:
                 began_s = time.monotonic()
                 socket.create_connection(listener.getsockname(), timeout=20).close()
                 times_ms.append(1e3 * (time.monotonic() - began_s))
-        return statistics.median(times_ms)
+        return min(times_ms)
 
     def partition(self, host: str, other: str) -> None:
         """Drops every packet between two hosts, without telling either."""

@@ -16,8 +16,6 @@ OTHER_EDGE_RPS = 3
 MAX_TAKEOVER_S = 15
 # The count while replicas are killed; two nodes have room for it.
 PINNED = 4
-# Longer than NATS takes to give the link up, so that what was sent meanwhile is really lost.
-MIN_PARTITION_S = 20
 
 
 class Scenario:
@@ -56,13 +54,11 @@ class Scenario:
         cut_unix_s, traffic.rps = time.time(), BUSY_RPS
         eventually("the coordinator shows it as stale", lambda: fleet.view("edge-a")["stale"])
         eventually("it scales out by itself", lambda: self.edge.ready_here() > before)
-        time.sleep(max(0, cut_unix_s + MIN_PARTITION_S - time.time()))
+        # Until then, TCP would deliver what was sent meanwhile, and there would be no gap to fill.
+        self.edge.broker.wait_until_it_says("Leafnode connection closed")
         self._stay_until(0.2)
         after, healed_unix_s = self.edge.ready_here(), time.time()
         fleet.network.heal("edge-a", "hub")
-        check(
-            "its leaf had given the hub up", "Leafnode connection closed" in self.edge.broker.said()
-        )
 
         def is_caught_up() -> bool:
             series = fleet.coordinator.api("services/edge-a/api/history?span_s=3600&limit=2000")
@@ -190,7 +186,8 @@ class Scenario:
         return time.monotonic()
 
     def _wait_until_replaced(self, victim: str, before: set[int]) -> None:
-        eventually(
-            f"what a killed {victim} ran is replaced",
-            lambda: self._replica_ids() - before and self.edge.ready_here() == PINNED,
-        )
+        def is_replaced() -> bool:
+            now = self._replica_ids()
+            return len(now - before) == len(before - now) > 0 and self.edge.ready_here() == PINNED
+
+        eventually(f"what a killed {victim} ran is replaced", is_replaced)

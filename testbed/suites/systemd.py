@@ -65,7 +65,7 @@ def install(machine: Machine, folder: Path) -> None:
 
 def start_roles(machine: Machine) -> None:
     for role in ROLES:
-        done = machine.attempt("systemctl", "start", f"simuscale-{role}")
+        done = machine.attempt("systemctl", "enable", "--now", f"simuscale-{role}")
         check(f"the {role} starts and says so", done.returncode == 0, done.stderr)
     eventually(
         "the minimum runs as a template instance", lambda: len(machine.running(REPLICAS)) == 1
@@ -146,11 +146,29 @@ def outlive_the_agent(machine: Machine) -> None:
         "a killed replica is replaced",
         lambda: victim not in machine.running(REPLICAS) and has_ready(machine, 3),
     )
+    restarts = [machine.show(f"simuscale-{role}", "NRestarts") for role in ROLES]
+    check("no role has crashed by itself", restarts == ["0", "0", "1"], restarts)
+
+
+def processes_on_port_80(machine: Machine) -> None:
+    drop_in = machine.etc / f"systemd/system/{AGENT}.service.d/port.conf"
+    drop_in.parent.mkdir()
+    lines = [
+        f"{key}=CAP_NET_BIND_SERVICE" for key in ("AmbientCapabilities", "CapabilityBoundingSet")
+    ]
+    drop_in.write_text("\n".join(["[Service]", *lines]))
+    with (machine.etc / "simuscale/agent.toml").open("a") as file:
+        file.write('[[service]]\nname = "web"\nlisten = "127.0.0.1:80"\n')
+        file.write('process = { command = ["simuscale", "demo-service"] }\n')
+    machine.run("systemctl", "daemon-reload")
+    machine.run("systemctl", "restart", AGENT)
+    eventually(
+        "a drop-in opens port 80, and child processes serve it",
+        lambda: Endpoint("127.0.0.1:80").get("/"),
+    )
 
 
 def remove(machine: Machine) -> None:
-    restarts = [machine.show(f"simuscale-{role}", "NRestarts") for role in ROLES]
-    check("no role has crashed by itself", restarts == ["0", "0", "1"], restarts)
     machine.run("sh", "/logs/package/DEBIAN/prerm", "remove")
     states = {machine.show(f"simuscale-{role}", "ActiveState") for role in ROLES}
     check("removing the package stops the roles cleanly", states == {"inactive"}, states)
@@ -174,6 +192,7 @@ def main() -> None:
             privileges(machine)
             scale_and_reload(machine)
             outlive_the_agent(machine)
+            processes_on_port_80(machine)
             remove(machine)
         run_demo(package)
 
