@@ -54,7 +54,9 @@ class Deployment(ExitStack):
         address = free_address()
         self.nats_url = f"nats://{address}"
         server = subprocess.check_output(["testbed/get-nats.sh"], text=True).strip()
-        self.start(server, "-a", "127.0.0.1", "-p", address.split(":")[1], "-l", str(self.folder / "nats.log"))
+        log = self.folder / "nats.log"
+        self.start(server, "-a", "127.0.0.1", "-p", address.split(":")[1], "-l", str(log))
+        until("NATS", lambda: "Server is ready" in log.read_text())
 
     def start(self, *command: str) -> subprocess.Popen[bytes]:
         process = subprocess.Popen(command)
@@ -88,6 +90,7 @@ class Deployment(ExitStack):
             listen = "{addresses["gateway"]}"
             slo = {{ latency = "600ms" }}
             replicas = {{ min = {min_replicas}, max = 6 }}
+            drain_timeout = "3s"
             process.command = ["{SIMUSCALE}", "demo-service", "--service-time=lognormal:50ms:0.3"]
             """,
         )

@@ -14,7 +14,7 @@ scrape_configs:
     static_configs:
       - targets: ["127.0.0.1:9090"]
         labels: { role: coordinator }
-      - targets: ["127.0.0.1:9091"]
-        labels: { role: autoscaler }
       - targets: ["127.0.0.1:9092"]
+        labels: { role: autoscaler }
+      - targets: ["127.0.0.1:9091"]
         labels: { role: agent }

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 from deployment import Deployment, free_address, get, until
 
 EXAMPLES = Path("configs/prometheus")
-EXAMPLE_ADDRESSES = {"coordinator": "127.0.0.1:9090", "autoscaler": "127.0.0.1:9091", "agent": "127.0.0.1:9092"}
+EXAMPLE_ADDRESSES = {"coordinator": "127.0.0.1:9090", "autoscaler": "127.0.0.1:9092", "agent": "127.0.0.1:9091"}
 GRAFANA = Path("configs/grafana/dashboard.json")
 GRAFANA_VARIABLES = {"$cluster": "edge", "$service": "api", "$__rate_interval": "1m"}
 
