@@ -69,7 +69,9 @@ class Deployment(ExitStack):
         return str(path)
 
     def start_coordinator(self, settings: str = "") -> subprocess.Popen[bytes]:
-        config = self.config("coordinator", f'[coordinator]\nlisten = "{self.coordinator}"\n{settings}')
+        config = self.config(
+            "coordinator", f'[coordinator]\nlisten = "{self.coordinator}"\n{settings}'
+        )
         return self.start(SIMUSCALE, "coordinator", "--config", config)
 
     def start_cluster(self, name: str, node_replicas: int, min_replicas: int) -> dict[str, str]:

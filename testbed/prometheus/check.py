@@ -11,7 +11,11 @@ from urllib.parse import urlencode
 from deployment import Deployment, free_address, get, until
 
 EXAMPLES = Path("configs/prometheus")
-EXAMPLE_ADDRESSES = {"coordinator": "127.0.0.1:9090", "autoscaler": "127.0.0.1:9092", "agent": "127.0.0.1:9091"}
+EXAMPLE_ADDRESSES = {
+    "coordinator": "127.0.0.1:9090",
+    "autoscaler": "127.0.0.1:9092",
+    "agent": "127.0.0.1:9091",
+}
 GRAFANA = Path("configs/grafana/dashboard.json")
 GRAFANA_VARIABLES = {"$cluster": "edge", "$service": "api", "$__rate_interval": "1m"}
 
@@ -55,19 +59,32 @@ def main() -> None:
         api = start_prometheus(deployment, addresses)
 
         await_series(api, 'sum(up{job="simuscale"}) == 3')
-        names = set(re.findall(r"simuscale_\w*\w\b(?!\*)", (EXAMPLES / "alerts.yml").read_text() + GRAFANA.read_text()))
+        names = set(
+            re.findall(
+                r"simuscale_\w*\w\b(?!\*)",
+                (EXAMPLES / "alerts.yml").read_text() + GRAFANA.read_text(),
+            )
+        )
         queries = panel_queries()
         assert names and queries
-        for query in [*sorted(names), *queries, 'ALERTS{alertname="SimuScaleCondition",condition="NoRoom"}']:
+        for query in [
+            *sorted(names),
+            *queries,
+            'ALERTS{alertname="SimuScaleCondition",condition="NoRoom"}',
+        ]:
             await_series(api, query)
-        rules = [rule for group in json.loads(get(f"{api}/rules"))["data"]["groups"] for rule in group["rules"]]
+        rules = [
+            rule
+            for group in json.loads(get(f"{api}/rules"))["data"]["groups"]
+            for rule in group["rules"]
+        ]
         assert {rule["health"] for rule in rules} == {"ok"}, rules
 
         for role in EXAMPLE_ADDRESSES:
             assert get(f"http://{addresses[role]}/healthz") == "ok\n", role
             metrics = get(f"http://{addresses[role]}/metrics")
             subprocess.run(["promtool", "check", "metrics"], input=metrics, text=True, check=True)
-    print(f"3 roles are clean; {len(names)} metrics, {len(queries)} panel queries and {len(rules)} rules work")
+    print(f"{len(names)} metrics, {len(queries)} panel queries and {len(rules)} rules work")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Provokes every kind of message on a real NATS server, and checks the client and the reference."""
+"""Provokes every kind of message on real NATS, and checks the client and the reference."""
 
 import asyncio
 import json
@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from client import KINDS, Message, messages, quantile_s
-from deployment import Deployment, get, stop, until
 from reference import Reference
+
+from deployment import Deployment, get, stop, until
 
 LINK = 'link = [{ between = ["edge", "cloud"], latency = "10ms" }]'
 # Only the `latency` policy sends it, and this run uses `auto`.
@@ -40,7 +41,12 @@ def provoke(deployment: Deployment) -> list[Message]:
 
     def await_message(kind: str, is_wanted: Callable[[dict[str, Any]], Any] = bool) -> None:
         since = len(heard)
-        until(kind, lambda: any(message.kind == kind and is_wanted(message.fields) for message in heard[since:]))
+        until(
+            kind,
+            lambda: any(
+                message.kind == kind and is_wanted(message.fields) for message in heard[since:]
+            ),
+        )
 
     coordinator = deployment.start_coordinator(LINK)
     # The edge has room for one of its two replicas, so the cloud is granted the other.
@@ -58,21 +64,26 @@ def provoke(deployment: Deployment) -> list[Message]:
     for _ in range(3):
         await_message("decision", lambda decision: decision["cluster"] == "edge")
     deployment.start_coordinator(LINK)
-    await_message("backfill", lambda backfill: backfill["cluster"] == "edge" and backfill["digests"])
+    await_message(
+        "backfill", lambda backfill: backfill["cluster"] == "edge" and backfill["digests"]
+    )
     return list(heard)
 
 
 def check_quantiles(heard: list[Message]) -> int:
     """Our quantile of a decision's sketch is the one that the autoscaler put in its digest."""
     sketches = {
-        (message.fields["cluster"], message.fields["stamp"]["sequence"]): message.fields["step"]["observation"][
-            "latency"
-        ]
+        (message.fields["cluster"], message.fields["stamp"]["sequence"]): message.fields["step"][
+            "observation"
+        ]["latency"]
         for message in heard
         if message.kind == "decision"
     }
     pairs = [
-        (quantile_s(sketches[message.fields["cluster"], digest["sequence"]], 0.95), digest["percentile_s"])
+        (
+            quantile_s(sketches[message.fields["cluster"], digest["sequence"]], 0.95),
+            digest["percentile_s"],
+        )
         for message in heard
         if message.kind == "backfill"
         for digest in message.fields["digests"]
@@ -86,7 +97,11 @@ def save_samples(heard: list[Message], folder: Path) -> None:
     """The fullest message of each kind."""
     folder.mkdir(parents=True, exist_ok=True)
     for kind in KINDS.values():
-        of_kind = [{"subject": message.subject, "message": message.fields} for message in heard if message.kind == kind]
+        of_kind = [
+            {"subject": message.subject, "message": message.fields}
+            for message in heard
+            if message.kind == kind
+        ]
         fullest = max(map(json.dumps, of_kind), key=lambda text: (text.count(":"), len(text)))
         (folder / f"{kind}.json").write_text(fullest + "\n")
 
@@ -100,12 +115,14 @@ def main() -> None:
     assert {message.kind for message in heard} == set(KINDS.values())
     assert len(reference.subjects) == len(KINDS), reference.subjects
     assert not reference.faults, sorted(reference.faults)
-    assert reference.unseen <= NOT_PROVOKED, f"on the page, but in no message: {sorted(reference.unseen)}"
+    assert reference.unseen <= NOT_PROVOKED, (
+        f"on the page, but in no message: {sorted(reference.unseen)}"
+    )
     quantiles = check_quantiles(heard)
     if sys.argv[1:]:
         save_samples(heard, Path(sys.argv[1]))
     fields = sum(map(len, reference.tables.values())) - len(reference.unseen)
-    print(f"{len(heard)} messages of {len(KINDS)} kinds match {fields} fields of the page; {quantiles} quantiles agree")
+    print(f"{len(heard)} messages match {fields} fields of the page; {quantiles} quantiles agree")
 
 
 if __name__ == "__main__":

@@ -69,7 +69,11 @@ async def messages(url: str, subject: str = "simuscale.>") -> AsyncIterator[Mess
 
 async def print_latencies(url: str) -> None:
     async for message in messages(url, "simuscale.decision.*.service.*"):
-        print(message.subject, quantile_s(message.fields["step"]["observation"]["latency"], 0.95), flush=True)
+        print(
+            message.subject,
+            quantile_s(message.fields["step"]["observation"]["latency"], 0.95),
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -13,10 +13,15 @@ class Reference:
     def __init__(self, page: Path) -> None:
         text = page.read_text()
         self.subjects: dict[str, str] = {
-            name: subject for subject, name in re.findall(r"^\| `(simuscale\.\S+)` \| \[(\w+)\]", text, re.MULTILINE)
+            name: subject
+            for subject, name in re.findall(
+                r"^\| `(simuscale\.\S+)` \| \[(\w+)\]", text, re.MULTILINE
+            )
         }
         self.tables: dict[str, dict[str, str]] = {
-            section.split()[0]: dict(re.findall(r"^\| `(\w+)` \| `(\S+)` \|", section, re.MULTILINE))
+            section.split()[0]: dict(
+                re.findall(r"^\| `(\w+)` \| `(\S+)` \|", section, re.MULTILINE)
+            )
             for section in text.split("\n### ")[1:]
         }
         self.unseen = {f"{name}.{field}" for name, table in self.tables.items() for field in table}
@@ -24,10 +29,14 @@ class Reference:
 
     def compare(self, message: Message) -> None:
         name = message.kind.title().replace("-", "")
-        subject = re.sub("[A-Z]+", lambda token: message.fields[token[0].lower()], self.subjects[name])
+        subject = re.sub(
+            "[A-Z]+", lambda token: message.fields[token[0].lower()], self.subjects[name]
+        )
         if subject != message.subject:
             self.faults.add(f"{name} came on {message.subject}, not {subject}")
-        self._compare({field: value for field, value in message.fields.items() if field != "v"}, name, name)
+        self._compare(
+            {field: value for field, value in message.fields.items() if field != "v"}, name, name
+        )
 
     def _compare(self, value: Any, expected: str, where: str) -> None:
         if expected.endswith("?"):
@@ -47,6 +56,8 @@ class Reference:
         elif expected in self.tables and isinstance(value, dict):
             for field, item in value.items():
                 self.unseen.discard(f"{expected}.{field}")
-                self._compare(item, self.tables[expected].get(field, "nothing"), f"{expected}.{field}")
+                self._compare(
+                    item, self.tables[expected].get(field, "nothing"), f"{expected}.{field}"
+                )
         elif type(value) is not SCALARS.get(expected):
             self.faults.add(f"{where} is a {type(value).__name__}, and the page says {expected}")
