@@ -2,6 +2,7 @@
 
 mod cluster;
 mod decision;
+mod fuzzy_table;
 mod overrides;
 mod reason;
 mod telemetry;
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub use cluster::*;
 pub use decision::*;
+pub use fuzzy_table::FuzzyTable;
 pub use overrides::*;
 pub use reason::*;
 pub use telemetry::*;

@@ -1,9 +1,11 @@
 //! What an operator asks of one service, in the form that controllers and simulations use.
 
+mod fuzzy;
 mod policy;
 
 use serde::{Deserialize, Serialize};
 
+pub use fuzzy::FuzzySettings;
 pub use policy::{PaperMode, PaperSearch, PaperTuner, Policy};
 
 use crate::units::{Seconds, Share};
@@ -30,6 +32,21 @@ impl Objective {
     /// Whether a window is violated when `fast` of its `arrivals` succeeded in time.
     pub fn is_violated(&self, arrivals: f64, fast: f64) -> bool {
         arrivals > 0.0 && fast.round() < nearest_rank(self.percentile / 100.0, arrivals)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ReplicaRange {
+    pub min: u32,
+    pub max: u32,
+    /// The count to begin with when nothing runs yet; `min` when left out.
+    pub initial: Option<u32>,
+}
+
+impl Default for ReplicaRange {
+    fn default() -> Self {
+        Self { min: 1, max: 10, initial: None }
     }
 }
 
@@ -91,6 +108,8 @@ pub struct ServiceSpec {
     /// The part of the objective that passes between client and agent, where no agent can time it.
     pub network_s: f64,
     pub timeout_s: f64,
+    #[serde(default, skip_serializing_if = "FuzzySettings::is_default")]
+    pub fuzzy: FuzzySettings,
 }
 
 impl ServiceSpec {
@@ -108,6 +127,7 @@ impl ServiceSpec {
             scale_in_hold_s: None,
             network_s: 0.0,
             timeout_s: 30.0,
+            fuzzy: FuzzySettings::default(),
         }
     }
 
@@ -118,6 +138,7 @@ impl ServiceSpec {
 
     /// Names the first setting that is out of range, by its configuration key.
     pub fn validate(&self) -> Result<(), String> {
+        self.fuzzy.validate()?;
         let Objective { latency_s, percentile, budget } = self.objective;
         let within_an_hour =
             |seconds: Option<f64>| seconds.is_none_or(|s| (0.0..=3_600.0).contains(&s));

@@ -23,6 +23,7 @@ mod window;
 pub use controller::{Controller, Input, Outcome, Rejection};
 pub use decider::Decider;
 pub use intake::Ledger;
+pub use policy::workload_sets;
 pub use scaler::{Scaler, Situation};
 pub use target::Target;
 

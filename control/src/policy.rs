@@ -1,6 +1,7 @@
 //! The policies: each turns a situation into a wish, which the guards may then overrule.
 
 mod demand;
+mod fuzzy;
 mod hpa;
 mod kpa;
 mod latency;
@@ -12,6 +13,8 @@ use common::{
 use serde::{Deserialize, Serialize};
 
 pub(crate) use demand::replicas_for_load;
+
+pub use fuzzy::workload_sets;
 
 use crate::{Situation, guard::Advice};
 
@@ -42,12 +45,14 @@ pub(crate) enum PolicyState {
     Latency(latency::Latency),
     Hpa(hpa::Hpa),
     Kpa(kpa::Kpa),
+    Fuzzy(Box<fuzzy::Fuzzy>),
 }
 
 impl PolicyState {
     pub(crate) fn new(policy: Policy) -> Self {
         match policy {
-            Policy::Auto | Policy::Demand | Policy::Fuzzy => {
+            Policy::Fuzzy => Self::Fuzzy(Box::default()),
+            Policy::Auto | Policy::Demand => {
                 Self::Demand(demand::Demand::new(DemandTuning::default()))
             }
             Policy::Fixed(replicas) => Self::Fixed(replicas),
@@ -69,6 +74,7 @@ impl PolicyState {
             Self::Latency(policy) => policy.propose(now),
             Self::Hpa(policy) => policy.propose(now),
             Self::Kpa(policy) => policy.propose(now),
+            Self::Fuzzy(policy) => policy.propose(now),
         }
         .unwrap_or(Proposal::new(now.current, Reason::Interval))
     }
@@ -77,6 +83,7 @@ impl PolicyState {
         match self {
             Self::Demand(policy) => Some(Tuning::Demand(policy.tuning)),
             Self::Latency(policy) => Some(Tuning::Latency { threshold_s: policy.threshold_s }),
+            Self::Fuzzy(policy) => Some(Tuning::Fuzzy(Box::new(policy.table.clone()))),
             Self::Fixed(_) | Self::Hpa(_) | Self::Kpa(_) => None,
         }
     }
@@ -88,6 +95,7 @@ impl PolicyState {
             (Self::Latency(policy), Tuning::Latency { threshold_s }) => {
                 policy.threshold_s = *threshold_s
             }
+            (Self::Fuzzy(policy), Tuning::Fuzzy(table)) => policy.replace_table(table),
             _ => return false,
         }
         true

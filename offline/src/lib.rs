@@ -3,10 +3,14 @@
 mod backtest;
 mod benchmark;
 mod chart;
+mod experiment;
 mod fit;
 mod input;
 mod output;
 mod peers;
+mod scenario;
+mod simulate;
+mod sweep;
 mod traffic;
 
 use std::process::ExitCode;
@@ -23,6 +27,13 @@ pub enum Command {
     Fit(fit::Args),
     /// Find each service's model from the end-to-end timings of their chain
     Infer(fit::infer::Args),
+    /// Run a scenario of several services and clusters
+    Simulate(simulate::Args),
+    /// Run a scenario across rates and replica counts
+    Sweep(sweep::Args),
+    /// Repeat a paper's experiment in simulation
+    #[command(subcommand)]
+    Experiment(experiment::Experiment),
 }
 
 impl Command {
@@ -32,6 +43,9 @@ impl Command {
             Self::Benchmark(args) => benchmark::run(&args),
             Self::Fit(args) => fit::run(&args),
             Self::Infer(args) => fit::infer::run(&args),
+            Self::Simulate(args) => simulate::run(&args),
+            Self::Sweep(args) => sweep::run(&args),
+            Self::Experiment(which) => experiment::run(&which),
         }?;
         Ok(ExitCode::SUCCESS)
     }

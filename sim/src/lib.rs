@@ -5,10 +5,12 @@ pub mod fit;
 mod measures;
 mod meter;
 mod pattern;
+mod pilot;
 mod plant;
 pub mod pool;
 mod run;
 mod sampler;
+pub mod scenario;
 mod traffic;
 pub mod tuner;
 

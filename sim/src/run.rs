@@ -1,17 +1,13 @@
 //! One service under the live controller and the live tuner, from the first request to the last.
 
-use common::{
-    message::{Step, Tuning},
-    service_time::ServiceTime,
-    spec::{Policy, ServiceSpec},
-};
-use control::Decider;
+use common::{message::Step, service_time::ServiceTime, spec::ServiceSpec};
 
 use crate::{
     Measures, Plant, Sampler, Tally, Traffic,
+    pilot::{Pilot, reads_latencies, starting_count},
     pool::{ReplicaModel, Request},
     seeded,
-    tuner::{ROUND_S, Round, Tuner},
+    tuner::Round,
 };
 
 /// The controller is told only `spec`. The rest is the truth that it has to find out.
@@ -44,31 +40,20 @@ pub fn run(setup: &Setup, traffic: &Traffic, mut on_second: impl FnMut(&Second<'
 
 /// Not generic, so that it is compiled here, with this crate's optimisation.
 fn simulate(setup: &Setup, traffic: &Traffic, on_second: &mut dyn FnMut(&Second<'_>)) -> Measures {
-    let mut spec = setup.spec.clone();
-    let mut replicas = setup.initial.clamp(spec.min_replicas, spec.max_replicas);
-    if let Policy::Fixed(count) = spec.policy {
-        replicas = count.clamp(spec.min_replicas, spec.max_replicas);
-    }
-    let reads_latencies =
-        !matches!(spec.policy, Policy::Fixed(_) | Policy::Hpa { .. } | Policy::Kpa { .. });
-    if !reads_latencies {
-        // Whoever sets up a peer knows their service's concurrency.
-        spec.slots = Some(setup.replica.slots);
-    }
+    let spec = &setup.spec;
+    let mut replicas = starting_count(spec, setup.initial);
     let mut plant = Plant::new(
         0.0,
-        &spec,
+        spec,
         setup.replica,
         replicas,
-        reads_latencies || setup.wants_latencies,
+        reads_latencies(spec.policy) || setup.wants_latencies,
         seeded(setup.seed, 2),
     );
-    let mut decider = Decider::new(spec.clone());
-    let mut tuner = Some(Tuner::new(&spec, setup.seed)).filter(Tuner::tunes);
+    let mut pilot = Pilot::new(spec.clone(), setup.replica.slots, setup.seed);
     let (sampler, mut work_rng) = (Sampler::new(&setup.service_time), seeded(setup.seed, 1));
     let mut arrivals = traffic.arrivals(setup.seed).peekable();
-    let (mut tally, mut requests, mut totals) = (Tally::default(), Vec::new(), Measures::default());
-    let mut sent: Option<Tuning> = None;
+    let (mut tally, mut requests, mut peak_replicas) = (Tally::default(), Vec::new(), 0);
 
     let seconds = traffic.duration_s().ceil().max(1.0) as u64;
     for second in 0..seconds {
@@ -82,21 +67,8 @@ fn simulate(setup: &Setup, traffic: &Traffic, on_second: &mut dyn FnMut(&Second<
             tally.add_request(done.latency_s + spec.network_s, done.ok)
         });
         tally.add_window(seen.violated);
-        totals.peak_replicas = totals.peak_replicas.max(replicas);
-        let step = decider.step(end_s, replicas, seen);
-        // A round's result travels while the next second passes, and so counts for the decision after it.
-        if let Some(tuning) = sent.take() {
-            totals.threshold_updates += u32::from(decider.tune(&tuning));
-        }
-        let mut round = None;
-        if let Some(tuner) = &mut tuner {
-            tuner.observe(&step);
-            round = (second + 1)
-                .is_multiple_of(ROUND_S)
-                .then(|| tuner.round(decider.tuning().as_ref()))
-                .flatten();
-            sent = round.as_ref().and_then(|round| round.change().cloned());
-        }
+        peak_replicas = peak_replicas.max(replicas);
+        let (step, round) = pilot.step(second + 1, replicas, seen);
         on_second(&Second { start_s: second as f64, replicas, step: &step, round: round.as_ref() });
         if second + 1 < seconds {
             replicas = step.verdict.replicas;
@@ -115,8 +87,8 @@ fn simulate(setup: &Setup, traffic: &Traffic, on_second: &mut dyn FnMut(&Second<
     Measures {
         mean_replicas,
         starts: plant.pool.starts(),
-        peak_replicas: totals.peak_replicas,
-        threshold_updates: totals.threshold_updates,
+        peak_replicas,
+        threshold_updates: pilot.threshold_updates,
         ..tally.measures()
     }
 }

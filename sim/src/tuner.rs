@@ -4,7 +4,10 @@
 //! [`Tuner::round`] every [`ROUND_S`].
 
 mod auto;
+mod paper;
+mod rehearsal;
 mod round;
+mod trainer;
 mod twin;
 
 use common::{
@@ -28,6 +31,8 @@ pub struct Tuner {
 
 enum Search {
     Auto(Box<auto::Auto>),
+    Paper(Box<paper::Paper>),
+    Fuzzy(Box<trainer::Trainer>),
     /// The twin is still fitted, for what-if questions.
     Nothing,
 }
@@ -36,6 +41,10 @@ impl Tuner {
     pub fn new(spec: &ServiceSpec, seed: u64) -> Self {
         let search = match spec.policy {
             Policy::Auto => Search::Auto(Box::new(auto::Auto::new(spec.clone(), seed))),
+            Policy::Latency { tuner: Some(settings), .. } => {
+                Search::Paper(Box::new(paper::Paper::new(spec.clone(), settings, seed)))
+            }
+            Policy::Fuzzy => Search::Fuzzy(Box::new(trainer::Trainer::new(spec.clone(), seed))),
             _ => Search::Nothing,
         };
         Self { waiting: Default::default(), learner: twin::Learner::default(), search }
@@ -63,6 +72,12 @@ impl Tuner {
             (Search::Auto(auto), Tuning::Demand(in_force)) => {
                 auto.round(&steps, twin, was_refitted, *in_force)
             }
+            (Search::Paper(paper), Tuning::Latency { threshold_s }) => {
+                paper.round(&steps, twin, *threshold_s)
+            }
+            (Search::Fuzzy(trainer), Tuning::Fuzzy(table)) => {
+                trainer.round(twin, was_refitted, table)
+            }
             _ => None,
         }
     }
@@ -75,7 +90,7 @@ impl Tuner {
     pub fn memory(&self) -> Option<Memory> {
         match &self.search {
             Search::Auto(auto) => Some(auto.memory.clone()),
-            Search::Nothing => None,
+            _ => None,
         }
     }
 

@@ -1,5 +1,6 @@
 //! `simuscale explain`.
 
+use common::message::Tuning;
 use coordinator::view::{ChangeView, ServiceView};
 use sim::tuner::Candidate;
 
@@ -121,6 +122,9 @@ fn tuning(view: &ServiceView) -> Vec<String> {
         "Policy {}, thresholds v{}: {}.",
         view.spec.policy, thresholds.version, thresholds.tuning
     )];
+    if let Tuning::Fuzzy(table) = &thresholds.tuning {
+        lines.extend(table.rules_in_words());
+    }
     if let Some(round) = &view.last_round {
         lines.push(format!(
             "Last round, {} ago: {}.",

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use crate::{
     Name,
     service_time::ServiceTime,
-    spec::{Balancer, Mode, Policy, ServiceSpec, Slo},
+    spec::{Balancer, FuzzySettings, Mode, Policy, ReplicaRange, ServiceSpec, Slo},
     units::{ByteCount, Seconds},
 };
 
@@ -22,6 +22,8 @@ pub struct ServiceConfig {
     pub replicas: ReplicaRange,
     #[serde(default)]
     pub policy: Policy,
+    #[serde(default)]
+    pub fuzzy: FuzzySettings,
     #[serde(default)]
     pub mode: Mode,
     pub concurrency: Option<u32>,
@@ -60,15 +62,6 @@ pub struct ServiceConfig {
     pub process: Option<ProcessConfig>,
     pub systemd: Option<SystemdConfig>,
     pub scrape: Option<ScrapeConfig>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct ReplicaRange {
-    pub min: u32,
-    pub max: u32,
-    /// The count to begin with when nothing runs yet; `min` when left out.
-    pub initial: Option<u32>,
 }
 
 /// Replicas as child processes, each listening on `$PORT`.
@@ -121,17 +114,12 @@ fn default_timeout() -> Seconds {
     Seconds(30.0)
 }
 
-impl Default for ReplicaRange {
-    fn default() -> Self {
-        Self { min: 1, max: 10, initial: None }
-    }
-}
-
 impl ServiceConfig {
     /// `None` without an objective.
     pub fn spec(&self) -> Option<ServiceSpec> {
         Some(ServiceSpec {
             policy: self.policy,
+            fuzzy: self.fuzzy,
             mode: self.mode,
             balancer: self.balancer,
             slots: self.concurrency,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_COUNTER, Message};
+use super::{FuzzyTable, MAX_COUNTER, Message};
 use crate::{Name, spec::MAX_SLOTS, units::Seconds};
 
 /// Absolute, and repeated until a [`Decision`](super::Decision) carries its version.
@@ -23,6 +23,7 @@ pub struct Thresholds {
 pub enum Tuning {
     Demand(DemandTuning),
     Latency { threshold_s: f64 },
+    Fuzzy(Box<FuzzyTable>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,6 +47,7 @@ impl Tuning {
                 (0.0..=20.0).contains(&demand.headroom) && (0.0..=3_600.0).contains(&demand.hold_s)
             }
             Self::Latency { threshold_s } => (1e-4..=3_600.0).contains(threshold_s),
+            Self::Fuzzy(table) => table.is_sane(),
         }
     }
 }
@@ -56,6 +58,7 @@ impl std::fmt::Display for Tuning {
             Self::Demand(demand) => {
                 format!("headroom {:.2}, hold {:.0}s", demand.headroom, demand.hold_s)
             }
+            Self::Fuzzy(table) => table.to_string(),
             Self::Latency { threshold_s } => {
                 format!("threshold {}", Seconds((threshold_s * 1e4).round() / 1e4))
             }

@@ -40,12 +40,18 @@ pub enum Cause {
     RolledBack,
     TwinMispredicts,
     Unfit,
+    LowerCost,
+    Trained,
+    Saved,
 }
 
 impl Cause {
     pub fn explanation(self) -> &'static str {
         match self {
             Self::Kept => "no candidate was enough better",
+            Self::LowerCost => "the search found a lower cost over the horizon",
+            Self::Trained => "the best of the tables trained in the twin",
+            Self::Saved => "the table learned live was sent back, so that it survives a restart",
             Self::Cheaper => "the cheapest candidate that fits the budget left",
             Self::Safer => "the thresholds in force would overspend the budget left",
             Self::RolledBack => "the last change did harm that the twin had not predicted",

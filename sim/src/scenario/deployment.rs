@@ -1,0 +1,121 @@
+//! One service as one cluster's gateway and autoscaler see it.
+
+use common::spec::{Policy, ServiceSpec};
+
+use super::{DeploymentOutcome, Scenario, Service};
+use crate::{
+    Measures, Meter, Rng, Sampler, Tally,
+    pilot::{Pilot, reads_latencies, starting_count},
+    pool::{Finished, Pool},
+    seeded,
+};
+
+pub(super) struct Deployment<'a> {
+    pub(super) service: &'a Service,
+    pub(super) cluster: usize,
+    pub(super) pool: Pool,
+    pub(super) meter: Meter,
+    pub(super) desired: u32,
+    /// The replicas that it has asked the global scheduler for.
+    pub(super) overflow: u32,
+    /// Those that ran in other clusters during the last second.
+    pub(super) elsewhere: u32,
+    pilot: Pilot,
+    sampler: Sampler,
+    work_rng: Rng,
+    tally: Tally,
+    peak_replicas: u32,
+    replica_s: f64,
+    elsewhere_s: f64,
+    unplaced_s: f64,
+}
+
+/// A fixed count is shared among the clusters as the placement is, so that a plan runs as planned.
+fn spec_and_count(scenario: &Scenario, service: &Service, cluster: usize) -> (ServiceSpec, u32) {
+    let mut spec = service.spec.clone();
+    let placed_before = |end: usize| -> u64 {
+        let placed =
+            service.placement.iter().filter(|(node, _)| scenario.nodes[*node].cluster < end);
+        placed.map(|(_, count)| u64::from(*count)).sum()
+    };
+    let (before, through, total) =
+        (placed_before(cluster), placed_before(cluster + 1), placed_before(usize::MAX));
+    if let Policy::Fixed(count) = spec.policy {
+        let share_of = |placed: u64| (u64::from(count) * placed).div_ceil(total) as u32;
+        let here = if total > 0 { (share_of(through) - share_of(before)).max(1) } else { count };
+        (spec.policy, spec.min_replicas, spec.max_replicas) = (Policy::Fixed(here), here, here);
+    }
+    let count =
+        starting_count(&spec, if total > 0 { (through - before) as u32 } else { service.initial });
+    (spec, count)
+}
+
+impl<'a> Deployment<'a> {
+    pub(super) fn new(
+        scenario: &'a Scenario,
+        (service, cluster): (usize, usize),
+        seed: u64,
+    ) -> Self {
+        let service = &scenario.services[service];
+        let (spec, desired) = spec_and_count(scenario, service, cluster);
+        Self {
+            service,
+            cluster,
+            pool: Pool::new(0.0, service.replica, spec.balancer, spec.timeout_s, seeded(seed, 2)),
+            meter: Meter::new(0.0, &spec, reads_latencies(spec.policy)),
+            desired,
+            overflow: 0,
+            elsewhere: 0,
+            pilot: Pilot::new(spec, service.replica.slots, seed),
+            sampler: Sampler::new(&service.service_time),
+            work_rng: seeded(seed, 1),
+            tally: Tally::default(),
+            peak_replicas: 0,
+            replica_s: 0.0,
+            elsewhere_s: 0.0,
+            unplaced_s: 0.0,
+        }
+    }
+
+    pub(super) fn draw_work_s(&mut self) -> f64 {
+        self.sampler.draw(&mut self.work_rng)
+    }
+
+    pub(super) fn record(&mut self, finished: &Finished) {
+        self.meter.record(finished);
+        self.tally.add_request(finished.latency_s + self.service.spec.network_s, finished.ok);
+    }
+
+    /// After the traffic's end, windows are still judged, but nothing is decided or paid for.
+    pub(super) fn close_second(&mut self, end_s: u64, last_s: u64) {
+        let seen = self.meter.observe(&mut self.pool);
+        self.tally.add_window(seen.violated);
+        if end_s <= last_s {
+            self.peak_replicas = self.peak_replicas.max(seen.replicas.alive());
+            self.replica_s = self.pool.integrals().replica_s;
+            self.elsewhere_s += f64::from(self.elsewhere);
+            self.unplaced_s += f64::from(self.desired.saturating_sub(seen.replicas.alive()));
+        }
+        if end_s < last_s {
+            self.desired = self.pilot.step(end_s, self.desired, seen).0.verdict.replicas;
+        }
+    }
+
+    pub(super) fn outcome(&self, scenario: &Scenario, duration_s: f64) -> DeploymentOutcome {
+        let measures = Measures {
+            mean_replicas: self.replica_s / duration_s,
+            peak_replicas: self.peak_replicas,
+            starts: self.pool.starts(),
+            threshold_updates: self.pilot.threshold_updates,
+            ..self.tally.measures()
+        };
+        DeploymentOutcome {
+            service: self.service.name.clone(),
+            cluster: scenario.clusters[self.cluster].clone(),
+            requests: measures.requests,
+            measures,
+            mean_elsewhere: self.elsewhere_s / duration_s,
+            mean_unplaced: self.unplaced_s / duration_s,
+        }
+    }
+}
