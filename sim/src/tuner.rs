@@ -75,9 +75,7 @@ impl Tuner {
             (Search::Paper(paper), Tuning::Latency { threshold_s }) => {
                 paper.round(&steps, twin, *threshold_s)
             }
-            (Search::Fuzzy(trainer), Tuning::Fuzzy(table)) => {
-                trainer.round(twin, was_refitted, table)
-            }
+            (Search::Fuzzy(trainer), Tuning::Fuzzy(table)) => trainer.round(&steps, twin, table),
             _ => None,
         }
     }

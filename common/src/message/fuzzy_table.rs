@@ -16,8 +16,9 @@ pub struct FuzzyTable {
     pub converged: bool,
     /// Whether it was trained in the twin.
     pub pretrained: bool,
-    /// The updates that it had when the coordinator last sent it.
-    pub saved_at: u32,
+    /// How often the coordinator has sent it, and the updates that it had then.
+    pub version: u32,
+    pub saved_updates: u32,
 }
 
 impl FuzzyTable {

@@ -22,7 +22,7 @@ const NEGLIGIBLE_CHANGE: f64 = 0.005;
 /// A starting rule's lead over the other actions, as a share of the weights.
 const STARTING_RULE_VALUE: f64 = 0.1;
 /// How long an action's effect is watched once its replicas are ready.
-const WATCH_S: f64 = 4.0;
+const WATCH_S: f64 = 2.0;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Fuzzy {
