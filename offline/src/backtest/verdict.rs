@@ -20,7 +20,7 @@ pub(super) fn sentences(rows: &[Row], swept: &[Trial], budget: f64) -> Vec<Strin
         (_, None) => "No policy here keeps the budget. If even many replicas do not, requests are too slow without any queue.".to_owned(),
     };
     let in_hindsight = auto.zip(cheapest_within(budget, swept)).map(|(auto, peer)| {
-        format!("With every peer's settings picked in hindsight: {}", compare(auto, peer, budget))
+        format!("With every peer's settings picked in hindsight, {}", compare(auto, peer, budget))
     });
     [first].into_iter().chain(in_hindsight).collect()
 }

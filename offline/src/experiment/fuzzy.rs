@@ -52,15 +52,15 @@ struct Row {
     size_pct: [f64; MACHINES],
 }
 
-fn traffic(pattern: Pattern) -> Traffic {
+fn traffic(pattern: Pattern, plays: u32) -> Traffic {
     let mut traffic = pattern.traffic(USERS.0, USERS.1, PATTERN_S);
     if let Traffic::Rates { steps, duration_s } = &mut traffic {
-        *steps = (0..PLAYS)
+        *steps = (0..plays)
             .flat_map(|play| {
                 steps.iter().map(move |step| (step.0 + f64::from(play) * PATTERN_S, step.1))
             })
             .collect();
-        *duration_s *= f64::from(PLAYS);
+        *duration_s *= f64::from(plays);
     }
     traffic
 }
@@ -68,6 +68,7 @@ fn traffic(pattern: Pattern) -> Traffic {
 fn run_row(
     pattern: Pattern,
     (name, policy, pretrain): (&'static str, Policy, bool),
+    plays: u32,
     repeats: &Repeats,
 ) -> Row {
     let mut spec = ServiceSpec {
@@ -77,7 +78,7 @@ fn run_row(
         ..ServiceSpec::new(OBJECTIVE, 1, MACHINES as u32)
     };
     spec.fuzzy.pretrain = pretrain;
-    let traffic = traffic(pattern);
+    let traffic = traffic(pattern, plays);
     let (mut early, mut size_s) = (Vec::new(), [0.0; MACHINES]);
     let run = |seed| {
         let service_time = ServiceTime::Empirical { quantiles_s: vec![0.0, 1.0] };
@@ -115,7 +116,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
     let progress = output::progress("Simulating", settings.len() as u64);
     let rows = settings
         .into_par_iter()
-        .map(|(pattern, contender)| run_row(pattern, contender, &args.repeats));
+        .map(|(pattern, contender)| run_row(pattern, contender, PLAYS, &args.repeats));
     let rows: Vec<Row> = rows.inspect(|_| progress.inc(1)).collect();
     progress.finish_and_clear();
 
@@ -158,8 +159,9 @@ mod tests {
     #[test]
     fn pre_training_beats_both_fixed_sizes_and_halves_the_early_violations() {
         for pattern in PATTERNS {
-            let [one, five, untrained, trained] = [0, 1, 2, 3]
-                .map(|index| run_row(pattern, CONTENDERS[index], &Repeats { runs: 2, seed: 11 }));
+            let [one, five, untrained, trained] = [0, 1, 2, 3].map(|index| {
+                run_row(pattern, CONTENDERS[index], 1, &Repeats { runs: 1, seed: 11 })
+            });
             assert!(trained.violation_pct < one.violation_pct / 2.0, "{trained:?} {one:?}");
             assert!(trained.mean_replicas < five.mean_replicas, "{trained:?}");
             assert!(

@@ -10,6 +10,9 @@ use super::{Clock, Fault, Input, MAX_LINE_BYTES, Skipped, Unit, field_name, numb
 const SEPARATORS: [u8; 5] = [b'\t', b';', b'|', b',', b' '];
 const SAMPLE_ROWS: usize = 400;
 const MAX_TITLE_ROWS: usize = 20;
+/// A row with one of these names is the header, even with a row of units or a bad value below it.
+const HEADER_NAMES: [&str; 7] =
+    ["time", "timestamp", "time_stamp", "latency", "duration", "service", "ttr"];
 
 pub(crate) struct Table {
     pub(crate) layout: Layout,
@@ -66,10 +69,16 @@ fn find_header(rows: &[Vec<String>]) -> Option<usize> {
     let filled = |row: &[String]| row.iter().filter(|cell| !cell.is_empty()).count();
     let top =
         rows.iter().take(MAX_TITLE_ROWS).take_while(|row| !row.iter().all(|cell| is_value(cell)));
-    let above_values = top.enumerate().filter(|(index, row)| {
-        is_text(row) && rows.get(index + 1).is_none_or(|next| !is_text(next))
-    });
-    above_values.min_by_key(|(_, row)| std::cmp::Reverse(filled(row))).map(|found| found.0)
+    let is_named = |row: &[String]| {
+        row.iter().any(|cell| HEADER_NAMES.contains(&Unit::split_name(&field_name(cell)).0))
+    };
+    let is_above_values = |index: usize| rows.get(index + 1).is_none_or(|next| !is_text(next));
+    let possible = top
+        .enumerate()
+        .filter(|(index, row)| is_text(row) && (is_named(row) || is_above_values(*index)));
+    possible
+        .min_by_key(|(_, row)| std::cmp::Reverse((filled(row), is_named(row))))
+        .map(|found| found.0)
 }
 
 /// Whether `separator` splits the header and most rows into the same several columns.

@@ -8,6 +8,8 @@ use sim::Traffic;
 use super::origin_s;
 use crate::input::Fault;
 
+/// From 2000 to 2060, counted in days since 1900.
+pub(super) const SPREADSHEET_DAYS: std::ops::Range<f64> = 36_500.0..58_500.0;
 const MAX_STEPS: usize = 4_000_000;
 
 /// By time in microseconds.
@@ -42,6 +44,10 @@ impl Rates {
             .map(|(time_us, value)| ((time_us as f64 - origin_us) / 1e6, value))
             .collect();
         let duration_s = 2.0 * steps[steps.len() - 1].0 - steps[steps.len() - 2].0;
+        ensure!(
+            !SPREADSHEET_DAYS.contains(&(first_us / 1e6)) || duration_s / steps.len() as f64 >= 0.5,
+            "its times look like a spreadsheet's day numbers: format them as dates, such as 2024-01-31 10:00:00"
+        );
         if are_counts {
             let mut end_s = duration_s;
             for (start_s, value) in steps.iter_mut().rev() {

@@ -7,7 +7,7 @@ use common::service_time::ServiceTime;
 use rand::RngExt;
 use sim::{Traffic, seeded};
 
-use super::{MAX_DURATION_S, Recording, origin_s, unqueued};
+use super::{MAX_DURATION_S, Recording, origin_s, rates::SPREADSHEET_DAYS, unqueued};
 use crate::input::Fault;
 
 /// Of a longer log, only the count of each second is kept.
@@ -88,6 +88,9 @@ impl Requests {
             "its timestamps have no seconds: export them with seconds, or as time,count rows"
         );
         let mut notes = Vec::new();
+        if SPREADSHEET_DAYS.contains(&self.first_second) {
+            notes.push("Times are read as seconds. If they are a spreadsheet's day numbers, format them as dates.".to_owned());
+        }
         let origin_s = origin_s(self.first_second);
         let mut entries = std::mem::take(&mut self.first);
         entries

@@ -66,6 +66,7 @@ fn every_spelling_of_a_rate_file_reads_alike() {
     let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let texts = [
         clean,
+        "time,rps\n(s),(1/s)\n0,1.5\n60,20",
         "\u{feff}Load test\r\n\r\nTime (s);RPS\r\n60;20\r\n;\r\n0;1,5\r\n",
         "rps\ttimestamp\n1.5\t2024-01-02T11:00:00+01:00\n20\t2024-01-02T10:01:00Z",
         "time,count\n1/2/2024 9:59:00 AM,90\n1/2/2024 10:00:00 AM,1200",
@@ -140,6 +141,7 @@ fn what_is_unclear_or_past_a_limit_is_refused_with_its_cause() {
         ("time_s,load\n0,5\n10,6", "name it rps"),
         ("time_s,latency\n0.5,5", "unit of the column"),
         ("time,rps\n01/02/2024 10:00,5\n02/02/2024 10:00,6", "day or the month first"),
+        ("time,rps\n45356.9986,5\n45356.9993,6", "day numbers"),
         ("time_s,rps\n0,2e6\n1,1", "1,000,000 requests/s"),
         ("time_s,rps\n0,1e6\n86400,1", "10 billion"),
         ("time_s,rps\n0,1\n4e7,1", "366 days"),
