@@ -178,7 +178,8 @@ impl Controller {
     }
 
     fn take_target(&mut self, now_s: f64, target: &Target) {
-        let changed_to = self.ownership.observe(now_s, target, self.decider.spec().min_replicas);
+        let min_replicas = self.decider.spec().min_replicas;
+        let changed_to = self.ownership.observe(now_s, target, min_replicas, self.wrote_last);
         if self.target.is_none() {
             let running = target.counts.alive();
             self.current =

@@ -18,17 +18,19 @@ pub(crate) struct Ownership {
 }
 
 impl Ownership {
-    /// The count to go on from, if it is one that we did not set.
+    /// The count to go on from, if it is one that we did not set. While we do not write,
+    /// as a standby or in shadow mode, others' writes are no conflict.
     pub(crate) fn observe(
         &mut self,
         now_s: f64,
         target: &Target,
         min_replicas: u32,
+        is_writing: bool,
     ) -> Option<u32> {
         let desired = target.desired?;
         match self.foreign_writes.replace(target.foreign_writes) {
             Some(before) if before == target.foreign_writes => return None,
-            Some(_) if target.owner.is_none() => {
+            Some(_) if is_writing && target.owner.is_none() => {
                 self.foreign_write_times_s.push(now_s, CONFLICT_WRITES)
             }
             _ => {}
@@ -51,5 +53,22 @@ impl Ownership {
             self.own_write_s = Some(now_s);
         }
         is_allowed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_standby_takes_the_leaders_writes_for_no_conflict() {
+        for is_writing in [false, true] {
+            let mut ownership = Ownership::default();
+            for foreign_writes in 0..4 {
+                let target = Target { desired: Some(3), foreign_writes, ..Target::default() };
+                ownership.observe(f64::from(foreign_writes), &target, 1, is_writing);
+            }
+            assert_eq!(ownership.is_in_conflict(5.0), is_writing);
+        }
     }
 }
