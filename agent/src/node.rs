@@ -78,7 +78,12 @@ impl Agent {
         raise_descriptor_limit();
         let node = match &config.node.name {
             Some(name) => name.clone(),
-            None => Name::sanitized(&sysinfo::System::host_name().context("node.name: give one")?),
+            None => {
+                // In a pod, the host name is the pod's and not the node's.
+                let host = std::env::var("SIMUSCALE_HOST_NAME");
+                let host = host.or_else(|_| sysinfo::System::host_name());
+                Name::sanitized(&host.context("node.name: give one")?)
+            }
         };
         let (event_sender, events) = mpsc::channel(QUEUED_EVENTS);
         let mut agent = Self {

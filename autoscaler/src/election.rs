@@ -3,7 +3,10 @@
 use common::{bus::Bus, config::Config, message::Stamp, process::Boot};
 use control::leadership::Rivalry;
 
-use crate::lease::Lease;
+use crate::{
+    kubernetes::Kubernetes,
+    lease::{Bucket, Lease},
+};
 
 pub(crate) struct Election {
     lease: Option<Lease>,
@@ -12,9 +15,16 @@ pub(crate) struct Election {
 }
 
 impl Election {
-    pub(crate) fn new(config: &Config, bus: &Bus, boot: Boot) -> Self {
+    pub(crate) fn new(
+        config: &Config,
+        bus: &Bus,
+        kubernetes: Option<&Kubernetes>,
+        boot: Boot,
+    ) -> Self {
         let client = bus.nats_client().filter(|_| config.autoscaler.lease);
-        let lease = client.map(|client| Lease::contend(client.clone(), config, boot));
+        let on_the_bus = client.map(|client| Bucket::new(client.clone(), config, boot));
+        let lease = on_the_bus.map(|bucket| Lease::contend(bucket, boot));
+        let lease = lease.or_else(|| Some(kubernetes?.contend(boot)));
         Self { lease, rivalry: Rivalry::default(), boot }
     }
 

@@ -1,16 +1,29 @@
-//! The lease of `control::leadership`, kept in a JetStream key-value bucket.
+//! The lease of `control::leadership`, on any register with compare-and-set.
+
+mod jetstream;
 
 use std::time::Duration;
 
-use async_nats::jetstream::{self, kv};
-use common::{config::Config, process::Boot};
+use common::process::Boot;
 use control::leadership::LeaseClaim;
 use tokio::{sync::watch, task::JoinHandle, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-const BUCKET: &str = "simuscale_leases";
+pub(crate) use jetstream::Bucket;
+
 const RENEW_EVERY: Duration = Duration::from_secs(1);
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
+
+pub(crate) trait Register: Send + 'static {
+    /// What an operator should check when the register cannot be reached.
+    const REMEDY: &str;
+
+    /// Its revision, and whether it is empty or ours.
+    fn read(&mut self) -> impl Future<Output = anyhow::Result<(u64, bool)>> + Send;
+
+    /// Makes it ours or empty. False if it has changed since we last read or wrote it.
+    fn write(&mut self, is_ours: bool) -> impl Future<Output = anyhow::Result<bool>> + Send;
+}
 
 pub(crate) struct Lease {
     claim: watch::Receiver<LeaseClaim>,
@@ -18,34 +31,11 @@ pub(crate) struct Lease {
     task: JoinHandle<()>,
 }
 
-struct Contender {
-    jetstream: jetstream::Context,
-    bucket: Option<kv::Store>,
-    key: String,
-    /// The stored value: its format version, and who holds it. Empty is released.
-    identity: String,
-    boot: Boot,
-    claim: LeaseClaim,
-}
-
 impl Lease {
-    pub(crate) fn contend(client: async_nats::Client, config: &Config, boot: Boot) -> Self {
-        let jetstream = match &config.autoscaler.jetstream_domain {
-            Some(domain) => jetstream::with_domain(client, domain),
-            None => jetstream::new(client),
-        };
-        let identity = format!("v1 {:08x}", boot.id);
-        let contender = Contender {
-            jetstream,
-            bucket: None,
-            key: config.cluster.to_string(),
-            identity,
-            boot,
-            claim: LeaseClaim::default(),
-        };
-        let (sender, claim) = watch::channel(contender.claim);
+    pub(crate) fn contend(register: impl Register, boot: Boot) -> Self {
+        let (sender, claim) = watch::channel(LeaseClaim::default());
         let stop = CancellationToken::new();
-        Self { claim, task: tokio::spawn(contender.run(sender, stop.clone())), stop }
+        Self { claim, task: tokio::spawn(contend(register, boot, sender, stop.clone())), stop }
     }
 
     pub(crate) fn is_held(&self, now_s: f64) -> bool {
@@ -58,70 +48,42 @@ impl Lease {
     }
 }
 
-impl Contender {
-    async fn run(mut self, published: watch::Sender<LeaseClaim>, stop: CancellationToken) {
-        let (mut held_revision, mut has_warned) = (None, false);
-        loop {
-            let asked_s = self.boot.uptime_s();
-            match timeout(REQUEST_TIMEOUT, self.try_to_hold())
-                .await
-                .map_err(anyhow::Error::from)
-                .flatten()
-            {
-                Ok(revision) => {
-                    if revision.is_some() {
-                        self.claim.wrote(asked_s);
-                    }
-                    (held_revision, has_warned) = (revision, false);
-                }
-                Err(error) => {
-                    if !std::mem::replace(&mut has_warned, true) {
-                        tracing::warn!(
-                            "cannot reach the lease: {error}; it needs JetStream on this cluster's NATS server"
-                        );
-                    }
-                    self.bucket = None;
-                }
-            }
-            published.send_replace(self.claim);
-            if timeout(RENEW_EVERY, stop.cancelled()).await.is_ok() {
-                break;
+async fn contend<R: Register>(
+    mut register: R,
+    boot: Boot,
+    published: watch::Sender<LeaseClaim>,
+    stop: CancellationToken,
+) {
+    let (mut claim, mut has_warned) = (LeaseClaim::default(), false);
+    loop {
+        let renewal = timeout(REQUEST_TIMEOUT, try_to_hold(&mut register, &mut claim, boot));
+        match renewal.await.map_err(anyhow::Error::from).flatten() {
+            Ok(()) => has_warned = false,
+            Err(_) if has_warned => {}
+            Err(error) => {
+                tracing::warn!("cannot reach the lease: {error}; {}", R::REMEDY);
+                has_warned = true;
             }
         }
-        if let (Some(bucket), Some(revision)) = (&self.bucket, held_revision) {
-            let _ = timeout(REQUEST_TIMEOUT, bucket.update(&self.key, "".into(), revision)).await;
+        published.send_replace(claim);
+        if timeout(RENEW_EVERY, stop.cancelled()).await.is_ok() {
+            break;
         }
     }
+    if claim.is_held(boot.uptime_s()) {
+        let _ = timeout(REQUEST_TIMEOUT, register.write(false)).await;
+    }
+}
 
-    /// The revision that we wrote, or `None` if another holds the lease.
-    async fn try_to_hold(&mut self) -> anyhow::Result<Option<u64>> {
-        let bucket = match self.bucket.take() {
-            Some(bucket) => bucket,
-            None => self.open_bucket().await?,
-        };
-        let bucket = self.bucket.insert(bucket);
-        let entry = bucket.entry(&self.key).await?;
-        let revision = entry.as_ref().map_or(0, |entry| entry.revision);
-        let is_open =
-            entry.is_none_or(|entry| entry.value.is_empty() || entry.value == self.identity);
-        if !self.claim.may_write(self.boot.uptime_s(), revision, is_open) {
-            return Ok(None);
-        }
-        Ok(Some(bucket.update(&self.key, self.identity.clone().into(), revision).await?))
+async fn try_to_hold(
+    register: &mut impl Register,
+    claim: &mut LeaseClaim,
+    boot: Boot,
+) -> anyhow::Result<()> {
+    let asked_s = boot.uptime_s();
+    let (revision, is_open) = register.read().await?;
+    if claim.may_write(boot.uptime_s(), revision, is_open) && register.write(true).await? {
+        claim.wrote(asked_s);
     }
-
-    /// An operator may have made the bucket, with more replicas than our one.
-    async fn open_bucket(&self) -> anyhow::Result<kv::Store> {
-        if let Ok(bucket) = self.jetstream.get_key_value(BUCKET).await {
-            return Ok(bucket);
-        }
-        Ok(self
-            .jetstream
-            .create_key_value(kv::Config {
-                bucket: BUCKET.to_owned(),
-                history: 1,
-                ..Default::default()
-            })
-            .await?)
-    }
+    Ok(())
 }

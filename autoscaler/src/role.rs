@@ -11,12 +11,14 @@ use common::{
     process::{self, Boot},
     state,
 };
-use control::{Input, fleet::Fleet, scheduler::Resources};
+use control::{Input, fleet::Fleet};
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     election::Election,
+    kubernetes::Kubernetes,
+    platform::{self, Platform, Wanted},
     recording::Recorder,
     service::{Context, Service},
     store::Store,
@@ -45,6 +47,11 @@ pub async fn run(
     let _lock = state::lock_folder(&folder)?;
     let mut registry = metrics::registry(&bus);
     let boot = Boot::now();
+    let kubernetes = match &settings.kubernetes {
+        Some(config) => Some(Kubernetes::connect(config).await?),
+        None => None,
+    };
+    let election = Election::new(&settings, &bus, kubernetes.as_ref(), boot);
     let mut autoscaler = Autoscaler {
         context: Context {
             cluster: cluster.clone(),
@@ -52,11 +59,13 @@ pub async fn run(
             metrics: ServiceMetrics::registered_in(&mut registry),
             recorder: settings.autoscaler.record.as_deref().map(Recorder::create).transpose()?,
             bus: bus.clone(),
+            kubernetes,
+            retired: BTreeMap::new(),
         },
         services: BTreeMap::new(),
         fleet: Fleet::new(cluster.clone()),
         store: Store::open(folder.join("state.json"))?,
-        election: Election::new(&settings, &bus, boot),
+        election,
         is_leading: true,
     };
     if let Some(listen) = settings.autoscaler.listen {
@@ -86,6 +95,8 @@ pub async fn run(
             Ok(()) = config.changed() => autoscaler.configure(&config.borrow_and_update().clone()),
         }
     }
+    // No write may follow the release of the lease.
+    autoscaler.services.clear();
     autoscaler.election.resign().await;
     autoscaler.store.close().await;
     Ok(())
@@ -93,34 +104,42 @@ pub async fn run(
 
 impl Autoscaler {
     fn configure(&mut self, config: &Config) {
-        let scaled: BTreeMap<_, _> = config
-            .services
-            .iter()
-            .filter_map(|service| Some((&service.name, (service, service.spec()?))))
-            .collect();
-        for (name, _) in self.services.extract_if(.., |name, _| !scaled.contains_key(name)) {
-            self.fleet.remove_service(&name);
-            self.context.metrics.forget(&self.context.cluster, &name);
-        }
         for unscaled in config.services.iter().filter(|service| service.slo.is_none()) {
             tracing::warn!(service = %unscaled.name, "not scaled, since it has no `slo`");
         }
-        for (name, (settings, spec)) in scaled {
-            let request = Resources {
-                cpu_cores: settings.cpu.unwrap_or(0.0),
-                memory_bytes: settings.memory.unwrap_or_default().0 as f64,
-            };
-            self.fleet.set_service(name, request);
-            if let Some(service) = self.services.get_mut(name) {
-                service.feed(&mut self.context, Input::Spec(spec));
+        self.set_services(platform::configured(config), false);
+    }
+
+    /// Replaces the services of one source: the custom resources, or the configuration.
+    fn set_services(&mut self, wanted: BTreeMap<Name, Wanted>, are_resources: bool) {
+        let is_of_source = |service: &Service| {
+            matches!(service.platform, Platform::Kubernetes(_)) == are_resources
+        };
+        let is_outdated = |name: &Name, service: &mut Service| {
+            is_of_source(service)
+                && wanted.get(name).is_none_or(|wanted| wanted.platform != service.platform)
+        };
+        for (name, service) in self.services.extract_if(.., is_outdated) {
+            self.fleet.remove_service(&name);
+            service.retire(&mut self.context);
+        }
+        for (name, wanted) in wanted {
+            if self.services.get(&name).is_some_and(|service| !is_of_source(service)) {
+                tracing::warn!(service = %name, "both a [[service]] and a resource have this name; the first one stays");
                 continue;
             }
-            let initial = settings.replicas.initial.unwrap_or(spec.min_replicas);
-            let mut service = Service::new(&mut self.context, name.clone(), spec, initial);
-            for input in self.store.inputs_for(name).chain([Input::Leading(self.is_leading)]) {
+            if wanted.platform == Platform::Fleet {
+                self.fleet.set_service(&name, wanted.request);
+            }
+            if let Some(service) = self.services.get_mut(&name) {
+                service.feed(&mut self.context, Input::Spec(wanted.spec));
+                continue;
+            }
+            let mut service = Service::new(&mut self.context, name.clone(), wanted);
+            for input in self.store.inputs_for(&name).chain([Input::Leading(self.is_leading)]) {
                 service.feed(&mut self.context, input);
             }
-            self.services.insert(name.clone(), service);
+            self.services.insert(name, service);
         }
     }
 
@@ -135,7 +154,7 @@ impl Autoscaler {
                     .feed(&mut self.context, Input::Report(Box::new(report.clone())))
                     .then_some(())?;
                 self.fleet.hear_report(now_s, &report);
-                step_if_due(service, &mut self.context, &mut self.fleet, self.is_leading);
+                service.step_if_due(&mut self.context, &mut self.fleet, self.is_leading);
             }
             "node" => {
                 self.fleet.hear_node(now_s, process::unix_s(), bus.decode::<NodeReport>(delivery)?)
@@ -182,20 +201,26 @@ impl Autoscaler {
                     "standing by: another autoscaler may write"
                 }
             );
-            self.services.values_mut().for_each(|service| {
-                _ = service.feed(&mut self.context, Input::Leading(is_leading))
-            });
+            self.services
+                .values_mut()
+                .for_each(|service| service.set_leading(&mut self.context, is_leading));
+        }
+        if let Some(wanted) =
+            self.context.kubernetes.as_mut().and_then(Kubernetes::changed_services)
+        {
+            self.set_services(wanted, true);
         }
         for service in self.services.values_mut() {
-            step_if_due(service, &mut self.context, &mut self.fleet, is_leading);
+            service.step_if_due(&mut self.context, &mut self.fleet, is_leading);
         }
     }
 
     fn publish_status(&mut self) {
         process::notify_alive();
-        let Context { cluster, bus, boot, .. } = &self.context;
+        let Context { cluster, bus, boot, kubernetes, .. } = &self.context;
         let (nodes, services) = self.fleet.status(boot.uptime_s());
         if self.is_leading {
+            kubernetes.iter().for_each(Kubernetes::report_refused);
             let stamp = self.election.next_stamp();
             bus.publish(&ClusterStatus {
                 cluster: cluster.clone(),
@@ -205,22 +230,5 @@ impl Autoscaler {
                 refused_publishes: bus.refused_publishes(),
             });
         }
-    }
-}
-
-fn step_if_due(service: &mut Service, context: &mut Context, fleet: &mut Fleet, is_leading: bool) {
-    let now_s = context.boot.uptime_s();
-    if !service.is_tick_due(now_s) {
-        return;
-    }
-    if let Some(target) = fleet.target(&service.name) {
-        service.feed(context, Input::Target(target));
-    }
-    let Some(decision) = service.tick(context) else { return };
-    let desired = decision.writes.then_some(decision.step.verdict.replicas);
-    let assignment = fleet.assign(now_s, &service.name, desired);
-    if is_leading {
-        assignment.into_iter().for_each(|assignment| context.bus.publish(&assignment));
-        service.announce(context, &decision);
     }
 }

@@ -1,6 +1,7 @@
 //! The `simuscale` command.
 
 mod demo;
+mod kubernetes;
 mod operate;
 mod roles;
 
@@ -39,6 +40,9 @@ enum Command {
     Operate(operate::Command),
     #[command(flatten)]
     Offline(offline::Command),
+    /// Prepare manifests for SimuScale
+    #[command(subcommand)]
+    Kubernetes(kubernetes::Command),
     /// Plan where an application runs across cloud and edge
     Plan(planner::PlanArgs),
     /// Run a recording's inputs through the controller again, and compare the decisions
@@ -75,6 +79,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Check { config } => roles::check(&config)?,
         Command::Operate(command) => return command.run(),
         Command::Offline(command) => return command.run(),
+        Command::Kubernetes(command) => command.run()?,
         Command::Plan(args) => return planner::run(args),
         Command::Replay { recording, json } => replay(&recording, json)?,
         Command::Completions { shell } => {

@@ -33,6 +33,7 @@ pub struct Config {
     pub node: NodeConfig,
     pub autoscaler: AutoscalerConfig,
     pub coordinator: CoordinatorConfig,
+    pub kubernetes: Option<KubernetesConfig>,
     #[serde(rename = "service")]
     pub services: Vec<ServiceConfig>,
 }
@@ -79,6 +80,16 @@ pub struct AutoscalerConfig {
     pub jetstream_domain: Option<String>,
     /// Record the controllers' inputs and decisions in this file, for `simuscale replay`.
     pub record: Option<PathBuf>,
+}
+
+/// With this table the autoscaler also takes services from a cluster's `LatencyScaler` resources.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct KubernetesConfig {
+    /// The only namespace to act in; all when left out.
+    pub namespace: Option<String>,
+    /// The Lease that elects the writer, in the autoscaler's own namespace; `simuscale` when left out.
+    pub lease: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -150,6 +161,7 @@ impl Default for Config {
             node: NodeConfig::default(),
             autoscaler: AutoscalerConfig::default(),
             coordinator: CoordinatorConfig::default(),
+            kubernetes: None,
             services: Vec::new(),
         }
     }

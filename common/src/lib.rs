@@ -15,6 +15,8 @@ pub use sketch::Sketch;
 pub mod bus;
 #[cfg(feature = "runtime")]
 pub mod config;
+#[cfg(feature = "https")]
+pub mod https;
 #[cfg(feature = "runtime")]
 pub mod metrics;
 #[cfg(feature = "runtime")]

@@ -14,6 +14,6 @@ mod report;
 mod selector;
 mod session;
 mod solve;
-mod yaml;
+pub mod yaml;
 
 pub use command::{PlanArgs, run};

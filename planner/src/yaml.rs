@@ -12,7 +12,7 @@ use crate::model::Labels;
 const MAX_INPUT_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Dialect {
+pub enum Dialect {
     /// YAML 1.1, as kubectl reads it: `yes` is true and `0644` is octal.
     Kubernetes,
     /// `no` is a word, as in `country: no`.
@@ -20,7 +20,7 @@ pub(crate) enum Dialect {
 }
 
 /// Reads a file, or standard input for `-`.
-pub(crate) fn read_text(path: &Path) -> Result<String> {
+pub fn read_text(path: &Path) -> Result<String> {
     let failed = || format!("cannot read {}", path.display());
     let source: Box<dyn Read> = if path == Path::new("-") {
         Box::new(std::io::stdin())
@@ -33,7 +33,7 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
 }
 
 /// Every document that is not empty, with Kubernetes lists unpacked.
-pub(crate) fn documents(content: &str, dialect: Dialect) -> Result<Vec<Value>> {
+pub fn documents(content: &str, dialect: Dialect) -> Result<Vec<Value>> {
     let options = serde_saphyr::options! {
         strict_booleans: dialect == Dialect::Plain,
         legacy_octal_numbers: dialect == Dialect::Kubernetes,
@@ -69,7 +69,7 @@ pub(crate) fn text(value: &Value) -> Option<String> {
 }
 
 /// A list that may be absent.
-pub(crate) fn list(value: &Value) -> Result<&[Value]> {
+pub fn list(value: &Value) -> Result<&[Value]> {
     match value {
         Value::Array(items) => Ok(items),
         Value::Null => Ok(&[]),
@@ -88,7 +88,7 @@ pub(crate) fn labels(value: &Value) -> Result<Labels> {
 }
 
 /// A whole number that may be absent.
-pub(crate) fn count(parent: &Value, key: &str) -> Result<Option<u32>> {
+pub fn count(parent: &Value, key: &str) -> Result<Option<u32>> {
     field(parent, key, |figure| {
         figure.parse().map_err(|_| anyhow!("{figure:?} is not a whole number of 0 or more"))
     })

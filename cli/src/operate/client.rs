@@ -1,11 +1,12 @@
 //! The coordinator's API, from the terminal.
 
-use std::{io::Write, sync::Arc, time::Duration};
+use std::{io::Write, time::Duration};
 
 use anyhow::{Context, bail};
+use common::https;
 use coordinator::view::ServiceView;
 use serde::{Serialize, de::DeserializeOwned};
-use ureq::{Body, http::Response, tls::TlsConfig};
+use ureq::{Body, http::Response};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_ANSWER_BYTES: u64 = 256 << 20;
@@ -33,19 +34,6 @@ pub(crate) struct Target {
     pub(super) coordinator: Coordinator,
 }
 
-fn agent() -> ureq::Agent {
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds without cmake")]
-    let tls = TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
-        .build();
-    ureq::Agent::config_builder()
-        .tls_config(tls)
-        .http_status_as_error(false)
-        .timeout_global(Some(TIMEOUT))
-        .build()
-        .new_agent()
-}
-
 fn authorization() -> String {
     format!("Bearer {}", std::env::var("SIMUSCALE_TOKEN").unwrap_or_default().trim())
 }
@@ -57,7 +45,12 @@ impl Coordinator {
     }
 
     pub(super) fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
-        self.read(agent().get(self.address(path)).header("Authorization", authorization()).call())
+        self.read(
+            https::client(TIMEOUT)
+                .get(self.address(path))
+                .header("Authorization", authorization())
+                .call(),
+        )
     }
 
     pub(super) fn post<T: DeserializeOwned>(
@@ -67,7 +60,12 @@ impl Coordinator {
         body: &impl Serialize,
     ) -> anyhow::Result<T> {
         let address = self.address(&format!("services/{}/{}/{route}", to.cluster, to.service));
-        self.read(agent().post(address).header("Authorization", authorization()).send_json(body))
+        self.read(
+            https::client(TIMEOUT)
+                .post(address)
+                .header("Authorization", authorization())
+                .send_json(body),
+        )
     }
 
     fn read<T: DeserializeOwned>(

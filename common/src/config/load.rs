@@ -97,6 +97,10 @@ impl Config {
             "autoscaler.lease: it needs JetStream; set bus.url"
         );
         ensure!(
+            !self.autoscaler.lease || self.kubernetes.is_none(),
+            "autoscaler.lease: leave it out, since [kubernetes] elects with a Lease of its own"
+        );
+        ensure!(
             self.node.cpu.is_none_or(|cores| (1e-3..=1e5).contains(&cores)),
             "node.cpu: give cores, from 0.001"
         );

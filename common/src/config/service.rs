@@ -62,6 +62,7 @@ pub struct ServiceConfig {
     pub process: Option<ProcessConfig>,
     pub systemd: Option<SystemdConfig>,
     pub scrape: Option<ScrapeConfig>,
+    pub heat: Option<HeatConfig>,
 }
 
 /// Replicas as child processes, each listening on `$PORT`.
@@ -88,6 +89,19 @@ pub struct SystemdConfig {
     /// Use the user's service manager instead of the system's.
     #[serde(default)]
     pub user: bool,
+}
+
+/// Replicas as the members of an `OS::Heat::AutoScalingGroup`.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HeatConfig {
+    pub stack: String,
+    /// The group's resource name in the stack.
+    pub group: String,
+    /// The stack's parameter that feeds the group's `desired_capacity`.
+    pub parameter: String,
+    /// An entry of `clouds.yaml`; when left out, `OS_CLOUD` or the other `OS_` variables.
+    pub cloud: Option<String>,
 }
 
 /// A Prometheus latency histogram, in seconds, to read instead of timing requests.
@@ -152,6 +166,14 @@ impl ServiceConfig {
         let ReplicaRange { min, max, initial } = self.replicas;
         let process = self.process.as_ref();
         let rules = [
+            (
+                self.heat.is_none() || min > 0,
+                "replicas.min: Heat ignores a desired capacity of 0; give at least 1",
+            ),
+            (
+                self.heat.is_none() || !(self.has_runner() || self.has_gateway()),
+                "heat: the stack runs and balances the replicas; leave out `process`, `systemd` and `listen`",
+            ),
             (
                 min > 0 || self.has_gateway(),
                 "replicas.min: 0 needs a gateway to hold the first requests; set `listen`, or a minimum of 1",

@@ -1,10 +1,8 @@
 //! The nodes that agents report to a coordinator.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use ureq::tls::TlsConfig;
 
 use super::Inventory;
 use crate::model::{Labels, Node, Resources};
@@ -47,19 +45,15 @@ pub(super) fn fetch(coordinator: &str) -> Result<Inventory> {
 }
 
 fn request(coordinator: &str) -> Result<Vec<ReportedNode>> {
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds without cmake")]
-    let ring = Arc::new(rustls::crypto::ring::default_provider());
-    let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(ring).build();
-    let config = ureq::Agent::config_builder().tls_config(tls).timeout_global(Some(TIMEOUT));
     let base = coordinator.trim_end_matches('/').trim_end_matches(NODES_PATH);
-    let mut request = config.build().new_agent().get(format!("{base}{NODES_PATH}"));
+    let mut request = common::https::client(TIMEOUT).get(format!("{base}{NODES_PATH}"));
     if let Ok(token) = std::env::var("SIMUSCALE_TOKEN") {
         request = request.header("Authorization", format!("Bearer {token}"));
     }
-    match request.call() {
-        Err(ureq::Error::StatusCode(401 | 403)) => {
-            bail!("the coordinator refused the request; set SIMUSCALE_TOKEN to its token")
-        }
-        response => response?.body_mut().read_json().context("the answer is not a list of nodes"),
+    let mut response = request.call()?;
+    match response.status().as_u16() {
+        200 => response.body_mut().read_json().context("the answer is not a list of nodes"),
+        401 | 403 => bail!("the coordinator refused the request; set SIMUSCALE_TOKEN to its token"),
+        status => bail!("the answer has the status {status}"),
     }
 }

@@ -1,0 +1,173 @@
+//! Calls to Heat, with a Keystone token that is kept fresh.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow, ensure};
+use common::https;
+use jiff::Timestamp;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+use ureq::{
+    Body,
+    http::{Response, StatusCode},
+    tls::{PemItem, RootCerts, parse_pem},
+};
+
+use super::cloud::Cloud;
+
+const TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_ANSWER_BYTES: u64 = 64 << 20;
+
+pub(super) struct Session {
+    cloud: Option<String>,
+    login: Option<Login>,
+}
+
+struct Login {
+    client: ureq::Agent,
+    token: String,
+    endpoint: String,
+    renew_at: Instant,
+}
+
+#[derive(Deserialize)]
+struct Issued {
+    token: Token,
+}
+
+#[derive(Deserialize)]
+struct Token {
+    issued_at: Timestamp,
+    expires_at: Timestamp,
+    #[serde(default)]
+    catalog: Vec<CatalogEntry>,
+}
+
+#[derive(Deserialize)]
+struct CatalogEntry {
+    r#type: String,
+    endpoints: Vec<Endpoint>,
+}
+
+#[derive(Deserialize)]
+struct Endpoint {
+    interface: String,
+    region_id: Option<String>,
+    url: String,
+}
+
+impl Session {
+    pub(super) fn new(cloud: Option<String>) -> Self {
+        Self { cloud, login: None }
+    }
+
+    pub(super) fn get<T: DeserializeOwned>(
+        &mut self,
+        path: &str,
+        query: (&str, &str),
+    ) -> anyhow::Result<T> {
+        let response = self.call(|login| {
+            let request = login.client.get(format!("{}/{path}", login.endpoint));
+            let request = request.query(query.0, query.1).header("Accept", "application/json");
+            request.header("X-Auth-Token", &login.token).call()
+        })?;
+        read(accepted("Heat", response)?)
+    }
+
+    /// False if Heat is busy with another action on the stack.
+    pub(super) fn patch(&mut self, path: &str, body: &Value) -> anyhow::Result<bool> {
+        let response = self.call(|login| {
+            let request = login.client.patch(format!("{}/{path}", login.endpoint));
+            let request = request.header("Accept", "application/json");
+            request.header("X-Auth-Token", &login.token).send_json(body)
+        })?;
+        if response.status() == StatusCode::CONFLICT {
+            return Ok(false);
+        }
+        accepted("Heat", response).map(|_| true)
+    }
+
+    /// A token can be revoked at any time, so a 401 earns one new login.
+    fn call(
+        &mut self,
+        send: impl Fn(&Login) -> Result<Response<Body>, ureq::Error>,
+    ) -> anyhow::Result<Response<Body>> {
+        let send = |login: &Login| {
+            send(login).with_context(|| format!("cannot reach Heat at {}", login.endpoint))
+        };
+        if let Some(login) = self.login.as_ref().filter(|login| Instant::now() < login.renew_at) {
+            let response = send(login)?;
+            if response.status() != StatusCode::UNAUTHORIZED {
+                return Ok(response);
+            }
+        }
+        // The files are read each time, so a rotated secret needs no restart.
+        send(self.login.insert(log_in(&Cloud::find(self.cloud.as_deref())?)?))
+    }
+}
+
+fn log_in(cloud: &Cloud) -> anyhow::Result<Login> {
+    let client = match cloud.get("cacert") {
+        Some(path) => https::client_trusting(authorities(path).context("cacert")?, TIMEOUT),
+        None => https::client(TIMEOUT),
+    };
+    let (url, asked) = (cloud.tokens_url()?, Instant::now());
+    let response = client.post(&url).send_json(cloud.login()?);
+    let response = response.with_context(|| format!("cannot reach Keystone at {url}"))?;
+    let response = accepted("Keystone", response)?;
+    let token = response.headers().get("X-Subject-Token").and_then(|token| token.to_str().ok());
+    let token = token.context("Keystone's answer has no token")?.to_owned();
+    let Token { issued_at, expires_at, catalog } = read::<Issued>(response)?.token;
+
+    let interface = cloud.get("interface").unwrap_or("public").trim_end_matches("URL");
+    let region = cloud.get("region_name");
+    let mut endpoints = catalog
+        .into_iter()
+        .filter(|entry| entry.r#type == "orchestration")
+        .flat_map(|entry| entry.endpoints)
+        .filter(|it| {
+            it.interface == interface && (region.is_none() || it.region_id.as_deref() == region)
+        });
+    let endpoint = endpoints.next().with_context(|| {
+        format!(
+            "the catalog has no {interface} orchestration endpoint in {}",
+            region.unwrap_or("any region")
+        )
+    })?;
+    ensure!(
+        endpoints.all(|other| other.region_id == endpoint.region_id),
+        "the catalog has Heat in several regions; set region_name"
+    );
+    // Heat carries out an update with our token, so that should have long to live.
+    let renew_at = asked + expires_at.duration_since(issued_at).unsigned_abs() / 2;
+    tracing::debug!("logged in to Keystone, until {expires_at}");
+    Ok(Login { client, token, endpoint: endpoint.url.trim_end_matches('/').to_owned(), renew_at })
+}
+
+fn authorities(path: &str) -> anyhow::Result<RootCerts> {
+    let pem = std::fs::read(path).with_context(|| format!("cannot read {path}"))?;
+    let certificates = parse_pem(&pem).filter_map(|item| match item {
+        Ok(PemItem::Certificate(certificate)) => Some(certificate),
+        _ => None,
+    });
+    let certificates: Vec<_> = certificates.collect();
+    ensure!(!certificates.is_empty(), "{path} holds no PEM certificate");
+    Ok(RootCerts::new_with_certs(&certificates))
+}
+
+fn accepted(who: &str, response: Response<Body>) -> anyhow::Result<Response<Body>> {
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    let answer = read::<Value>(response).unwrap_or_default();
+    Err(anyhow!(
+        "{who} answered {status}: {:.300}",
+        answer["error"]["message"].as_str().unwrap_or("")
+    ))
+}
+
+fn read<T: DeserializeOwned>(response: Response<Body>) -> anyhow::Result<T> {
+    let mut body = response.into_body();
+    body.with_config().limit(MAX_ANSWER_BYTES).read_json().context("not an OpenStack answer")
+}

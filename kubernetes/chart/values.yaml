@@ -1,0 +1,49 @@
+# The image built from kubernetes/Containerfile, as your cluster pulls it. Required.
+image: ""
+imagePullSecrets: []
+
+# This cluster's name on the bus. `simuscale kubernetes inject --cluster` must say the same.
+cluster: default
+# Act in this namespace only, with a Role in place of a ClusterRole.
+watchNamespace: ""
+# What may be scaled. Add, say, {apiGroup: argoproj.io, resource: rollouts}.
+targets:
+  - { apiGroup: apps, resource: deployments }
+  - { apiGroup: apps, resource: statefulsets }
+
+autoscaler:
+  # One writes; the others stand by.
+  replicas: 2
+  resources:
+    requests: { cpu: 50m, memory: 64Mi }
+    limits: { memory: 1Gi }
+
+coordinator:
+  # Turn it off where another cluster's coordinator serves this one.
+  enabled: true
+  # A Secret with the key `token`. Left empty, one is made.
+  tokenSecret: ""
+  storage: { size: 4Gi, className: "" }
+  resources:
+    requests: { cpu: 200m, memory: 128Mi }
+    limits: { memory: 2Gi }
+
+# Reports each node's figures, for the dashboard and the planner. Scaling does not need it.
+agent:
+  enabled: true
+  tolerations: []
+  resources:
+    requests: { cpu: 10m, memory: 32Mi }
+    limits: { memory: 128Mi }
+
+nats:
+  # Your own server. Left empty, the chart runs one.
+  url: ""
+  # For your own server: a Secret per role, whose keys are variables such as SIMUSCALE_BUS__USER.
+  loginSecrets: { autoscaler: "", coordinator: "", agent: "" }
+  # For the chart's server: a Secret with the key `password`. Left empty, one is made.
+  passwordSecret: ""
+  image: nats:2.10.27
+  resources:
+    requests: { cpu: 50m, memory: 64Mi }
+    limits: { memory: 512Mi }
