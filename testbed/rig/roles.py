@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import time
 import tomllib
 from pathlib import Path
@@ -43,10 +44,11 @@ class Endpoint:
         self.address, self.host = address, host
 
     def get(self, path: str) -> str:
+        token = os.environ.get("SIMUSCALE_TOKEN", "")
         connection = http.client.HTTPConnection(self.address, timeout=20)
         try:
             with on_host(self.host):
-                connection.request("GET", path)
+                connection.request("GET", path, headers={"Authorization": f"Bearer {token}"})
             response = connection.getresponse()
             if response.status != 200:
                 raise OSError(f"{path}: {response.status} {response.read()!r}")

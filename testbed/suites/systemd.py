@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from rig.checks import check, eventually, suite, wait_for
+from rig.contract import Contract
 from rig.hosts import BINARIES, REPOSITORY, attempt, output
 from rig.nats import Site
 from rig.roles import Endpoint
@@ -168,6 +169,21 @@ def processes_on_port_80(machine: Machine) -> None:
     )
 
 
+def keep_the_contract(machine: Machine) -> None:
+    drop_in = machine.etc / "systemd/system/simuscale-replica-demo@.service.d/slow.conf"
+    drop_in.parent.mkdir()
+    slow = "/usr/bin/simuscale demo-service --start-delay=3s"
+    drop_in.write_text(f"[Service]\nExecStart=\nExecStart={slow}\n")
+    machine.run("systemctl", "daemon-reload")
+
+    def restart() -> None:
+        machine.run("systemctl", "restart", "simuscale-autoscaler")
+
+    Contract(
+        "systemd", COORDINATOR, "api", lambda: set(machine.running(REPLICAS)), restart
+    ).verify()
+
+
 def remove(machine: Machine) -> None:
     machine.run("sh", "/logs/package/DEBIAN/prerm", "remove")
     states = {machine.show(f"simuscale-{role}", "ActiveState") for role in ROLES}
@@ -192,6 +208,7 @@ def main() -> None:
             privileges(machine)
             scale_and_reload(machine)
             outlive_the_agent(machine)
+            keep_the_contract(machine)
             processes_on_port_80(machine)
             remove(machine)
         run_demo(package)

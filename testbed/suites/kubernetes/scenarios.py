@@ -1,0 +1,230 @@
+"""Each has a workload of its own, so they run side by side."""
+
+import json
+import signal
+import time
+
+from rig.checks import check, eventually, wait_for
+from rig.hosts import SIMUSCALE, output
+from rig.traffic import failures
+
+from .workloads import DEPLOYMENTS, HPAS, PATIENCE_S, SCALERS, Shop, Workload, apply
+
+
+def load_step(shop: Shop) -> None:
+    api = Workload(shop, "api", replicas=3)
+    apply(api.manifest())
+    api.autoscale(minReplicas=3, policy="auto", scaleInHold="5s")
+    api.wait_until_serving(3)
+    traffic = api.traffic(1)
+    api.wait_until_seen()
+    traffic.rps = 16
+    eventually(
+        "a load step scales out", lambda: len(shop.kubelet.endpoints("api")) >= 5, PATIENCE_S
+    )
+    time.sleep(5)
+    traffic.rps = 1
+    api.reaches("and its end scales back", 3)
+    wait_for("the spare pods are gone", lambda: len(_pods(shop, "api")) == 3)
+    requests = traffic.finish()
+    claim = f"none of {len(requests)} requests failed over the counts {api.counts}"
+    check(claim, not failures(requests), failures(requests)[:5])
+    eventually(
+        "an Event records each change",
+        lambda: len(api.events("ScaledOut") + api.events("ScaledIn")) >= len(api.counts) - 1,
+    )
+    status = api.status()
+    check(
+        "the status has thresholds and a reason", status["thresholds"] and status["message"], status
+    )
+
+
+def _pods(shop: Shop, name: str) -> list[object]:
+    return list(shop.cluster.call("GET", f"/api/v1/pods?labelSelector=app%3D{name}")["items"])
+
+
+def shadow_mode(shop: Shop) -> None:
+    shadow = Workload(shop, "shadow")
+    apply(shadow.manifest())
+    apply(output(SIMUSCALE, "kubernetes", "convert-hpa", "-", "--slo=2s", stdin=shadow.hpa))
+    shadow.wait_until_serving(1)
+    traffic = shadow.traffic(1)
+    shadow.wait_until_seen()
+    traffic.rps = 10
+    eventually("O1: shadow mode recommends more", lambda: shadow.status()["desiredReplicas"] > 2)
+    traffic.finish()
+    usage = shadow.status()["shadow"]
+    check(
+        "O1: it compares with what was used",
+        usage["meanRecommended"] > usage["meanUsed"] == 1,
+        usage,
+    )
+    eventually("O1: Events record its decisions", lambda: shadow.events("Recommended"))
+    check(
+        "O1: below the minimum and under tenfold load, not one write",
+        shadow.counts == [1],
+        shadow.counts,
+    )
+
+
+def beside_an_hpa(shop: Shop) -> None:
+    owned = Workload(shop, "owned")
+    owned.deploy_without_room()
+    apply(owned.hpa)
+    owned.reaches("the real HPA controller raises the count to its minimum", 2)
+    owned.autoscale(minReplicas=5)
+    eventually(
+        "O2: the HPA is named, and we go on recommending",
+        lambda: (
+            "HorizontalPodAutoscaler owned" in owned.condition("Scaling")["message"]
+            and owned.status()["desiredReplicas"] == 5
+        ),
+        PATIENCE_S,
+    )
+    owned.patch(HPAS, minReplicas=3)
+    owned.reaches("O2: the HPA goes on writing", 3)
+    check("O2: and we do not", owned.counts_after(4) == [1, 2, 3], owned.counts)
+    shop.cluster.call("DELETE", f"{HPAS}/owned")
+    owned.reaches("O2: once it is deleted, we take over", 5)
+    eventually("pods that fit nowhere are reported", lambda: owned.condition("NoRoom"))
+
+
+def beside_keda(shop: Shop) -> None:
+    """A StatefulSet. Only the object is KEDA's: no KEDA runs."""
+    queue = Workload(shop, "queue")
+    queue.deploy_without_room("StatefulSet")
+    target = {"kind": "StatefulSet", "name": "queue"}
+    head = {"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "metadata": {"name": "lag"}}
+    apply(json.dumps({**head, "spec": {"scaleTargetRef": target}}))
+    queue.autoscale(minReplicas=3, scaleTargetRef=target)
+    eventually(
+        "O2: a ScaledObject is named",
+        lambda: "ScaledObject lag" in queue.condition("Scaling")["message"],
+        PATIENCE_S,
+    )
+    check("O2: and its target left alone", queue.counts_after(4) == [1], queue.counts)
+    output("kubectl", "delete", "scaledobject", "lag")
+    queue.reaches("a StatefulSet is scaled", 3)
+
+
+def other_writers(shop: Shop) -> None:
+    reset = Workload(shop, "reset")
+    reset.deploy_without_room()
+    reset.autoscale(minReplicas=3)
+    reset.reaches("the minimum is set", 3)
+    for _ in range(2):
+        reset.patch(DEPLOYMENTS, replicas=1)
+        wait_for("the reset shows", lambda: reset.counts[-1] == 1 or reset.counts[-2:] == [1, 3])
+        wait_for("we set the count again", lambda: reset.counts_after(1)[-1] == 3)
+    reset.patch(DEPLOYMENTS, replicas=1)
+    eventually(
+        "O3: a conflict is reported with its remedy",
+        lambda: "remove `replicas`" in reset.condition("Conflict")["message"],
+    )
+    check(
+        "O3: and our writes are limited",
+        reset.counts_after(5) == [1, 3, 1, 3, 1, 3, 1],
+        reset.counts,
+    )
+
+
+def set_to_zero(shop: Shop) -> None:
+    zero = Workload(shop, "zero")
+    zero.deploy_without_room()
+    zero.autoscale(minReplicas=2)
+    zero.reaches("the minimum is set", 2)
+    # Raising the minimum at the same time makes us want to write.
+    zero.patch(DEPLOYMENTS, replicas=0)
+    zero.patch(SCALERS, minReplicas=3)
+    eventually(
+        "O3: a person's 0 is reported", lambda: zero.condition("Scaling")["reason"] == "SetToZero"
+    )
+    check("O3: and stays", zero.counts_after(5) == [1, 2, 0], zero.counts)
+    zero.patch(DEPLOYMENTS, replicas=1)
+    zero.reaches("O3: until they raise it", 3)
+
+
+def bad_resources(shop: Shop) -> None:
+    typo = Workload(shop, "typo")
+    typo.autoscale(slo={"latency": "400"})
+    eventually(
+        "a bad spec is refused in the status",
+        lambda: "with a unit" in typo.condition("Ready")["message"],
+        PATIENCE_S,
+    )
+    typo.patch(SCALERS, slo={"latency": "400ms"})
+    eventually(
+        "a missing target is named",
+        lambda: '"typo" not found' in typo.condition("Ready")["message"],
+    )
+
+
+def rolling_update(shop: Shop) -> None:
+    """The update is the one that adds the sidecar; a second one then runs in our sight."""
+    web = Workload(shop, "web", replicas=2, flags="--start-delay=4s")
+    apply(web.manifest(is_injected=False))
+    web.autoscale(minReplicas=2, slo={"latency": "4s"})
+    web.wait_until_serving(2)
+    traffic = web.traffic(2)
+    apply(web.manifest())
+    rolled_out = ["kubectl", "rollout", "status", "deployment/web", f"--timeout={PATIENCE_S}s"]
+    output(*rolled_out)
+    web.wait_until_seen()
+    output("kubectl", "rollout", "restart", "deployment/web")
+    eventually("D9: a rolling update surges by one", lambda: web.status()["currentReplicas"] == 3)
+    output(*rolled_out)
+    check(
+        "D9: and causes no scale-out",
+        web.counts_after(5) == [2],
+        (web.counts, web.events("ScaledOut")),
+    )
+    requests = traffic.finish()
+    claim = f"none of {len(requests)} requests failed while the sidecar was added and pods replaced"
+    check(claim, not failures(requests), failures(requests)[:5])
+
+
+def all_unready(shop: Shop) -> None:
+    stuck = Workload(shop, "stuck", replicas=2)
+    apply(stuck.manifest())
+    stuck.autoscale(minReplicas=2, maxReplicas=3)
+    stuck.wait_until_serving(2)
+    stuck.wait_until_seen()
+    pods = shop.kubelet.running("stuck")
+    for pod in pods:
+        pod.signal("stuck", signal.SIGSTOP)
+    stuck.reaches("D10: when every replica is unready it scales out", 3)
+    check("D10: within bounds", stuck.counts_after(4) == [2, 3], stuck.counts)
+    eventually("D10: and says why", lambda: stuck.events("Unready"))
+    for pod in pods:
+        pod.signal("stuck", signal.SIGCONT)
+
+
+def crashing_starts(shop: Shop) -> None:
+    crash = Workload(shop, "crash")
+    apply(crash.manifest())
+    crash.autoscale()
+    crash.wait_until_serving(1)
+    crash.wait_until_seen()
+    apply(Workload(shop, "crash", flags="--no-such-flag").manifest())
+    eventually("D10: replicas that crash are reported", lambda: crash.condition("FailingStarts"))
+    traffic = crash.traffic(8)
+    eventually(
+        "D10: under overload the count is held for that reason",
+        lambda: crash.status()["reason"] == "FailingStarts",
+    )
+    traffic.finish()
+    check("D10: and was never raised", crash.counts == [1], crash.counts)
+
+
+ALL = [
+    load_step,
+    rolling_update,
+    shadow_mode,
+    beside_an_hpa,
+    beside_keda,
+    other_writers,
+    set_to_zero,
+    bad_resources,
+    all_unready,
+    crashing_starts,
+]
