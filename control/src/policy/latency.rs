@@ -36,7 +36,13 @@ impl Latency {
         match window.quantile_s(now.spec.objective.percentile / 100.0) {
             Some(latency_s) => {
                 let ratio = (latency_s + now.spec.network_s) / self.threshold_s;
-                Some(Proposal::new(whole_replicas(f64::from(now.current) * ratio), Reason::Latency))
+                // As in Kubernetes, only ready replicas multiply: those starting have not yet had their effect.
+                let ready = now.current.saturating_sub(now.seen.replicas.starting);
+                let wanted = whole_replicas(f64::from(ready) * ratio);
+                Some(Proposal::new(
+                    if ratio > 1.0 { wanted.max(now.current) } else { wanted },
+                    Reason::Latency,
+                ))
             }
             None => (now.seen.in_flight == 0.0).then_some(Proposal::new(0, Reason::Idle)),
         }
