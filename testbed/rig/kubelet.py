@@ -58,7 +58,10 @@ class Pod:
                 self._look_after(container)
             self._report()
         for spec in [*self._spec["containers"], *reversed(sidecars)]:
-            if hook := spec.get("lifecycle", {}).get("preStop"):
+            hook = spec.get("lifecycle", {}).get("preStop", {})
+            if "sleep" in hook:
+                time.sleep(hook["sleep"]["seconds"])
+            elif hook:
                 self.sandbox.answers(spec, hook, self._spec["terminationGracePeriodSeconds"])
             self.containers[spec["name"]].daemon.stop()
         with suppress(OSError):

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from rig import openstack
@@ -205,8 +205,8 @@ def main() -> None:
             "coordinator",
             {"bus": BUS, "coordinator": {"listen": COORDINATOR.address}},
         )
-        pool = ThreadPoolExecutor(3)
-        running = [pool.submit(contract_on_processes, folder)]
+        pool = ThreadPool(3)
+        on_processes = pool.apply_async(contract_on_processes, [folder])
         for variable in [name for name in os.environ if name.startswith("OS_")]:
             del os.environ[variable]
         openstack.start(folder, TOKEN_LIFE_S)
@@ -218,9 +218,9 @@ def main() -> None:
         }
         login["CLIENT_CONFIG_FILE"] = str(folder / "clouds.yaml")
         os.environ.update({f"OS_{key}": value for key, value in login.items()})
-        running += [pool.submit(it, folder) for it in [contract_by_password, load_across_an_expiry]]
-        for scenario in as_completed(running):
-            scenario.result()
+        on_heat = [contract_by_password, load_across_an_expiry]
+        list(pool.imap_unordered(lambda run: run(folder), on_heat))
+        on_processes.get()
 
 
 main()

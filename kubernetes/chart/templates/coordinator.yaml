@@ -17,6 +17,7 @@ spec:
       {{- include "simuscale.pod" $role | nindent 6 }}
       containers:
         - {{ include "simuscale.container" $role | indent 10 | trim }}
+            - { name: SQLITE_TMPDIR, value: /var/lib/simuscale }
             - name: SIMUSCALE_COORDINATOR__TOKEN
               valueFrom:
                 secretKeyRef:

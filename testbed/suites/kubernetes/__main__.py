@@ -5,7 +5,7 @@ import json
 import os
 import signal
 import time
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from multiprocessing.pool import ThreadPool
 
 from rig.checks import check, eventually, suite, wait_for
 from rig.contract import Contract
@@ -20,6 +20,7 @@ from .workloads import PATIENCE_S, SCALERS, Shop, Workload, apply
 CHART = str(REPOSITORY / "kubernetes/chart")
 RELEASE = ["simuscale", CHART, "--namespace=simuscale", "--set=image=simuscale"]
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/simuscale/leases/simuscale"
+FLOW = "/apis/flowcontrol.apiserver.k8s.io/v1"
 TOKEN = "/api/v1/namespaces/simuscale/secrets/simuscale-coordinator"
 
 
@@ -60,7 +61,9 @@ def install(cluster: Cluster, kubelet: Kubelet) -> Endpoint:
     return coordinator
 
 
-def examine_chart(cluster: Cluster) -> None:
+def examine_chart(shop: Shop) -> None:
+    cluster = shop.cluster
+
     def may(verb: str, group: str, resource: str) -> bool:
         resource, _, subresource = resource.partition("/")
         asked = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}
@@ -133,13 +136,36 @@ def two_autoscalers(shop: Shop, spare: Workload) -> None:
     )
 
 
+def throttle(cluster: Cluster) -> None:
+    """Has the API server answer 429 to all of the autoscalers' requests that overlap."""
+    share = {"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0}
+    level = {"type": "Limited", "limited": {**share, "limitResponse": {"type": "Reject"}}}
+    account = {"namespace": "simuscale", "name": "simuscale-autoscaler"}
+    everything = {key: ["*"] for key in ["verbs", "apiGroups", "resources", "namespaces"]}
+    rule = {
+        "subjects": [{"kind": "ServiceAccount", "serviceAccount": account}],
+        "resourceRules": [{**everything, "clusterScope": True}],
+    }
+    flow = {"priorityLevelConfiguration": {"name": "narrow"}, "rules": [rule]}
+    for kind, spec in [("prioritylevelconfigurations", level), ("flowschemas", flow)]:
+        cluster.call("POST", f"{FLOW}/{kind}", {"metadata": {"name": "narrow"}, "spec": spec})
+
+
+def is_throttling() -> bool:
+    metrics = output("kubectl", "get", "--raw", "/metrics")
+    return 'apiserver_flowcontrol_rejected_requests_total{flow_schema="narrow"' in metrics
+
+
 def api_outage(shop: Shop, spare: Workload) -> None:
     shop.kubelet.set_api_reachable(False)
     spare.patch(SCALERS, minReplicas=7)
+    throttle(shop.cluster)
     check(
         "cut off from the API server, nothing moves", spare.counts_after(7)[-1] == 6, spare.counts
     )
     shop.kubelet.set_api_reachable(True)
+    eventually("it comes back, and throttles the autoscalers", is_throttling)
+    shop.cluster.call("DELETE", f"{FLOW}/flowschemas/narrow")
     spare.reaches("afterwards, a change that was missed is applied", 7)
     pods = shop.kubelet.running("simuscale-autoscaler")
     check("with no restart", not any(pod.containers["autoscaler"].restarts for pod in pods))
@@ -152,9 +178,8 @@ def main() -> None:
         kubelet = Kubelet(cluster, folder)
         coordinator = install(cluster, kubelet)
         shop = Shop(cluster, kubelet)
-        pool = ThreadPoolExecutor(len(scenarios.ALL) + 1)
-        running = [pool.submit(scenario, shop) for scenario in scenarios.ALL]
-        running.append(pool.submit(examine_chart, cluster))
+        side_by_side = [*scenarios.ALL, examine_chart]
+        running = ThreadPool(len(side_by_side)).imap_unordered(lambda run: run(shop), side_by_side)
         pinned, spare = Workload(shop, "pinned", flags="--start-delay=4s"), Workload(shop, "spare")
         apply(pinned.manifest())
         pinned.autoscale()
@@ -163,8 +188,7 @@ def main() -> None:
 
         def restart_autoscalers() -> None:
             # This would disturb the scenarios, so they end first.
-            for scenario in as_completed(running):
-                scenario.result()
+            list(running)
             print(output("kubectl", "get", "latencyscalers", "-o", "wide"))
             two_autoscalers(shop, spare)
             api_outage(shop, spare)

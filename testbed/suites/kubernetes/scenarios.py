@@ -112,20 +112,15 @@ def other_writers(shop: Shop) -> None:
     reset.deploy_without_room()
     reset.autoscale(minReplicas=3)
     reset.reaches("the minimum is set", 3)
-    for _ in range(2):
-        reset.patch(DEPLOYMENTS, replicas=1)
-        wait_for("the reset shows", lambda: reset.counts[-1] == 1 or reset.counts[-2:] == [1, 3])
-        wait_for("we set the count again", lambda: reset.counts_after(1)[-1] == 3)
-    reset.patch(DEPLOYMENTS, replicas=1)
-    eventually(
-        "O3: a conflict is reported with its remedy",
-        lambda: "remove `replicas`" in reset.condition("Conflict")["message"],
-    )
-    check(
-        "O3: and our writes are limited",
-        reset.counts_after(5) == [1, 3, 1, 3, 1, 3, 1],
-        reset.counts,
-    )
+
+    def is_reported() -> bool:
+        if reset.counts_after(1)[-1] == 3:
+            reset.patch(DEPLOYMENTS, replicas=1)
+        return "remove `replicas`" in reset.condition("Conflict")["message"]
+
+    eventually("O3: repeated resets are reported with their remedy", is_reported, PATIENCE_S)
+    check("O3: the first ones were answered", reset.counts[:5] == [1, 3, 1, 3, 1], reset.counts)
+    check("O3: and now our writes are limited", reset.counts_after(5)[-1] == 1, reset.counts)
 
 
 def set_to_zero(shop: Shop) -> None:
@@ -162,7 +157,7 @@ def bad_resources(shop: Shop) -> None:
 def rolling_update(shop: Shop) -> None:
     """The update is the one that adds the sidecar; a second one then runs in our sight."""
     web = Workload(shop, "web", replicas=2, flags="--start-delay=4s")
-    apply(web.manifest(is_injected=False))
+    apply(web.manifest_without_sidecar())
     web.autoscale(minReplicas=2, slo={"latency": "4s"})
     web.wait_until_serving(2)
     traffic = web.traffic(2)

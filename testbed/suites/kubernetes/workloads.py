@@ -48,10 +48,14 @@ class Workload:
         deployment, self._service, self.hpa = example.split("---\n")
         self._deployment = deployment.replace("\nspec:\n", f"\nspec:\n  replicas: {replicas}\n")
 
-    def manifest(self, is_injected: bool = True) -> str:
-        plain = f"{self._deployment}---\n{self._service}"
+    def manifest(self) -> str:
         inject = ["kubernetes", "inject", "-", "--image=simuscale"]
-        return output(SIMUSCALE, *inject, stdin=plain) if is_injected else plain
+        return output(SIMUSCALE, *inject, stdin=f"{self._deployment}---\n{self._service}")
+
+    def manifest_without_sidecar(self) -> str:
+        """The demo's service dies at SIGTERM, so alone it needs the customary pause."""
+        pause = "lifecycle: { preStop: { sleep: { seconds: 6 } } }\n          ports:"
+        return f"{self._deployment.replace('ports:', pause)}---\n{self._service}"
 
     def deploy_without_room(self, kind: str = "Deployment") -> None:
         """For a scenario about the count alone: no pod of it is ever placed."""
