@@ -135,6 +135,7 @@ impl Autoscaler {
                 service.feed(&mut self.context, Input::Spec(wanted.spec));
                 continue;
             }
+            self.store.grant_for(&name).into_iter().for_each(|grant| self.fleet.hear_grant(grant));
             let mut service = Service::new(&mut self.context, name.clone(), wanted);
             for input in self.store.inputs_for(&name).chain([Input::Leading(self.is_leading)]) {
                 service.feed(&mut self.context, input);
@@ -159,7 +160,12 @@ impl Autoscaler {
             "node" => {
                 self.fleet.hear_node(now_s, process::unix_s(), bus.decode::<NodeReport>(delivery)?)
             }
-            "grant" => self.fleet.hear_grant(bus.decode::<Grant>(delivery)?),
+            "grant" => {
+                let grant: Grant = bus.decode(delivery)?;
+                self.services.get(&grant.service)?;
+                self.store.keep_grant(&grant);
+                self.fleet.hear_grant(grant);
+            }
             "cluster" => self.election.hear(now_s, bus.decode::<ClusterStatus>(delivery)?.stamp),
             "thresholds" => {
                 let thresholds: Thresholds = bus.decode(delivery)?;
@@ -193,6 +199,10 @@ impl Autoscaler {
     fn poll(&mut self) {
         let is_leading = self.election.is_leading(self.context.boot.uptime_s());
         if std::mem::replace(&mut self.is_leading, is_leading) != is_leading {
+            // Only the leader exports figures.
+            self.services
+                .keys()
+                .for_each(|name| self.context.metrics.forget(&self.context.cluster, name));
             tracing::info!(
                 "{}",
                 if is_leading {

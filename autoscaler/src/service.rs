@@ -179,6 +179,10 @@ impl Service {
         for condition in
             verdict.conditions.iter().filter(|condition| !raised_before.contains(condition))
         {
+            if decision.stamp.sequence == 1 {
+                // No agent can have been heard yet.
+                continue;
+            }
             tracing::warn!(%service, notes = ?decision.notes, "{}: {}", condition.name(), condition.explanation());
         }
         context.metrics.record(decision, raised_before);

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use common::{
     Name,
-    message::{Overrides, Thresholds},
+    message::{Grant, Overrides, Thresholds},
     state::{self, Saver},
 };
 use control::Input;
@@ -16,6 +16,8 @@ const STATE_VERSION: u32 = 1;
 struct Accepted {
     thresholds: BTreeMap<Name, Thresholds>,
     overrides: BTreeMap<Name, Overrides>,
+    #[serde(default)]
+    grants: BTreeMap<Name, Grant>,
 }
 
 pub(crate) struct Store(Saver<Accepted>);
@@ -49,6 +51,30 @@ impl Store {
     pub(crate) fn keep_overrides(&self, overrides: Overrides) {
         self.0
             .change(|accepted| _ = accepted.overrides.insert(overrides.service.clone(), overrides));
+    }
+
+    /// The replicas in other clusters stay in use through a restart, even while the hub is away.
+    pub(crate) fn grant_for(&self, service: &Name) -> Option<Grant> {
+        self.0.read(|accepted| accepted.grants.get(service).cloned())
+    }
+
+    /// Grants come every second, and are saved only when they differ in more than readings.
+    pub(crate) fn keep_grant(&self, grant: &Grant) {
+        let gist = |grant: &Grant| {
+            (
+                grant.host.clone(),
+                grant
+                    .remote
+                    .iter()
+                    .map(|replica| (replica.address, replica.state))
+                    .collect::<Vec<_>>(),
+            )
+        };
+        if self.grant_for(&grant.service).is_none_or(|kept| gist(&kept) != gist(grant)) {
+            self.0.change(|accepted| {
+                _ = accepted.grants.insert(grant.service.clone(), grant.clone())
+            });
+        }
     }
 
     pub(crate) async fn close(self) {

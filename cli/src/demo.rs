@@ -88,7 +88,7 @@ impl DemoArgs {
             Ok(pattern) => {
                 pattern.traffic(WAVE_RPS.0, WAVE_RPS.1, asked_s.unwrap_or(DEFAULT_DURATION_S))
             }
-            Err(problem) => anyhow::bail!(problem),
+            Err(_) => offline::read_traffic(self.traffic.as_deref().unwrap_or_default())?,
         };
         let duration_s = traffic.duration_s().min(asked_s.unwrap_or(f64::INFINITY));
         Ok((traffic, duration_s))
@@ -145,6 +145,7 @@ impl DemoArgs {
                 process.command = vec![
                     program.clone(),
                     "demo-service".into(),
+                    "--exit-with-parent".into(),
                     work.clone(),
                     format!("--start-delay={}", self.cold_start),
                 ];

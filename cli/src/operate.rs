@@ -27,13 +27,16 @@ pub(crate) enum Command {
     WhatIf {
         #[command(flatten)]
         target: Target,
+        /// Another latency objective
         #[arg(long)]
         slo: Option<Seconds>,
+        /// Another violation budget
         #[arg(long)]
         budget: Option<Share>,
         /// A factor, such as 2
         #[arg(long)]
         load: Option<f64>,
+        /// Another maximum of replicas
         #[arg(long)]
         max: Option<u32>,
     },

@@ -71,7 +71,16 @@ struct Version {
 pub fn encode<M: Message>(message: &M, encoding: Encoding) -> anyhow::Result<Vec<u8>> {
     let versioned = Versioned { v: WIRE_VERSION, message };
     Ok(match encoding {
-        Encoding::Msgpack => rmp_serde::to_vec_named(&versioned)?,
+        Encoding::Msgpack => {
+            // Human-readable, so that an address is the same text in both encodings.
+            let mut payload = Vec::new();
+            versioned.serialize(
+                &mut rmp_serde::Serializer::new(&mut payload)
+                    .with_struct_map()
+                    .with_human_readable(),
+            )?;
+            payload
+        }
         Encoding::Json => serde_json::to_vec(&versioned)?,
     })
 }
@@ -84,7 +93,7 @@ pub fn parse<T: DeserializeOwned>(payload: &[u8]) -> Result<T, Refusal> {
     if payload.first() == Some(&b'{') {
         return serde_json::from_slice(payload).map_err(|_| Refusal::Malformed);
     }
-    let mut input = rmp_serde::Deserializer::from_read_ref(payload);
+    let mut input = rmp_serde::Deserializer::from_read_ref(payload).with_human_readable();
     input.set_max_depth(MAX_NESTING);
     T::deserialize(&mut input).map_err(|_| Refusal::Malformed)
 }

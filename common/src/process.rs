@@ -10,7 +10,7 @@ use std::{
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing::Level;
+use tracing::{Level, level_filters::LevelFilter};
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use crate::{
@@ -23,7 +23,10 @@ pub fn init_logging(default: Level) {
     let level =
         std::env::var("SIMUSCALE_LOG").ok().and_then(|text| text.parse().ok()).unwrap_or(default);
     // Libraries stay quiet at any level, since their debug output can hold credentials.
-    let ours_only = Targets::new().with_target("simuscale", level).with_default(Level::ERROR);
+    let ours_only = Targets::new()
+        .with_target("simuscale", level)
+        .with_target("async_nats", LevelFilter::OFF)
+        .with_default(Level::ERROR);
     let format = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     tracing_subscriber::registry().with(format).with(ours_only).init();
 }

@@ -81,6 +81,7 @@ pub struct Controller {
     initial: u32,
     thresholds_version: u64,
     overrides_version: u64,
+    configured_mode: Mode,
     orders: Orders,
     is_leading: bool,
     wrote_last: bool,
@@ -94,6 +95,7 @@ impl Controller {
     pub fn new(now_s: f64, spec: ServiceSpec, initial: u32) -> Self {
         Self {
             intake: Intake::default(),
+            configured_mode: spec.mode,
             decider: Decider::new(spec),
             ownership: Ownership::default(),
             target: None,
@@ -115,7 +117,7 @@ impl Controller {
     /// The settings in force, the operator's overrides included.
     pub fn spec(&self) -> ServiceSpec {
         let spec = self.decider.spec();
-        ServiceSpec { mode: self.orders.mode.unwrap_or(spec.mode), ..spec.clone() }
+        ServiceSpec { mode: self.orders.mode.unwrap_or(self.configured_mode), ..spec.clone() }
     }
 
     pub fn tuning(&self) -> Option<Tuning> {
@@ -167,6 +169,7 @@ impl Controller {
             }
             Input::Spec(spec) => {
                 require(spec.validate().is_ok(), Rejection::OutOfRange)?;
+                self.configured_mode = spec.mode;
                 self.decider.set_spec(spec.clone());
             }
             Input::Leading(is_leading) => self.is_leading = *is_leading,
@@ -215,6 +218,7 @@ impl Controller {
         } else if target.desired.is_none() && now_s - self.adopting_since_s < ADOPT_FOR_S {
             self.current = self.current.max(actual.min(spec.max_replicas));
         }
+        self.decider.set_mode(if may_write { Mode::Active } else { Mode::Shadow });
         let mut step = self.decider.step(now_s, self.current, seen);
 
         let verdict = &mut step.verdict;

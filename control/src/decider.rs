@@ -2,7 +2,7 @@
 
 use common::{
     message::{Observation, Outlook, Sight, Step, Tuning},
-    spec::{Policy, ServiceSpec},
+    spec::{Mode, Policy, ServiceSpec},
 };
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +39,10 @@ impl Decider {
             self.scaler = Scaler::new(spec.policy);
         }
         self.spec = spec;
+    }
+
+    pub(crate) fn set_mode(&mut self, mode: Mode) {
+        self.spec.mode = mode;
     }
 
     pub fn tuning(&self) -> Option<Tuning> {

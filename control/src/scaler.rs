@@ -2,7 +2,7 @@
 
 use common::{
     message::{Capacity, Condition, Observation, Outlook, Reason, Sight, Tuning, Verdict},
-    spec::{Policy, ServiceSpec},
+    spec::{Mode, Policy, ServiceSpec},
 };
 use serde::{Deserialize, Serialize};
 
@@ -78,7 +78,10 @@ impl Scaler {
         let warming_s = self.slowdown.service_s_if_warming();
         let advice = Advice {
             service_s: warming_s.or(now.capacity.service_s),
-            trusts_backlog: warming_s.is_none() && !self.health.is_imbalanced(),
+            // In shadow mode the queue comes of a count that is not ours.
+            trusts_backlog: now.spec.mode == Mode::Active
+                && warming_s.is_none()
+                && !self.health.is_imbalanced(),
         };
         let proposal = match now.seen.sight {
             Sight::Blind => Proposal::new(now.current, Reason::NoData),
@@ -99,8 +102,9 @@ impl Scaler {
             wish = self.settle.guard(now, self.health.guard_objective(now, wish));
         }
         wish = self.health.guard(now, wish);
-        if is_guarded && now.seen.sight == Sight::Full {
-            wish = self.slowdown.guard(now, wish);
+        if is_guarded {
+            let floor = if now.seen.sight == Sight::Full { 0 } else { now.current };
+            wish = self.slowdown.guard(now, wish).at_least(floor, Reason::PartialData);
         }
         if wish.replicas > now.spec.max_replicas {
             conditions.push(Condition::AtMaximum);

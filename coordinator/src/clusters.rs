@@ -8,7 +8,8 @@ use common::{
 };
 use control::fleet;
 
-const SILENT_AFTER_S: f64 = 5.0;
+/// Longer than a restart or a takeover, which must move no replica.
+const SILENT_AFTER_S: f64 = 15.0;
 /// Replicas that run for a cluster that has been silent for this long are stopped.
 const FORGET_AFTER_S: f64 = 86_400.0;
 /// After a start, every cluster must have had its say before any is told what the others run.

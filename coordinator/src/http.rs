@@ -63,6 +63,7 @@ pub(crate) async fn serve(listener: TcpListener, api: Api) {
         .route("/", get(api::service))
         .route("/history", get(api::history))
         .route("/events", get(api::events))
+        .route("/twin", get(api::twin))
         .route("/orders", post(api::order))
         .route("/what-if", post(api::what_if));
     let router = Router::new()

@@ -90,7 +90,7 @@ impl Order {
                     }
                 }
                 orders.schedule = spans.clone();
-                format!("set a schedule of {} spans", spans.len())
+                format!("set the schedule; spans: {}", spans.len())
             }
             Self::PinThresholds { .. } | Self::RollBackThresholds | Self::UnpinThresholds => {
                 return Ok(None);

@@ -193,7 +193,7 @@ fn examine(
     findings.add(
         "agents",
         agents.clone().filter_map(silent).chain(none),
-        &format!("{} nodes heard", nodes.len()),
+        &format!("nodes heard: {}", nodes.len()),
     );
 
     let troubles = services.iter().flat_map(|view| {
@@ -204,6 +204,6 @@ fn examine(
     findings.add(
         "targets",
         troubles,
-        &format!("{} services, with no condition raised", services.len()),
+        &format!("no condition is raised; services: {}", services.len()),
     );
 }

@@ -54,7 +54,7 @@ pub(super) fn overrulings(view: &ServiceView) -> Vec<String> {
         view.thresholds
             .as_ref()
             .filter(|thresholds| thresholds.pinned)
-            .map(|_| "thresholds pinned".to_owned()),
+            .map(|thresholds| format!("thresholds pinned at {}", thresholds.tuning)),
         (!view.orders.schedule.is_empty()).then(|| "scheduled minimum".to_owned()),
     ];
     all.into_iter().flatten().collect()

@@ -49,7 +49,7 @@ fn describe(view: &ServiceView, answer: &Answer, is_hypothetical: bool) -> Strin
         Some(simulated(hpa)),
     ];
     format!(
-        "{}/{}: the last {}, {} requests, budget {}%. The fixed count is the least within the budget, picked in hindsight.\n{}",
+        "{}/{}: the last {}, {} requests, budget {}%. The fixed count is the least within the budget, picked in hindsight, or else the maximum.\n{}",
         view.cluster,
         view.service,
         text::span(observed.seconds),

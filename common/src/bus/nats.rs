@@ -176,7 +176,7 @@ fn record_event(counters: &Counters, event: &Event) {
         Event::ServerError(error) => tracing::error!(%error, "the broker reported an error"),
         Event::ClientError(error) => {
             if (counters.failed_connects.inc() + 1).is_power_of_two() {
-                tracing::warn!(%error, "cannot reach the bus; still trying");
+                tracing::warn!(%error, "cannot reach the bus; still trying. Does NATS run at bus.url and, with TLS, did bus.ca_file sign its certificate?");
             }
         }
         _ => {}

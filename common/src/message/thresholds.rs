@@ -36,7 +36,7 @@ pub struct DemandTuning {
 
 impl Default for DemandTuning {
     fn default() -> Self {
-        Self { headroom: 2.0, hold_s: 20.0 }
+        Self { headroom: 1.5, hold_s: 12.0 }
     }
 }
 

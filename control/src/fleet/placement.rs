@@ -232,7 +232,16 @@ impl Placement {
             return None;
         }
         self.is_writing = desired.is_some();
-        desired.into_iter().for_each(|desired| self.place(desired, nodes));
+        match desired {
+            Some(desired) => self.place(desired, nodes),
+            // Should we take over, our first word must not give up what runs elsewhere.
+            None => {
+                self.overflow = self
+                    .remote_replicas()
+                    .filter(|replica| replica.state != ReplicaState::Draining)
+                    .count() as u32
+            }
+        }
 
         let listed = self.runners.iter().filter(|runner| self.is_writing && !runner.1.is_given_up);
         let acknowledged =

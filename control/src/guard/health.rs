@@ -51,9 +51,12 @@ impl Health {
             FAILING_MEMORY_S,
         );
         let fair_share = 1.0 / f64::from(seen.replicas.ready.max(1));
-        // New replicas rightly take every request while the old ones work off their queues.
-        let uneven =
-            seen.busiest_share.filter(|_| fair_share < 1.0 && seen.rps >= 2.0 / fair_share);
+        // A preferred replica may take every request for as long as it has time for them.
+        let busy_replicas =
+            seen.rps * now.capacity.service_s.unwrap_or(0.0) / f64::from(now.capacity.slots);
+        let uneven = seen.busiest_share.filter(|share| {
+            fair_share < 1.0 && seen.rps >= 2.0 / fair_share && share * busy_replicas > 0.9
+        });
         self.unevenness.add(
             uneven.map_or(0.0, |share| (share - fair_share) / (1.0 - fair_share)),
             1.0,

@@ -95,7 +95,8 @@ impl Slowdown {
         let trial = |vain_steps| {
             State::Trial(Trial {
                 vain_steps,
-                replicas_before: now.current,
+                // A scale-out that is under way is part of the first step.
+                replicas_before: now.current.min(now.seen.replicas.ready.max(1)),
                 rps_before: rps,
                 serving_s: 0.0,
             })
@@ -175,12 +176,13 @@ impl Slowdown {
                 Proposal::new(now.current, Reason::WarmingUp)
             }
             State::Warming { .. } => wish,
-            State::Trial(step) if now.current > step.replicas_before => {
+            State::Trial(step) if now.current > step.replicas_before && step.serving_s > 0.0 => {
                 wish.at_most(now.current, Reason::Trial)
             }
-            State::Trial(step) => {
-                wish.at_most(step.replicas_before + step.replicas_before.max(2), Reason::Trial)
-            }
+            State::Trial(step) => wish.at_most(
+                now.current.max(step.replicas_before + step.replicas_before.max(2)),
+                Reason::Trial,
+            ),
             State::Saturated { ceiling, .. } => wish.at_most(ceiling, Reason::DependencySaturated),
         }
     }

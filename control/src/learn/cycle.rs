@@ -13,7 +13,7 @@ const LONGEST_PERIOD_BLOCKS: usize = 1_200;
 const CHANGE_BLOCKS: usize = 3;
 const MEMORY_BLOCKS: f32 = 3_000.0;
 /// In standard errors. Over a thousand periods are tried, so chance alone reaches about 4.
-const SIGNIFICANCE: f32 = 6.0;
+const SIGNIFICANCE: f32 = 4.8;
 const ROUNDS_AVERAGED: usize = 4;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,10 +74,14 @@ impl Cycle {
         }
         // Dividing by the products' own spread keeps one coincidence of two bursts from counting as a cycle.
         let score = |sums: &(f32, f32)| sums.0 * sums.0.abs() / (sums.1 + 1e-12);
-        let scored = self.products.iter().map(score).enumerate().skip(SHORTEST_PERIOD_BLOCKS);
+        // A trend correlates at every short lag; a cycle does so more at its period than on the way there.
+        let beyond_trend = |lag: usize| {
+            (lag, score(&self.products[lag]) - score(&self.products[lag / 2]).max(0.0))
+        };
+        let scored = (SHORTEST_PERIOD_BLOCKS..self.products.len()).map(beyond_trend);
         let best = scored.fold((0, 0.0), |best, lag| if lag.1 > best.1 { lag } else { best });
-        self.period_samples = (best.1 > (crate::k!("SIG", SIGNIFICANCE as f64) as f32).powi(2))
-            .then_some(best.0 * SAMPLES_PER_BLOCK);
+        self.period_samples =
+            (best.1 > (SIGNIFICANCE).powi(2)).then_some(best.0 * SAMPLES_PER_BLOCK);
     }
 
     fn mean(&self, newest_age: usize, count: usize) -> Option<f64> {

@@ -49,14 +49,14 @@ pub(crate) struct Forecaster {
 fn prior_weights(horizon_s: usize) -> Vector {
     let far = horizon_s as f64 / (horizon_s as f64 + 20.0) - 0.5;
     [
-        k!("P0", 0.0) + far * k!("Q0", 0.0),
-        k!("P1", 0.3) + far * k!("Q1", 0.0),
-        k!("P2", 0.1) + far * k!("Q2", 0.0),
+        k!("P0", 0.3) + far * k!("Q0", 0.0),
+        k!("P1", 0.2) + far * k!("Q1", 0.0),
+        k!("P2", 0.0) + far * k!("Q2", 0.0),
         k!("P3", 0.1) + far * k!("Q3", 0.2),
-        k!("P4", 0.1) + far * k!("Q4", 0.2),
-        k!("P5", 0.3) + far * k!("Q5", 0.0),
+        k!("P4", 0.22) + far * k!("Q4", 0.55),
+        k!("P5", 0.35) + far * k!("Q5", 0.0),
         k!("P6", 0.0),
-        k!("P7", 0.7),
+        k!("P7", 0.5),
         0.3,
     ]
 }
@@ -88,7 +88,7 @@ impl Forecaster {
             return Outlook { rps: level_rps, ahead_rps: level_rps, ..Outlook::default() };
         };
         let lead_s = (startup_s.round() as usize).min(MAX_LEAD_S);
-        let span_s = (k!("SPAN0", 3.0) + k!("SPAN1", 0.3) * lead_s as f64) as usize;
+        let span_s = (k!("SPAN0", 3.0) + k!("SPAN1", 0.25) * lead_s as f64) as usize;
         self.rates.push(rps, MAX_LEAD_S);
         self.cycles.iter_mut().for_each(|cycle| cycle.observe(rps));
         self.means
@@ -103,8 +103,8 @@ impl Forecaster {
 
         let means = self.means.map(|mean| mean.mean().unwrap_or(rps));
         let base_rps = means[BASE];
-        let scale = (1.0 - k!("SCL", 0.3)) * means[2] + k!("SCL", 0.3) * means[5] + 0.1;
-        let jump_rps = beyond(means[0] - means[2], k!("JUMP", 2.0) * (means[2] / 3.0).sqrt());
+        let scale = (1.0 - k!("SCL", 0.85)) * means[2] + k!("SCL", 0.85) * means[5] + 0.1;
+        let jump_rps = beyond(means[0] - means[2], k!("JUMP", 1.5) * (means[2] / 3.0).sqrt());
         let [short_cycle, long_cycle] = self.cycles.each_ref().map(|cycle| {
             cycle.expected_change_rps(k!("CPAST", 12.0) as usize, lead_s + span_s, span_s)
         });
@@ -144,10 +144,10 @@ impl Forecaster {
         let squared_error = error_rps.powi(2) / due.scale;
         let usual = self.usual_error.mean().unwrap_or(0.0).max(0.0) + 1.0 / span_s as f64;
         // One freak burst must neither set the weights nor widen the margin for an hour.
-        let trust = (k!("HUB", 9.0) * usual / squared_error.max(1e-9)).min(1.0).sqrt();
+        let trust = (k!("HUB", 2.5) * usual / squared_error.max(1e-9)).min(1.0).sqrt();
         let sided = if error_rps > 0.0 { k!("UP", 1.0) } else { 2.0 - k!("UP", 1.0) };
         let excess = sided * squared_error * trust - actual_rps / span_s as f64 / due.scale;
-        self.recent_error.add(excess, 1.0, k!("RMEM", 40.0));
+        self.recent_error.add(excess, 1.0, k!("RMEM", 80.0));
         self.usual_error.add(excess, 1.0, k!("UMEM", 600.0));
 
         let kept = 1.0 - 1.0 / k!("WMEM", 3000.0);
@@ -160,7 +160,7 @@ impl Forecaster {
             }
         }
         // One Gauss-Seidel sweep a second keeps up with sums that change this slowly.
-        let ridge = k!("RIDGE", 5.0);
+        let ridge = k!("RIDGE", 14.0);
         for (row, prior) in prior_weights(horizon_s).into_iter().enumerate() {
             let residual = self.moments[row] - dot(&self.gram[row], &self.weights)
                 + ridge * (prior - self.weights[row]);
@@ -171,7 +171,7 @@ impl Forecaster {
     fn spread_rps(&self, scale: f64, level_rps: f64) -> f64 {
         let [recent, usual] =
             [self.recent_error, self.usual_error].map(|error| error.mean().unwrap_or(0.0).max(0.0));
-        let measured = scale * (k!("RW", 0.4) * recent + (1.0 - k!("RW", 0.4)) * usual);
+        let measured = scale * (k!("RW", 0.2) * recent + (1.0 - k!("RW", 0.2)) * usual);
         // Until errors have been seen, assume that the load may move by a good part of itself.
         let doubt = (k!("DOUBT", 10.0) / (k!("DOUBT", 10.0) + self.usual_error.weight)).powi(2);
         (doubt * (0.2 * level_rps).powi(2) + (1.0 - doubt) * measured).sqrt()

@@ -23,7 +23,7 @@ fn slots_for_load(now: &Situation<'_>, service_s: f64, headroom: f64) -> f64 {
     let busy = now.outlook.ahead_rps * service_s;
     // A queue may absorb the noise of arrivals for as long as the objective leaves beyond the service time.
     let slack_s = (now.spec.measured_limit_s() - service_s).max(0.0);
-    let noise_per_slot = (service_s / (k!("TAU", 2.5) * slack_s)).min(1.0);
+    let noise_per_slot = (service_s / (k!("TAU", 1.0) * slack_s)).min(1.0);
     busy + headroom
         * ((now.outlook.spread_rps * service_s).powi(2)
             + noise_per_slot * busy
@@ -44,17 +44,22 @@ fn slots_for_backlog(now: &Situation<'_>, service_s: f64) -> f64 {
     let slots = f64::from(now.capacity.slots_at_most);
     let serving = f64::from(now.seen.replicas.ready) * slots;
     let harmless =
-        k!("HARM", 1.0) * serving * (now.spec.measured_limit_s() / service_s - 1.0).max(0.0);
+        k!("HARM", 1.3) * serving * (now.spec.measured_limit_s() / service_s - 1.0).max(0.0);
     let queued = now.seen.in_flight - serving;
     if queued <= harmless {
         return 0.0;
     }
     let startup_s = now.capacity.startup_s;
     let serving_meanwhile = (serving + f64::from(now.current) * slots) / 2.0;
-    let growth_s = k!("GROW", 1.0) * startup_s * (now.outlook.rps * service_s - serving_meanwhile);
+    let growth_s = k!("GROW", 0.5) * startup_s * (now.outlook.rps * service_s - serving_meanwhile);
     let queued_work_s = ((queued - harmless) * service_s + growth_s)
         .clamp(0.0, serving_meanwhile * now.spec.timeout_s);
-    queued_work_s / (k!("CL0", 3.0) + k!("CL1", 0.5) * startup_s)
+    queued_work_s / (k!("CL0", 5.0) + k!("CL1", 1.0) * startup_s)
+}
+
+/// A replica is stopped only when the need has fallen clearly below it, so that noise does not flap the count.
+fn worth_keeping(needed: f64) -> u32 {
+    whole_replicas(needed + (0.25 * needed.sqrt()).min(k!("BAND", 0.65))).max(1)
 }
 
 impl Demand {
@@ -90,7 +95,7 @@ impl Demand {
         let held = self.held.push(now.now_s, for_load, self.tuning.hold_s).max(clearing);
 
         let needed = whole_replicas(for_load.max(clearing) / hopeful);
-        let kept = whole_replicas(held / proven + k!("BAND", 0.2)).max(1);
+        let kept = worth_keeping(held / proven);
         if needed > now.current {
             Proposal::new(
                 needed,
@@ -102,7 +107,7 @@ impl Demand {
             )
         } else if kept < now.current {
             Proposal::new(kept, Reason::Surplus)
-        } else if whole_replicas(for_load / proven + k!("BAND", 0.2)).max(1) < now.current {
+        } else if worth_keeping(for_load / proven) < now.current {
             Proposal::new(now.current, Reason::Hold)
         } else {
             Proposal::new(now.current, Reason::Fits)

@@ -120,6 +120,24 @@ pub(super) async fn events(
     off_thread(&api.queries, move || history.events(&key, span_s, limit).map_err(unavailable)).await
 }
 
+fn no_twin_yet() -> Failure {
+    Failure(StatusCode::CONFLICT, "the twin needs about 10 s of traffic first".to_owned())
+}
+
+/// `model` is the content of a model file, for `backtest --service-time`.
+pub(super) async fn twin(State(api): Shared, Path(key): Path<Key>) -> Reply<serde_json::Value> {
+    let twin =
+        with_service(&api, &key, |service, _| service.twin.clone())?.ok_or_else(no_twin_yet)?;
+    let model = twin
+        .service_time()
+        .to_model_file()
+        .and_then(|text| serde_json::from_str::<serde_json::Value>(&text));
+    let model = model.map_err(|error| unavailable(error.into()))?;
+    Ok(Json(
+        serde_json::json!({ "slots": twin.slots, "startup_s": twin.startup_s, "model": model }),
+    ))
+}
+
 /// Answers 200 once the autoscaler has acknowledged, or 202 after 5 s: the order then stays queued.
 pub(super) async fn order(
     State(api): Shared,
@@ -146,9 +164,7 @@ pub(super) async fn what_if(
     let (question, history) = (body(question)?, api.history.clone());
     let (spec, twin) =
         with_service(&api, &key, |service, _| (service.latest.spec.clone(), service.twin.clone()))?;
-    let twin = twin.ok_or_else(|| {
-        Failure(StatusCode::CONFLICT, "the twin needs about 10 s of traffic first".to_owned())
-    })?;
+    let twin = twin.ok_or_else(no_twin_yet)?;
     off_thread(&api.simulations, move || {
         let seconds = history.seen_seconds(&key, what_if::MAX_SPAN_S).map_err(unavailable)?;
         what_if::answer(question, &spec, &twin, &seconds).map_err(refused)

@@ -9,7 +9,7 @@ mod watchdog;
 
 use common::{
     message::{Condition, DemandTuning, Reason, Sight, Step, Tuning},
-    spec::ServiceSpec,
+    spec::{Mode, ServiceSpec},
 };
 use control::k;
 use serde::{Deserialize, Serialize};
@@ -24,7 +24,7 @@ use watchdog::Watchdog;
 const MAX_STEP_DOWN: f64 = 0.5;
 const MAX_STEP_UP: f64 = 1.5;
 /// A smaller change is not worth a new version.
-const LEAST_STEP: f64 = 0.05;
+const LEAST_STEP: f64 = 0.08;
 
 /// What the tuner has learned about a service.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -34,7 +34,9 @@ pub struct Memory {
 }
 
 pub(super) struct Auto {
+    /// As simulated, where our decisions always apply.
     spec: ServiceSpec,
+    is_shadow_mode: bool,
     pub(super) memory: Memory,
     shadows: Shadows,
     watchdog: Watchdog,
@@ -66,8 +68,10 @@ fn is_tunable(step: &Step) -> bool {
 
 impl Auto {
     pub(super) fn new(spec: ServiceSpec, seed: u64) -> Self {
+        let is_shadow_mode = spec.mode == Mode::Shadow;
         Self {
-            spec,
+            spec: ServiceSpec { mode: Mode::Active, ..spec },
+            is_shadow_mode,
             memory: Memory::default(),
             shadows: Shadows::new(seed),
             watchdog: Watchdog::default(),
@@ -98,12 +102,12 @@ impl Auto {
         let is_in_charge = tunable.iter().all(|step| {
             step.observation.replicas.alive().abs_diff(step.verdict.previous)
                 <= step.verdict.previous / 2
-        }) && self.spec.mode == common::spec::Mode::Active;
+        }) && !self.is_shadow_mode;
         let spent = if is_in_charge { replay.observed } else { replay.in_force };
         self.memory.budget.spend(&self.spec.objective, spent);
         let check = self.watchdog.check(&replay, was_refitted);
 
-        let allowed = self.memory.budget.allowed_share(&self.spec.objective, twin.startup_s);
+        let aim = self.memory.budget.aim(&self.spec.objective, twin.startup_s);
         let (cause, tuning) = if 2 * tunable.len() < steps.len().max(1) {
             (Cause::Unfit, in_force)
         } else if let Some(before) =
@@ -120,14 +124,14 @@ impl Auto {
                 },
             )
         } else {
-            self.step_toward(self.memory.scores.best(allowed, in_force, twin.startup_s), in_force)
+            self.step_toward(self.memory.scores.best(&aim, in_force), in_force)
         };
         Some(Round {
             cause,
             previous: Tuning::Demand(in_force),
             chosen: self.memory.scores.predict(tuning),
             candidates: self.memory.scores.candidates(),
-            allowed_violation_pct: Some(100.0 * allowed),
+            allowed_violation_pct: Some(100.0 * aim.allowed_share),
             twin: check,
         })
     }
@@ -141,7 +145,7 @@ impl Auto {
         } else {
             best.hold_s
         };
-        if step.abs() < LEAST_STEP && hold_s == in_force.hold_s {
+        if step.abs() < k!("LEAST", LEAST_STEP) && hold_s == in_force.hold_s {
             return (Cause::Kept, in_force);
         }
         let next =

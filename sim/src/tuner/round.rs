@@ -52,7 +52,9 @@ impl Cause {
             Self::LowerCost => "the search found a lower cost over the horizon",
             Self::Trained => "the best of the tables trained in the twin",
             Self::Saved => "the table learned live was sent back, so that it survives a restart",
-            Self::Cheaper => "the cheapest candidate that fits the budget left",
+            Self::Cheaper => {
+                "the cheapest candidate, starts counted, that is expected to fit the budget left"
+            }
             Self::Safer => "the thresholds in force would overspend the budget left",
             Self::RolledBack => "the last change did harm that the twin had not predicted",
             Self::TwinMispredicts => "the twin mispredicts, so tuning has stopped",

@@ -14,6 +14,15 @@ pub(super) struct Windows {
     pub(super) violated: f64,
 }
 
+/// What the next thresholds are chosen for.
+pub(super) struct Aim {
+    /// The share of windows that the coming minutes may violate.
+    pub(super) allowed_share: f64,
+    /// How many windows a spell of violations tends to take.
+    pub(super) episode_windows: f64,
+    pub(super) startup_s: f64,
+}
+
 impl Windows {
     pub(super) fn add(&mut self, violated: Option<bool>) {
         self.count += f64::from(violated.is_some());
@@ -45,17 +54,20 @@ impl Budget {
         self.run = if round.violated > 0.2 * round.count { self.run + round.violated } else { 0.0 };
     }
 
-    /// The share of windows that the coming minutes may violate.
-    pub(super) fn allowed_share(&self, objective: &Objective, startup_s: f64) -> f64 {
+    pub(super) fn aim(&self, objective: &Objective, startup_s: f64) -> Aim {
         // A burst violates until new replicas are ready and the queue is cleared. One such must always be affordable.
-        let prior_episode = k!("EP0", 3.0) + k!("EP1", 1.5) * startup_s;
+        let prior_episode = k!("EP0", 3.0) + k!("EP1", 0.6) * startup_s;
         let episode =
             (self.clumped + k!("EPW", 30.0) * prior_episode) / (self.violations + k!("EPW", 30.0));
-        let reserve = k!("RES", 1.5) * episode + k!("RESB", 0.05) * objective.budget * self.windows;
-        let horizon = k!("H0", 200.0) + k!("H1", 0.1) * self.windows;
+        let reserve = k!("RES", 1.0) * episode + k!("RESB", 0.04) * objective.budget * self.windows;
+        let horizon = k!("H0", 300.0) + k!("H1", 0.1) * self.windows;
         let surplus = (self.balance - reserve)
             / (objective.budget.max(1e-3)
                 * (horizon + k!("H2", 0.0) * episode / objective.budget.max(1e-3)));
-        objective.budget * surplus.exp().clamp(k!("LO", 0.05), k!("HI", 1.6))
+        Aim {
+            allowed_share: objective.budget * surplus.exp().clamp(k!("LO", 0.3), k!("HI", 1.6)),
+            episode_windows: episode,
+            startup_s,
+        }
     }
 }

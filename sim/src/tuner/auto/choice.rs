@@ -4,11 +4,11 @@ use common::message::{DemandTuning, Tuning};
 use control::k;
 use serde::{Deserialize, Serialize};
 
-use super::budget::Windows;
+use super::budget::{Aim, Windows};
 use crate::tuner::Candidate;
 
-const HEADROOMS: [f64; 10] = [0.0, 0.4, 0.8, 1.2, 1.6, 2.1, 2.7, 3.5, 4.6, 6.0];
-const HOLDS_S: [f64; 4] = [3.0, 8.0, 20.0, 60.0];
+const HEADROOMS: [f64; 9] = [0.0, 0.35, 0.7, 1.1, 1.5, 2.0, 2.7, 3.8, 6.0];
+const HOLDS_S: [f64; 3] = [4.0, 12.0, 45.0];
 
 /// The thresholds that run in shadow, by hold and then by headroom.
 pub(super) fn grid() -> impl Iterator<Item = DemandTuning> {
@@ -65,20 +65,22 @@ impl Scores {
         std::array::from_fn(|column| figure(&self.0[row * HEADROOMS.len() + column]))
     }
 
-    /// Logarithms of the violation shares to expect. A short history has not shown its bursts yet,
-    /// so it is mixed with that of a typical bursty service.
-    fn expected_log_shares(&self, hold_s: f64) -> [f64; HEADROOMS.len()] {
+    /// Logarithms of the violation shares to expect. Violations come in episodes, and a history with
+    /// few of them says little, so it is mixed with that of a typical bursty service.
+    fn expected_log_shares(&self, hold_s: f64, aim: &Aim) -> [f64; HEADROOMS.len()] {
         let (violated, count) = (
             self.row(hold_s, |score| score.windows.violated),
             self.row(hold_s, |score| score.windows.count),
         );
+        let slope = k!("TYP1", 1.7) * (5.0 / aim.startup_s.max(1.0)).powf(k!("TYP3", 0.2));
         let mut shares = std::array::from_fn(|column| {
-            let typical = k!("TYP0", 0.4)
-                * (-k!("TYP1", 1.1) * HEADROOMS[column]).exp()
-                * (20.0 / hold_s).powf(k!("TYP2", 0.3));
-            let weight = k!("PRIOR", 150.0) * k!("PRIOR", 150.0)
-                / (k!("PRIOR", 150.0) + k!("PFADE", 0.1) * count[column]);
-            ((violated[column] + weight * typical) / (count[column] + weight)).ln()
+            let typical = k!("TYP0", 0.35)
+                * (-slope * HEADROOMS[column]).exp()
+                * (HOLDS_S[0] / hold_s).powf(k!("TYP2", 0.15));
+            let seen = (violated[column] + k!("PRIOR", 60.0) * typical)
+                / (count[column] + k!("PRIOR", 60.0));
+            let episodes = count[column] * k!("EK", 0.012) / aim.episode_windows;
+            (episodes * seen.ln() + typical.ln()) / (episodes + 1.0)
         });
         // More headroom never harms; where a shadow says so, it was luck.
         (1..HEADROOMS.len())
@@ -104,18 +106,13 @@ impl Scores {
         grid().map(|tuning| self.predict(tuning)).collect()
     }
 
-    /// The cheapest thresholds that are expected to violate at most `allowed` of the windows.
-    pub(super) fn best(
-        &self,
-        allowed: f64,
-        in_force: DemandTuning,
-        startup_s: f64,
-    ) -> DemandTuning {
-        let rows = HOLDS_S.map(|hold_s| (hold_s, self.expected_log_shares(hold_s)));
+    /// The cheapest thresholds that are expected to violate no more than the aim allows.
+    pub(super) fn best(&self, aim: &Aim, in_force: DemandTuning) -> DemandTuning {
+        let rows = HOLDS_S.map(|hold_s| (hold_s, self.expected_log_shares(hold_s, aim)));
         // Some violations no headroom prevents; chasing those would only cost.
         let unavoidable =
             rows.iter().map(|row| row.1[HEADROOMS.len() - 1].exp()).fold(1.0, f64::min);
-        let limit = allowed.max(k!("UNAV", 1.3) * unavoidable).ln();
+        let limit = aim.allowed_share.max(k!("UNAV", 1.3) * unavoidable).ln();
         let fitting = rows.into_iter().filter_map(|(hold_s, shares)| {
             let upper = shares.iter().position(|share| *share <= limit)?;
             let lower = upper.saturating_sub(1);
@@ -131,11 +128,11 @@ impl Scores {
         });
         let cost = |tuning: &DemandTuning| {
             let predicted = self.predict(*tuning);
-            let churn = predicted.starts_per_hour / 3_600.0
-                * (k!("START0", 3.0) + k!("START1", 0.0) * startup_s);
+            let churn = predicted.starts_per_hour / 3_600.0 * k!("START0", 2.0);
             let is_same_hold = tuning.hold_s == in_force.hold_s;
-            // A hold much shorter than a start wins only by luck.
-            let haste = k!("HASTE", 0.01) * (startup_s / tuning.hold_s).max(1.0).ln();
+            // What a long hold costs shows only once the load has fallen.
+            let haste = k!("HASTE", 0.04) * (tuning.hold_s / HOLDS_S[0]).ln() * 200.0
+                / (200.0 + self.0[0].seconds);
             (predicted.mean_replicas + churn)
                 * (1.0 + haste + if is_same_hold { 0.0 } else { k!("STICK", 0.01) })
         };

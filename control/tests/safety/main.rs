@@ -1,0 +1,7 @@
+//! The faults in `docs/safety.md`, in simulated time. Tests are named after their rows.
+
+mod chaos;
+mod decisions;
+mod fleet;
+mod ownership;
+mod world;
