@@ -6,7 +6,7 @@ from typing import Any
 
 from client import Message
 
-SCALARS: dict[str, type] = {"int": int, "float": float, "bool": bool, "string": str, "Address": str}
+SCALARS: dict[str, type] = {"int": int, "float": float, "bool": bool, "string": str}
 
 
 class Reference:
@@ -42,9 +42,6 @@ class Reference:
         if expected.endswith("?"):
             if value is not None:
                 self._compare(value, expected[:-1], where)
-        elif expected == "Address" and isinstance(value, dict):
-            self._compare(value["V4"][0], "[int]", where)
-            self._compare(value["V4"][1], "int", where)
         elif expected == "Sketch":
             self._compare(value, "[[int]]", where)
         elif expected.startswith("[") and isinstance(value, list):
