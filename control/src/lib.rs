@@ -26,14 +26,3 @@ pub use intake::Ledger;
 pub use policy::workload_sets;
 pub use scaler::{Scaler, Situation};
 pub use target::Target;
-
-pub fn knob(name: &'static str, default: f64) -> f64 {
-    std::env::var(name).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
-}
-#[macro_export]
-macro_rules! k {
-    ($name:literal, $default:expr) => {{
-        static V: std::sync::OnceLock<f64> = std::sync::OnceLock::new();
-        *V.get_or_init(|| $crate::knob($name, $default))
-    }};
-}

@@ -99,7 +99,7 @@ impl Scaler {
             wish = wish.at_least(held.min(now.current), Reason::Hold);
         }
         if is_guarded {
-            wish = self.settle.guard(now, self.health.guard_objective(now, wish));
+            wish = self.settle.guard(now, Health::guard_objective(now, wish));
         }
         wish = self.health.guard(now, wish);
         if is_guarded {

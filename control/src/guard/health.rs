@@ -4,7 +4,7 @@ use common::message::{Condition, Reason, Sight};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Situation, k,
+    Situation,
     policy::{Proposal, replicas_for_load},
     window::Fading,
 };
@@ -19,7 +19,7 @@ const IMBALANCE_MEMORY_S: f64 = 10.0;
 pub(crate) struct Health {
     seen_s: f64,
     unseen_s: f64,
-    since_violation_s: Option<f64>,
+
     failed_share: Fading,
     /// The busiest replica's share of requests beyond its fair one, out of the most that it could be.
     unevenness: Fading,
@@ -40,11 +40,6 @@ impl Health {
             self.unseen_s += 1.0;
             self.seen_s = (self.seen_s - self.unseen_s).max(0.0);
         }
-        self.since_violation_s = if seen.violated == Some(true) {
-            Some(0.0)
-        } else {
-            self.since_violation_s.map(|s| s + 1.0)
-        };
         self.failed_share.add(
             seen.failed_rps,
             seen.failed_rps + seen.succeeded_rps,
@@ -115,16 +110,14 @@ impl Health {
             Sight::Blind => wish.at_least(current, Reason::NoData),
             Sight::Partial => wish.at_least(current, Reason::PartialData),
             Sight::Full if self.is_failing(now) => wish.at_least(current, Reason::ObjectiveBroken),
-            Sight::Full if self.seen_s < k!("WIN", WINDOW_S) => {
-                wish.at_least(current, Reason::WindowFilling)
-            }
+            Sight::Full if self.seen_s < WINDOW_S => wish.at_least(current, Reason::WindowFilling),
             Sight::Full => wish,
         }
     }
 
     /// Keeps the count while windows are being violated, if replicas can help.
-    pub(crate) fn guard_objective(&self, now: &Situation<'_>, wish: Proposal) -> Proposal {
-        let is_broken = self.since_violation_s.is_some_and(|seconds| seconds < k!("BROKEN", 1.0));
+    pub(crate) fn guard_objective(now: &Situation<'_>, wish: Proposal) -> Proposal {
+        let is_broken = now.seen.violated == Some(true);
         if is_broken && !now.capacity.out_of_reach {
             wish.at_least(now.current, Reason::ObjectiveBroken)
         } else {

@@ -3,12 +3,13 @@
 use common::message::Reason;
 use serde::{Deserialize, Serialize};
 
-use crate::{Situation, k, policy::Proposal};
+use crate::{Situation, policy::Proposal};
+const SETTLED_AFTER_S: f64 = 300.0;
 
 /// Under a load that stays level, a count that had to go up does not come down again.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Settle {
-    /// The count that was raised to, and the busy slots that it was raised for.
+    /// The count that was raised to, and the service time then.
     raised: Option<(u32, f64)>,
 }
 
@@ -16,7 +17,7 @@ impl Settle {
     pub(crate) fn guard(&mut self, now: &Situation<'_>, wish: Proposal) -> Proposal {
         let service_s = now.capacity.service_s.unwrap_or(0.0);
         self.raised.take_if(|raised| service_s < 0.9 * raised.1);
-        if now.outlook.steady_s < k!("SETTLE", 300.0) {
+        if now.outlook.steady_s < SETTLED_AFTER_S {
             self.raised = None;
             return wish;
         }

@@ -9,15 +9,24 @@ use common::message::Outlook;
 use serde::{Deserialize, Serialize};
 
 use super::cycle::Cycle;
-use crate::{
-    k,
-    window::{Fading, Recent},
-};
+use crate::window::{Fading, Recent};
 
 const MEMORIES_S: [f64; 6] = [1.0, 4.0, 12.0, 40.0, 150.0, 600.0];
 /// The mean that the others correct.
 const BASE: usize = 1;
 const FEATURES: usize = 9;
+/// A change of more Poisson deviations than this is a jump.
+const JUMP_DEVIATIONS: f64 = 1.5;
+/// A squared error of more than this many usual ones counts for less.
+const FULLY_TRUSTED_ERROR: f64 = 1.8;
+const RECENT_ERROR_MEMORY_S: f64 = 80.0;
+const USUAL_ERROR_MEMORY_S: f64 = 600.0;
+const RECENT_ERROR_SHARE: f64 = 0.2;
+const WEIGHT_MEMORY_S: f64 = 3000.0;
+const DOUBT_S: f64 = 10.0;
+/// The prior weights' worth, in independent forecasts.
+const RIDGE: f64 = 14.0;
+const SWING_DEVIATIONS: f64 = 2.5;
 const MAX_LEAD_S: usize = 600;
 
 type Vector = [f64; FEATURES];
@@ -46,19 +55,10 @@ pub(crate) struct Forecaster {
     steady_s: f64,
 }
 
+/// Before a service's own traffic has spoken: the further ahead, the more load returns to its usual level.
 fn prior_weights(horizon_s: usize) -> Vector {
-    let far = horizon_s as f64 / (horizon_s as f64 + 20.0) - 0.5;
-    [
-        k!("P0", 0.3) + far * k!("Q0", 0.0),
-        k!("P1", 0.2) + far * k!("Q1", 0.0),
-        k!("P2", 0.0) + far * k!("Q2", 0.0),
-        k!("P3", 0.1) + far * k!("Q3", 0.2),
-        k!("P4", 0.22) + far * k!("Q4", 0.55),
-        k!("P5", 0.35) + far * k!("Q5", 0.0),
-        k!("P6", 0.0),
-        k!("P7", 0.5),
-        0.3,
-    ]
+    let far = horizon_s as f64 / (horizon_s as f64 + 20.0);
+    [0.35, 0.2, 0.0, 0.2 * far, 0.5 * far - 0.03, 0.35, 0.0, 0.5, 0.3]
 }
 
 impl Default for Forecaster {
@@ -88,7 +88,7 @@ impl Forecaster {
             return Outlook { rps: level_rps, ahead_rps: level_rps, ..Outlook::default() };
         };
         let lead_s = (startup_s.round() as usize).min(MAX_LEAD_S);
-        let span_s = (k!("SPAN0", 3.0) + k!("SPAN1", 0.25) * lead_s as f64) as usize;
+        let span_s = 3 + lead_s / 4;
         self.rates.push(rps, MAX_LEAD_S);
         self.cycles.iter_mut().for_each(|cycle| cycle.observe(rps));
         self.means
@@ -103,17 +103,21 @@ impl Forecaster {
 
         let means = self.means.map(|mean| mean.mean().unwrap_or(rps));
         let base_rps = means[BASE];
-        let scale = (1.0 - k!("SCL", 0.85)) * means[2] + k!("SCL", 0.85) * means[5] + 0.1;
-        let jump_rps = beyond(means[0] - means[2], k!("JUMP", 1.5) * (means[2] / 3.0).sqrt());
+        let scale = 0.1 * means[2] + 0.9 * means[5] + 0.1;
+        let spread_rps = self.spread_rps(scale, base_rps);
+        // What lies far outside the usual swings is a new level, not a swing that will end.
+        let swing_rps = SWING_DEVIATIONS * (spread_rps.powi(2) + scale / 4.0).sqrt();
+        let pull_of = |mean_rps: f64| (mean_rps - base_rps).max(-swing_rps);
+        let jump_rps = beyond(means[0] - means[2], JUMP_DEVIATIONS * (means[2] / 3.0).sqrt());
         let [short_cycle, long_cycle] = self.cycles.each_ref().map(|cycle| {
-            cycle.expected_change_rps(k!("CPAST", 12.0) as usize, lead_s + span_s, span_s)
+            cycle.expected_change_rps(MEMORIES_S[2] as usize, lead_s + span_s, span_s)
         });
         let features = [
             means[0] - base_rps,
             means[2] - base_rps,
-            means[3] - base_rps,
-            means[4] - base_rps,
-            means[5] - base_rps,
+            pull_of(means[3]),
+            pull_of(means[4]),
+            pull_of(means[5]),
             jump_rps.max(0.0),
             jump_rps.min(0.0),
             short_cycle,
@@ -130,13 +134,12 @@ impl Forecaster {
         };
         self.steady_s = if is_level(2, 4) && is_level(3, 5) { self.steady_s + 1.0 } else { 0.0 };
         Outlook {
-            rps: base_rps + jump_rps * k!("NOWJ", 0.7),
+            rps: (base_rps + 0.7 * jump_rps).max(0.0),
             ahead_rps,
-            spread_rps: self.spread_rps(scale, base_rps),
+            spread_rps,
             steady_s: self.steady_s,
             cycle_s: self.cycles.iter().find_map(Cycle::period_s),
         }
-        .floored()
     }
 
     fn learn(&mut self, due: &Issued, actual_rps: f64, horizon_s: usize, span_s: usize) {
@@ -144,13 +147,12 @@ impl Forecaster {
         let squared_error = error_rps.powi(2) / due.scale;
         let usual = self.usual_error.mean().unwrap_or(0.0).max(0.0) + 1.0 / span_s as f64;
         // One freak burst must neither set the weights nor widen the margin for an hour.
-        let trust = (k!("HUB", 2.5) * usual / squared_error.max(1e-9)).min(1.0).sqrt();
-        let sided = if error_rps > 0.0 { k!("UP", 1.0) } else { 2.0 - k!("UP", 1.0) };
-        let excess = sided * squared_error * trust - actual_rps / span_s as f64 / due.scale;
-        self.recent_error.add(excess, 1.0, k!("RMEM", 80.0));
-        self.usual_error.add(excess, 1.0, k!("UMEM", 600.0));
+        let trust = (FULLY_TRUSTED_ERROR * usual / squared_error.max(1e-9)).min(1.0).sqrt();
+        let excess = squared_error * trust - actual_rps / span_s as f64 / due.scale;
+        self.recent_error.add(excess, 1.0, RECENT_ERROR_MEMORY_S);
+        self.usual_error.add(excess, 1.0, USUAL_ERROR_MEMORY_S);
 
-        let kept = 1.0 - 1.0 / k!("WMEM", 3000.0);
+        let kept = 1.0 - 1.0 / WEIGHT_MEMORY_S;
         let weight = trust / due.scale / (usual * horizon_s as f64);
         for (row, feature) in due.features.iter().enumerate() {
             self.moments[row] =
@@ -160,30 +162,21 @@ impl Forecaster {
             }
         }
         // One Gauss-Seidel sweep a second keeps up with sums that change this slowly.
-        let ridge = k!("RIDGE", 14.0);
+
         for (row, prior) in prior_weights(horizon_s).into_iter().enumerate() {
             let residual = self.moments[row] - dot(&self.gram[row], &self.weights)
-                + ridge * (prior - self.weights[row]);
-            self.weights[row] += residual / (self.gram[row][row] + ridge);
+                + RIDGE * (prior - self.weights[row]);
+            self.weights[row] += residual / (self.gram[row][row] + RIDGE);
         }
     }
 
     fn spread_rps(&self, scale: f64, level_rps: f64) -> f64 {
         let [recent, usual] =
             [self.recent_error, self.usual_error].map(|error| error.mean().unwrap_or(0.0).max(0.0));
-        let measured = scale * (k!("RW", 0.2) * recent + (1.0 - k!("RW", 0.2)) * usual);
+        let measured = scale * (RECENT_ERROR_SHARE * recent + (1.0 - RECENT_ERROR_SHARE) * usual);
         // Until errors have been seen, assume that the load may move by a good part of itself.
-        let doubt = (k!("DOUBT", 10.0) / (k!("DOUBT", 10.0) + self.usual_error.weight)).powi(2);
+        let doubt = (DOUBT_S / (DOUBT_S + self.usual_error.weight)).powi(2);
         (doubt * (0.2 * level_rps).powi(2) + (1.0 - doubt) * measured).sqrt()
-    }
-}
-
-trait Floored {
-    fn floored(self) -> Self;
-}
-impl Floored for Outlook {
-    fn floored(self) -> Self {
-        Self { rps: self.rps.max(0.0), ..self }
     }
 }
 

@@ -5,8 +5,18 @@ use common::message::{DemandTuning, Reason};
 use serde::{Deserialize, Serialize};
 
 use super::{Proposal, whole_replicas};
-use crate::{Situation, guard::Advice, k, window::TrailingMax};
+use crate::{Situation, guard::Advice, window::TrailingMax};
 
+/// A queue of up to this many times what the objective allows clears before a start could help.
+const HARMLESS_QUEUE: f64 = 1.3;
+/// The share of a start-up time for which an overload is expected to go on.
+const OVERLOAD_LASTS: f64 = 0.5;
+/// A backlog is cleared in this time plus one start-up time.
+const LEAST_CLEARING_S: f64 = 5.0;
+/// A backlog shows that the forecast was too low.
+const BACKLOG_HEADROOM_FACTOR: f64 = 1.3;
+/// In replicas.
+const MAX_KEEP_MARGIN: f64 = 0.75;
 const IDLE_BEFORE_ZERO_S: f64 = 60.0;
 /// Headroom when no count can meet the objective, and more would be wasted.
 const LOAD_ALONE_HEADROOM: f64 = 1.0;
@@ -23,7 +33,7 @@ fn slots_for_load(now: &Situation<'_>, service_s: f64, headroom: f64) -> f64 {
     let busy = now.outlook.ahead_rps * service_s;
     // A queue may absorb the noise of arrivals for as long as the objective leaves beyond the service time.
     let slack_s = (now.spec.measured_limit_s() - service_s).max(0.0);
-    let noise_per_slot = (service_s / (k!("TAU", 1.0) * slack_s)).min(1.0);
+    let noise_per_slot = (service_s / slack_s).min(1.0);
     busy + headroom
         * ((now.outlook.spread_rps * service_s).powi(2)
             + noise_per_slot * busy
@@ -44,22 +54,22 @@ fn slots_for_backlog(now: &Situation<'_>, service_s: f64) -> f64 {
     let slots = f64::from(now.capacity.slots_at_most);
     let serving = f64::from(now.seen.replicas.ready) * slots;
     let harmless =
-        k!("HARM", 1.3) * serving * (now.spec.measured_limit_s() / service_s - 1.0).max(0.0);
+        HARMLESS_QUEUE * serving * (now.spec.measured_limit_s() / service_s - 1.0).max(0.0);
     let queued = now.seen.in_flight - serving;
     if queued <= harmless {
         return 0.0;
     }
     let startup_s = now.capacity.startup_s;
     let serving_meanwhile = (serving + f64::from(now.current) * slots) / 2.0;
-    let growth_s = k!("GROW", 0.5) * startup_s * (now.outlook.rps * service_s - serving_meanwhile);
+    let growth_s = OVERLOAD_LASTS * startup_s * (now.outlook.rps * service_s - serving_meanwhile);
     let queued_work_s = ((queued - harmless) * service_s + growth_s)
         .clamp(0.0, serving_meanwhile * now.spec.timeout_s);
-    queued_work_s / (k!("CL0", 5.0) + k!("CL1", 1.0) * startup_s)
+    queued_work_s / (LEAST_CLEARING_S + startup_s)
 }
 
 /// A replica is stopped only when the need has fallen clearly below it, so that noise does not flap the count.
 fn worth_keeping(needed: f64) -> u32 {
-    whole_replicas(needed + (0.25 * needed.sqrt()).min(k!("BAND", 0.65))).max(1)
+    whole_replicas(needed + (0.25 * needed.sqrt()).min(MAX_KEEP_MARGIN)).max(1)
 }
 
 impl Demand {
@@ -85,7 +95,7 @@ impl Demand {
         let for_backlog =
             if advice.trusts_backlog { slots_for_backlog(now, service_s) } else { 0.0 };
         let clearing = if for_backlog > 0.0 {
-            for_backlog + slots_for_load(now, service_s, headroom * k!("BH", 1.0))
+            for_backlog + slots_for_load(now, service_s, headroom * BACKLOG_HEADROOM_FACTOR)
         } else {
             0.0
         };

@@ -11,7 +11,6 @@ use common::{
     message::{Condition, DemandTuning, Reason, Sight, Step, Tuning},
     spec::{Mode, ServiceSpec},
 };
-use control::k;
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Round, Twin};
@@ -137,15 +136,14 @@ impl Auto {
     }
 
     fn step_toward(&mut self, best: DemandTuning, in_force: DemandTuning) -> (Cause, DemandTuning) {
-        let most_down =
-            if self.watchdog.is_cooling_off() { 0.0 } else { k!("DOWN", MAX_STEP_DOWN) };
+        let most_down = if self.watchdog.is_cooling_off() { 0.0 } else { MAX_STEP_DOWN };
         let step = (best.headroom - in_force.headroom).clamp(-most_down, MAX_STEP_UP);
         let hold_s = if self.watchdog.is_cooling_off() {
             best.hold_s.max(in_force.hold_s)
         } else {
             best.hold_s
         };
-        if step.abs() < k!("LEAST", LEAST_STEP) && hold_s == in_force.hold_s {
+        if step.abs() < LEAST_STEP && hold_s == in_force.hold_s {
             return (Cause::Kept, in_force);
         }
         let next =

@@ -1,9 +1,17 @@
 //! How much of the violation budget is left, and so how much may be spent from now on.
 
 use common::spec::Objective;
-use control::k;
 use serde::{Deserialize, Serialize};
 
+/// The worth, in violations, of the episode length that the start-up time suggests.
+const PRIOR_EPISODE_WEIGHT: f64 = 30.0;
+/// The part of the budget that is never planned for.
+const RESERVE_SHARE: f64 = 0.04;
+/// Savings are spent, and debts repaid, over at least this many windows.
+const LEAST_HORIZON_WINDOWS: f64 = 300.0;
+/// The slowest and the fastest spending, as multiples of the budget.
+const LEAST_PACE: f64 = 0.3;
+const MOST_PACE: f64 = 1.6;
 /// Savings and debts older than about this are forgotten, so that neither lasts for days.
 const ACCOUNT_WINDOWS: f64 = 7_200.0;
 
@@ -56,16 +64,14 @@ impl Budget {
 
     pub(super) fn aim(&self, objective: &Objective, startup_s: f64) -> Aim {
         // A burst violates until new replicas are ready and the queue is cleared. One such must always be affordable.
-        let prior_episode = k!("EP0", 3.0) + k!("EP1", 0.6) * startup_s;
-        let episode =
-            (self.clumped + k!("EPW", 30.0) * prior_episode) / (self.violations + k!("EPW", 30.0));
-        let reserve = k!("RES", 1.0) * episode + k!("RESB", 0.04) * objective.budget * self.windows;
-        let horizon = k!("H0", 300.0) + k!("H1", 0.1) * self.windows;
-        let surplus = (self.balance - reserve)
-            / (objective.budget.max(1e-3)
-                * (horizon + k!("H2", 0.0) * episode / objective.budget.max(1e-3)));
+        let prior_episode = 3.0 + 0.6 * startup_s;
+        let episode = (self.clumped + PRIOR_EPISODE_WEIGHT * prior_episode)
+            / (self.violations + PRIOR_EPISODE_WEIGHT);
+        let reserve = episode + RESERVE_SHARE * objective.budget * self.windows;
+        let horizon = LEAST_HORIZON_WINDOWS + 0.1 * self.windows;
+        let surplus = (self.balance - reserve) / (objective.budget.max(1e-3) * horizon);
         Aim {
-            allowed_share: objective.budget * surplus.exp().clamp(k!("LO", 0.3), k!("HI", 1.6)),
+            allowed_share: objective.budget * surplus.exp().clamp(LEAST_PACE, MOST_PACE),
             episode_windows: episode,
             startup_s,
         }

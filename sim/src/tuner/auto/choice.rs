@@ -1,12 +1,20 @@
 //! How each shadow has fared, and which thresholds that makes best.
 
 use common::message::{DemandTuning, Tuning};
-use control::k;
 use serde::{Deserialize, Serialize};
 
 use super::budget::{Aim, Windows};
 use crate::tuner::Candidate;
 
+const SCORE_MEMORY_S: f64 = 2400.0;
+/// Windows of a typical service that every shadow is credited with, so that no share is zero.
+const PRIOR_WINDOWS: f64 = 60.0;
+/// A history's weight against the typical service: this, times its length in episodes.
+const EPISODE_WORTH: f64 = 0.012;
+const UNAVOIDABLE_FACTOR: f64 = 1.3;
+/// What a start counts against a candidate, in replica-seconds, beyond the time that it takes.
+const START_COST_S: f64 = 2.0;
+const OTHER_HOLD_HANDICAP: f64 = 0.01;
 const HEADROOMS: [f64; 9] = [0.0, 0.35, 0.7, 1.1, 1.5, 2.0, 2.7, 3.8, 6.0];
 const HOLDS_S: [f64; 3] = [4.0, 12.0, 45.0];
 
@@ -43,13 +51,19 @@ fn interpolate(ys: [f64; HEADROOMS.len()], x: f64) -> f64 {
     ys[upper - 1] + share * (ys[upper] - ys[upper - 1])
 }
 
+/// The violation share of a typical bursty service.
+fn typical_share(headroom: f64, hold_s: f64, startup_s: f64) -> f64 {
+    let slope = 1.7 * (5.0 / startup_s.max(1.0)).powf(0.2);
+    0.35 * (-slope * headroom).exp() * (HOLDS_S[0] / hold_s).powf(0.15)
+}
+
 impl Scores {
     pub(super) fn fits_grid(&self) -> bool {
         self.0.len() == grid().count()
     }
 
     pub(super) fn fade_by_seconds(&mut self, seconds: usize) {
-        self.fade((-(seconds as f64) / k!("SMEM", 2400.0)).exp());
+        self.fade((-(seconds as f64) / SCORE_MEMORY_S).exp());
     }
 
     pub(super) fn fade(&mut self, kept: f64) {
@@ -72,14 +86,11 @@ impl Scores {
             self.row(hold_s, |score| score.windows.violated),
             self.row(hold_s, |score| score.windows.count),
         );
-        let slope = k!("TYP1", 1.7) * (5.0 / aim.startup_s.max(1.0)).powf(k!("TYP3", 0.2));
         let mut shares = std::array::from_fn(|column| {
-            let typical = k!("TYP0", 0.35)
-                * (-slope * HEADROOMS[column]).exp()
-                * (HOLDS_S[0] / hold_s).powf(k!("TYP2", 0.15));
-            let seen = (violated[column] + k!("PRIOR", 60.0) * typical)
-                / (count[column] + k!("PRIOR", 60.0));
-            let episodes = count[column] * k!("EK", 0.012) / aim.episode_windows;
+            let typical = typical_share(HEADROOMS[column], hold_s, aim.startup_s);
+            let seen =
+                (violated[column] + PRIOR_WINDOWS * typical) / (count[column] + PRIOR_WINDOWS);
+            let episodes = count[column] * EPISODE_WORTH / aim.episode_windows;
             (episodes * seen.ln() + typical.ln()) / (episodes + 1.0)
         });
         // More headroom never harms; where a shadow says so, it was luck.
@@ -112,7 +123,7 @@ impl Scores {
         // Some violations no headroom prevents; chasing those would only cost.
         let unavoidable =
             rows.iter().map(|row| row.1[HEADROOMS.len() - 1].exp()).fold(1.0, f64::min);
-        let limit = aim.allowed_share.max(k!("UNAV", 1.3) * unavoidable).ln();
+        let limit = aim.allowed_share.max(UNAVOIDABLE_FACTOR * unavoidable).ln();
         let fitting = rows.into_iter().filter_map(|(hold_s, shares)| {
             let upper = shares.iter().position(|share| *share <= limit)?;
             let lower = upper.saturating_sub(1);
@@ -128,13 +139,13 @@ impl Scores {
         });
         let cost = |tuning: &DemandTuning| {
             let predicted = self.predict(*tuning);
-            let churn = predicted.starts_per_hour / 3_600.0 * k!("START0", 2.0);
+            let churn = predicted.starts_per_hour / 3_600.0 * START_COST_S;
             let is_same_hold = tuning.hold_s == in_force.hold_s;
             // What a long hold costs shows only once the load has fallen.
-            let haste = k!("HASTE", 0.04) * (tuning.hold_s / HOLDS_S[0]).ln() * 200.0
-                / (200.0 + self.0[0].seconds);
+            let haste =
+                0.04 * (tuning.hold_s / HOLDS_S[0]).ln() * 200.0 / (200.0 + self.0[0].seconds);
             (predicted.mean_replicas + churn)
-                * (1.0 + haste + if is_same_hold { 0.0 } else { k!("STICK", 0.01) })
+                * (1.0 + haste + if is_same_hold { 0.0 } else { OTHER_HOLD_HANDICAP })
         };
         fitting.min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or(in_force)
     }

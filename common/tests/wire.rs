@@ -1,0 +1,65 @@
+//! Messages that a released version sent must decode whole, in both encodings.
+
+use serde_json::{Value, json};
+use simuscale_common::message::{self, *};
+
+fn sample(kind: &str) -> (String, Value) {
+    let path = format!("{}/samples/wire-v1/{kind}.json", env!("CARGO_MANIFEST_DIR"));
+    let sample: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    (sample["subject"].as_str().unwrap().to_owned(), sample["message"].clone())
+}
+
+fn has_all_of(whole: &Value, part: &Value) -> bool {
+    match part {
+        Value::Object(fields) => fields.iter().all(|(key, field)| has_all_of(&whole[key], field)),
+        Value::Array(items) => {
+            items.iter().enumerate().all(|(at, item)| has_all_of(&whole[at], item))
+        }
+        _ => whole == part,
+    }
+}
+
+fn assert_decodes_whole<M: Message>(kind: &str) {
+    let (subject, sent) = sample(kind);
+    for payload in [serde_json::to_vec(&sent).unwrap(), rmp_serde::to_vec(&sent).unwrap()] {
+        let decoded: M =
+            message::decode(&subject, &payload).unwrap_or_else(|why| panic!("{kind}: {why}"));
+        let again: Value =
+            message::parse(&message::encode(&decoded, Encoding::Msgpack).unwrap()).unwrap();
+        assert!(has_all_of(&again, &sent), "{kind}: {again}");
+    }
+}
+
+#[test]
+fn version_1_decodes_whole() {
+    assert_decodes_whole::<Report>("report");
+    assert_decodes_whole::<NodeReport>("node-report");
+    assert_decodes_whole::<Decision>("decision");
+    assert_decodes_whole::<Backfill>("backfill");
+    assert_decodes_whole::<ClusterStatus>("cluster-status");
+    assert_decodes_whole::<Assignment>("assignment");
+    assert_decodes_whole::<Thresholds>("thresholds");
+    assert_decodes_whole::<Overrides>("overrides");
+    assert_decodes_whole::<Grant>("grant");
+    assert_decodes_whole::<Resend>("resend");
+}
+
+#[test]
+fn d2_each_kind_of_bad_message_is_named() {
+    let (subject, good) = sample("thresholds");
+    let with = |key: &str, value: Value| {
+        let mut changed = good.clone();
+        changed[key] = value;
+        message::decode::<Thresholds>(&subject, &rmp_serde::to_vec(&changed).unwrap()).err()
+    };
+    assert_eq!(with("from_a_later_release", json!([1])), None);
+    assert_eq!(with("v", json!(2)), Some(Refusal::NewerVersion));
+    assert_eq!(with("startup_s", json!(1e308)), Some(Refusal::OutOfRange));
+    assert_eq!(with("version", json!(-1)), Some(Refusal::Malformed));
+    assert_eq!(with("service", json!("another")), Some(Refusal::WrongSubject));
+    assert_eq!(with("padding", json!("x".repeat(MAX_PAYLOAD_BYTES))), Some(Refusal::Oversized));
+    assert_eq!(
+        with("deep", (0..100).fold(json!(0), |inner, _| json!([inner]))),
+        Some(Refusal::Malformed)
+    );
+}
