@@ -65,5 +65,5 @@ resources:
     depends_on: ready
     properties:
       pool: { get_param: pool }
-      address: { get_attr: [server, first_address] }
+      address: { get_attr: [server, networks, { get_param: network }, 0] }
       protocol_port: 8080
