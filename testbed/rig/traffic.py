@@ -6,12 +6,14 @@ import random
 import threading
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from .hosts import on_host
 
 _TIMEOUT_S = 45
 _MAX_DURATION_S = 4 * 3600
+_MAX_OPEN = 2000
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,46 @@ class Request:
     sent_s: float
     ended_s: float
     error: str | None
+
+    @property
+    def took_s(self) -> float:
+        """A failed request is too slow for any objective."""
+        return math.inf if self.error else self.ended_s - self.sent_s
+
+
+def _send(address: str, method: str) -> Request:
+    sent_s = time.monotonic()
+    connection = http.client.HTTPConnection(address, timeout=_TIMEOUT_S)
+    try:
+        connection.request(method, "/")
+        response = connection.getresponse()
+        body = response.read()
+        error = None if response.status == 200 else f"{response.status} {body!r}"
+    except (OSError, http.client.HTTPException) as failure:
+        error = repr(failure)
+    connection.close()
+    return Request(sent_s, time.monotonic(), error)
+
+
+def arrivals(steps: list[tuple[float, float]], seed: int) -> list[float]:
+    """Poisson arrival times for steps of (requests a second, seconds)."""
+    draw, times_s, start_s = random.Random(seed), [], 0.0
+    for rps, span_s in steps:
+        at_s = start_s
+        start_s += span_s
+        while (at_s := at_s + draw.expovariate(rps)) < start_s:
+            times_s.append(at_s)
+    return times_s
+
+
+def play(address: str, times_s: list[float]) -> list[Request]:
+    """Sends a GET at each of these times from now, and waits for the answers."""
+    start_s, sent = time.monotonic(), []
+    with ThreadPoolExecutor(_MAX_OPEN) as senders:
+        for at_s in times_s:
+            time.sleep(max(0, start_s + at_s - time.monotonic()))
+            sent.append(senders.submit(_send, address, "GET"))
+    return [request.result() for request in sent]
 
 
 class Traffic:
@@ -48,17 +90,7 @@ class Traffic:
             thread.join()
 
     def _send(self, method: str) -> None:
-        sent_s = time.monotonic()
-        connection = http.client.HTTPConnection(self._address, timeout=_TIMEOUT_S)
-        try:
-            connection.request(method, "/")
-            response = connection.getresponse()
-            body = response.read()
-            error = None if response.status == 200 else f"{response.status} {body!r}"
-        except (OSError, http.client.HTTPException) as failure:
-            error = repr(failure)
-        connection.close()
-        self.requests.append(Request(sent_s, time.monotonic(), error))
+        self.requests.append(_send(self._address, method))
 
     def finish(self) -> list[Request]:
         """Stops sending, and waits for the answers."""
@@ -71,11 +103,15 @@ def failures(requests: list[Request]) -> list[Request]:
     return [request for request in requests if request.error]
 
 
+def p95(values: list[float]) -> float:
+    """By nearest rank."""
+    return sorted(values)[math.ceil(0.95 * len(values)) - 1]
+
+
 def violation_pct(requests: list[Request], p95_s: float) -> float:
     """The share of one-second windows whose p95 is too slow. A failed request is too slow."""
     windows = defaultdict(list)
     for request in requests:
-        took_s = math.inf if request.error else request.ended_s - request.sent_s
-        windows[int(request.sent_s)].append(took_s)
-    slow = [sorted(times)[math.ceil(0.95 * len(times)) - 1] > p95_s for times in windows.values()]
+        windows[int(request.sent_s)].append(request.took_s)
+    slow = [p95(times) > p95_s for times in windows.values()]
     return 100 * sum(slow) / len(slow)

@@ -1,0 +1,1 @@
+"""The twin and the autoscaler against servers that are not ours."""
