@@ -11,6 +11,8 @@ from rig.hosts import Daemon, on_host, output
 SUBNET = "192.0.2.0/24"
 # One way, from each site to the core: round trips are 30 ms between edges and 60 ms to the cloud.
 DELAY_MS = {"edge-a": 7.5, "edge-b": 7.5, "cloud": 22.5}
+# A real wire does not wait for the CPU.
+_FIRST = ["nice", "-n", "-15"]
 
 
 def _ip(*commands: str) -> None:
@@ -39,10 +41,10 @@ class Network:
             f"link set {far} master core up",
         )
         log = folder / f"wire-{site}.log"
-        hub = Daemon(log, ["vde_switch", "--hub", "--tap", near, "--sock", switch])
+        hub = Daemon(log, [*_FIRST, "vde_switch", "--hub", "--tap", near, "--sock", switch])
         wait_for("vde_switch starts", (switch / "ctl").exists)
         ends = f"{switch}:tap://{far}"
-        return [hub, Daemon(log, ["wirefilter", "-v", ends, "-d", str(DELAY_MS[site])])]
+        return [hub, Daemon(log, [*_FIRST, "wirefilter", "-v", ends, "-d", str(DELAY_MS[site])])]
 
     def add_host(self, site: str, host: str) -> str:
         address = self.addresses[host] = str(IPv4Network(SUBNET)[len(self.addresses) + 1])
