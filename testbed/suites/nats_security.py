@@ -75,11 +75,11 @@ class Security:
         )
         for claim, agent, cause in [
             ("a wrong password", wrong, "authorization"),
-            ("an unknown authority", no_authority, "cannot reach the bus"),
+            ("an unknown authority", no_authority, "certificate"),
         ]:
             agent.wait_until_it_says("cannot reach")
             is_named = cause in agent.said().lower() and not agent.metric("bus_connected")
-            check(f"{claim} is refused and logged", is_named, agent.said())
+            check(f"{claim} is refused, and the log names the remedy", is_named, agent.said())
             agent.stop()
         eventually("the roles work within their permissions", lambda: not self.coordinator.doctor())
         said = self.servers["edge-a"].said() + self.servers["hub"].said()
