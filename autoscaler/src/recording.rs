@@ -180,3 +180,19 @@ impl Replayed {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_opens_whole() {
+        let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/samples/recording-v1.jsonl");
+        let text = std::fs::read_to_string(sample).unwrap();
+        assert!(text.lines().skip(1).all(|line| serde_json::from_str::<Entry>(line).is_ok()));
+        assert_eq!(
+            replay(Path::new(sample)).unwrap().decisions,
+            text.matches("\"tick\"").count() as u64
+        );
+    }
+}

@@ -75,7 +75,7 @@ impl Scaler {
             self.slowdown.observe(now, &mut conditions);
         }
 
-        let warming_s = self.slowdown.service_s_if_warming();
+        let warming_s = self.slowdown.service_s_if_warming(now);
         let advice = Advice {
             service_s: warming_s.or(now.capacity.service_s),
             // In shadow mode the queue comes of a count that is not ours.

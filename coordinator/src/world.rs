@@ -231,6 +231,20 @@ impl World {
 mod tests {
     use super::*;
 
+    /// Reading a sample and writing it again must lose nothing.
+    fn assert_opens_whole<T: serde::Serialize + serde::de::DeserializeOwned>(sample: &str) {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("samples").join(sample);
+        let loaded: Option<Stored<T>> = state::load(&path, STATE_VERSION).unwrap();
+        let written: serde_json::Value = state::load(&path, STATE_VERSION).unwrap().unwrap();
+        assert_eq!(serde_json::to_value(loaded).unwrap(), written);
+    }
+
+    #[test]
+    fn version_1_opens_whole() {
+        assert_opens_whole::<Standing>("orders-v1.json");
+        assert_opens_whole::<Remembered>("tuning-v1.json");
+    }
+
     #[test]
     fn shards_are_fixed_and_even() {
         assert_eq!(

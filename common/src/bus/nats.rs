@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, anyhow};
 use async_nats::{Client, ConnectOptions, Event, ServerAddr};
 use futures_util::StreamExt;
+use prometheus_client::metrics::counter::Counter;
 use tokio::sync::mpsc::{self, Sender};
 
 use super::{Counters, Delivery, QUEUE_MESSAGES};
@@ -153,31 +154,32 @@ async fn with_credentials(config: &BusConfig) -> anyhow::Result<(ConnectOptions,
     Ok((options, servers))
 }
 
+/// Counts an event, and says whether to log it: the first, second, fourth and so on.
+fn is_worth_logging(occurrences: &Counter) -> bool {
+    (occurrences.inc() + 1).is_power_of_two()
+}
+
 fn record_event(counters: &Counters, event: &Event) {
     match event {
         Event::Connected => {
             counters.connected.set(1);
             tracing::info!("connected to the bus");
         }
-        Event::Disconnected | Event::Closed => {
-            if counters.connected.set(0) == 1 {
-                tracing::warn!("lost the bus; reconnecting");
-            }
+        Event::Disconnected if counters.connected.set(0) == 1 => {
+            tracing::warn!("lost the bus; reconnecting")
         }
+        Event::Closed => drop(counters.connected.set(0)),
         Event::SlowConsumer(_) => drop(counters.dropped.inc()),
-        // A forbidden publish returns Ok, and shows only here.
-        Event::ServerError(error)
-            if error.to_string().to_lowercase().contains("permissions violation for publish") =>
-        {
-            if (counters.refused_publishes.inc() + 1).is_power_of_two() {
+        Event::ServerError(error) => {
+            // A forbidden publish returns Ok, and shows only here.
+            if !error.to_string().to_lowercase().contains("permissions violation for publish") {
+                tracing::error!(%error, "the broker reported an error");
+            } else if is_worth_logging(&counters.refused_publishes) {
                 tracing::error!(%error, "the broker refused a publish; check this role's permissions");
             }
         }
-        Event::ServerError(error) => tracing::error!(%error, "the broker reported an error"),
-        Event::ClientError(error) => {
-            if (counters.failed_connects.inc() + 1).is_power_of_two() {
-                tracing::warn!(%error, "cannot reach the bus; still trying. Does NATS run at bus.url and, with TLS, did bus.ca_file sign its certificate?");
-            }
+        Event::ClientError(error) if is_worth_logging(&counters.failed_connects) => {
+            tracing::warn!(%error, "cannot reach the bus; still trying. Does NATS run at bus.url and, with TLS, did bus.ca_file sign its certificate?");
         }
         _ => {}
     }

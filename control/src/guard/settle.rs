@@ -22,21 +22,22 @@ impl Settle {
             return wish;
         }
         if wish.replicas > now.current {
-            // Noise, since the load is level: one more is enough until the load itself moves.
-            let stepped = wish.at_most(now.current + now.current.div_ceil(20), wish.reason);
-            let stepped = if now.seen.replicas.starting > 0 {
-                stepped.at_most(now.current, Reason::Fits)
-            } else {
-                stepped
-            };
+            if !fits_the_load(now) {
+                return wish;
+            }
+            // Noise, since the load is level: a small step, and only once the count has proved too low.
+            if now.seen.violated != Some(true) || now.seen.replicas.starting > 0 {
+                return Proposal::new(now.current, Reason::Fits);
+            }
+            let stepped = wish.at_most(now.current + (now.current / 20).max(1), wish.reason);
             self.raised = Some((stepped.replicas, service_s));
-            return if self.is_service_unchanged(now) { stepped } else { wish };
+            return stepped;
         }
         self.raised.map_or(wish, |raised| wish.at_least(raised.0.min(now.current), Reason::Settled))
     }
+}
 
-    fn is_service_unchanged(&self, now: &Situation<'_>) -> bool {
-        let busy = now.outlook.ahead_rps * now.capacity.service_s.unwrap_or(0.0);
-        busy < f64::from(now.current) * f64::from(now.capacity.slots)
-    }
+fn fits_the_load(now: &Situation<'_>) -> bool {
+    let busy = now.outlook.ahead_rps * now.capacity.service_s.unwrap_or(0.0);
+    busy < f64::from(now.current) * f64::from(now.capacity.slots)
 }

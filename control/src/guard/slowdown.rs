@@ -165,12 +165,24 @@ impl Slowdown {
     }
 
     /// While new replicas warm up, the proven service time, which is the one that they will have.
-    pub(crate) fn service_s_if_warming(&self) -> Option<f64> {
-        self.proven_s.filter(|_| matches!(self.state, State::Warming { .. }))
+    pub(crate) fn service_s_if_warming(&self, now: &Situation<'_>) -> Option<f64> {
+        self.proven_s.filter(|proven_s| match self.state {
+            State::Warming { .. } => true,
+            State::Normal => {
+                self.grown.is_some() && now.capacity.service_s > Some(RECOVERED_RATIO * proven_s)
+            }
+            State::Trial(_) | State::Saturated { .. } => false,
+        })
     }
 
     pub(crate) fn guard(&self, now: &Situation<'_>, wish: Proposal) -> Proposal {
+        let busy = now.outlook.rps * self.proven_s.unwrap_or(0.0);
+        let fits_once_warm = self.grown.is_some()
+            && busy < f64::from(now.seen.replicas.ready) * f64::from(now.capacity.slots);
         match self.state {
+            State::Normal if wish.reason == Reason::Backlog && fits_once_warm => {
+                wish.at_most(now.current, Reason::WarmingUp)
+            }
             State::Normal => wish,
             State::Warming { .. } if wish.replicas <= now.current => {
                 Proposal::new(now.current, Reason::WarmingUp)

@@ -17,6 +17,7 @@ const LEAST_CLEARING_S: f64 = 5.0;
 const BACKLOG_HEADROOM_FACTOR: f64 = 1.3;
 /// In replicas.
 const MAX_KEEP_MARGIN: f64 = 0.75;
+const STEP_STANDS_FOR_STARTS: f64 = 10.0;
 const IDLE_BEFORE_ZERO_S: f64 = 60.0;
 /// Headroom when no count can meet the objective, and more would be wasted.
 const LOAD_ALONE_HEADROOM: f64 = 1.0;
@@ -26,6 +27,15 @@ pub(crate) struct Demand {
     pub(super) tuning: DemandTuning,
     held: TrailingMax,
     idle_s: f64,
+    last_step: Option<LastStep>,
+}
+
+/// The last scale-out for load, and the busy slots that it was sized for.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct LastStep {
+    at_s: f64,
+    replicas: u32,
+    busy: f64,
 }
 
 /// Slots that the expected load keeps busy, with `headroom` standard deviations to spare.
@@ -74,7 +84,39 @@ fn worth_keeping(needed: f64) -> u32 {
 
 impl Demand {
     pub(super) fn new(tuning: DemandTuning) -> Self {
-        Self { tuning, held: TrailingMax::default(), idle_s: 0.0 }
+        Self { tuning, held: TrailingMax::default(), idle_s: 0.0, last_step: None }
+    }
+
+    /// A jump in load shows as forecast errors for long afterwards. While the count that answered it
+    /// stands and is enough, those are no reason for another step.
+    fn without_second_step(
+        &mut self,
+        now: &Situation<'_>,
+        service_s: f64,
+        wanted_slots: f64,
+    ) -> f64 {
+        let (busy, slots) = (
+            now.outlook.ahead_rps * service_s,
+            f64::from(now.current) * f64::from(now.capacity.slots_at_most),
+        );
+        if wanted_slots <= slots {
+            return wanted_slots;
+        }
+        let has_answered = |step: LastStep| {
+            now.now_s - step.at_s < STEP_STANDS_FOR_STARTS * now.capacity.startup_s
+                && now.current >= step.replicas
+                && busy <= 1.05 * step.busy
+        };
+        if self.last_step.is_some_and(has_answered) && slots >= busy + 0.5 * busy.sqrt() {
+            return slots;
+        }
+        let replicas = whole_replicas(wanted_slots / f64::from(now.capacity.slots_at_most));
+        self.last_step = Some(LastStep {
+            at_s: now.now_s,
+            replicas,
+            busy: busy.max(now.outlook.rps * service_s),
+        });
+        wanted_slots
     }
 
     pub(super) fn propose(&mut self, now: &Situation<'_>, advice: &Advice) -> Proposal {
@@ -91,7 +133,8 @@ impl Demand {
 
         let headroom =
             if now.capacity.out_of_reach { LOAD_ALONE_HEADROOM } else { self.tuning.headroom };
-        let for_load = slots_for_load(now, service_s, headroom);
+        let for_load =
+            self.without_second_step(now, service_s, slots_for_load(now, service_s, headroom));
         let for_backlog =
             if advice.trusts_backlog { slots_for_backlog(now, service_s) } else { 0.0 };
         let clearing = if for_backlog > 0.0 {

@@ -22,6 +22,7 @@ const SERVICE_S: f64 = 0.05;
 const MAX_BELIEF_S: f64 = 8.0;
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "few are in flight")]
 enum Message {
     Telemetry { autoscaler: usize, sent_s: f64, heartbeat: NodeReport, report: Report },
     Assignment { node: usize, assignment: Assignment },

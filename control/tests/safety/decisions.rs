@@ -12,10 +12,10 @@ fn each_traffic(change: impl Fn(&mut Traffic)) -> impl FnMut(&mut Vec<Report>) {
 
 /// Twenty replicas that have been needed until now.
 fn twenty_busy() -> World {
-    let mut world = World::new(ServiceSpec { max_replicas: 20, ..spec() }, 20, 380.0);
-    world.run(100);
+    let mut world = World::new(ServiceSpec { max_replicas: 20, ..spec() }, 20, 322.0);
+    world.run(200);
     world.controller.handle(world.now_s, &Input::Spec(spec())).unwrap();
-    world.rps = 330.0;
+    world.run(10);
     assert_eq!(world.count(), 20, "{:?}", world.counts());
     world.outcomes.clear();
     world

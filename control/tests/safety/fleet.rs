@@ -219,6 +219,19 @@ fn replicas_follow_free_capacity_and_overflow_to_the_nearest_cluster_with_room()
 }
 
 #[test]
+fn a_standby_does_not_give_up_the_replicas_elsewhere() {
+    let mut clusters = Clusters::new();
+    clusters.edge().desired = 11;
+    clusters.run(15);
+    let (now_s, api) = (clusters.now_s, name("api"));
+    let standby = &mut clusters.edge().fleet;
+    standby.assign(now_s, &api, Some(1));
+    assert_eq!(standby.status(now_s).1[&api].overflow, 0);
+    standby.assign(now_s, &api, None);
+    assert_eq!(standby.status(now_s).1[&api].overflow, 5);
+}
+
+#[test]
 fn a_lost_node_is_replaced_and_trimmed_when_it_returns() {
     let mut clusters = Clusters::new();
     clusters.edge().desired = 3;
