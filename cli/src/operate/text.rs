@@ -6,7 +6,7 @@ use coordinator::view::ServiceView;
 pub(super) const UNKNOWN: &str = "–";
 
 pub(super) fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    Table::new().load_preset(NOTHING).set_header(header).add_rows(rows).trim_fmt()
+    Table::new().load_style(NOTHING).set_header(header).add_rows(rows).trim_fmt()
 }
 
 pub(super) fn milliseconds(seconds: Option<f64>) -> String {

@@ -6,7 +6,7 @@ use common::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::slots::{SlotEstimator, dispersion, expected_stretch};
+use super::slots::{SlotEstimator, dispersion, expected_stretch, is_cut_short};
 use crate::window::Fading;
 
 const UNMEASURED_STARTUP_S: f64 = 10.0;
@@ -35,9 +35,10 @@ impl CapacityEstimator {
     }
 
     pub(crate) fn observe(&mut self, spec: &ServiceSpec, seen: &Observation) -> Capacity {
-        let (slots, slots_at_most) =
-            spec.slots.map_or_else(|| self.learn_slots(seen), |slots| (slots, slots));
-        self.learn_service_time(seen, slots_at_most);
+        let (slots, slots_at_most) = spec
+            .slots
+            .map_or_else(|| self.learn_slots(seen, spec.timeout_s), |slots| (slots, slots));
+        self.learn_service_time(seen, slots_at_most, spec.timeout_s);
         if let Some(sample_s) = seen.startup_s {
             self.startup_s =
                 Some(self.startup_s.map_or(sample_s, |mean_s| 0.75 * mean_s + 0.25 * sample_s));
@@ -69,9 +70,9 @@ impl CapacityEstimator {
         }
     }
 
-    fn learn_slots(&mut self, seen: &Observation) -> (u32, u32) {
+    fn learn_slots(&mut self, seen: &Observation, timeout_s: f64) -> (u32, u32) {
         let before = self.slots.range;
-        self.slots.observe(&seen.by_load);
+        self.slots.observe(&seen.by_load, timeout_s);
         if self.slots.range.1 < before.1 {
             // Queueing was being counted as work.
             self.slow_service_s = Fading::default();
@@ -80,15 +81,19 @@ impl CapacityEstimator {
         self.slots.range
     }
 
-    fn learn_service_time(&mut self, seen: &Observation, slots: u32) {
-        let count: f64 = seen.by_load.iter().map(|bin| bin.count).sum();
+    fn learn_service_time(&mut self, seen: &Observation, slots: u32, timeout_s: f64) {
+        let bins = seen
+            .by_load
+            .iter()
+            .filter(|bin| bin.outstanding <= slots || !is_cut_short(bin, timeout_s));
+        let count: f64 = bins.clone().map(|bin| bin.count).sum();
         if count == 0.0 {
             return;
         }
         self.dispersion.add(dispersion(&seen.by_load) * count, count, SLOW_MEMORY_S);
         let dispersion = self.dispersion.mean().unwrap_or(1.0);
         let (mut work_s, mut weight) = (0.0, 0.0);
-        for bin in &seen.by_load {
+        for bin in bins {
             let trust = if bin.outstanding <= slots { 1.0 } else { QUEUED_WEIGHT };
             work_s += trust * bin.sum_s / expected_stretch(bin.outstanding, slots, dispersion);
             weight += trust * bin.count;

@@ -51,6 +51,11 @@ pub(super) fn dispersion(bins: &[LoadBin]) -> f64 {
     (total / freedom).max(LEAST_DISPERSION)
 }
 
+/// Near the time-out, waits stop growing with the queue, since those ahead give up.
+pub(super) fn is_cut_short(bin: &LoadBin, timeout_s: f64) -> bool {
+    bin.outstanding > 1 && bin.sum_s > 0.5 * timeout_s * bin.count
+}
+
 impl Default for SlotEstimator {
     fn default() -> Self {
         Self {
@@ -74,13 +79,20 @@ impl SlotEstimator {
         }
     }
 
-    pub(super) fn observe(&mut self, bins: &[LoadBin]) {
-        for bin in bins.iter().filter(|bin| bin.count > 0.0 && bin.sum_s > 0.0) {
+    pub(super) fn observe(&mut self, bins: &[LoadBin], timeout_s: f64) {
+        for bin in bins
+            .iter()
+            .filter(|bin| bin.count > 0.0 && bin.sum_s > 0.0 && !is_cut_short(bin, timeout_s))
+        {
             LoadBin::entry(&mut self.slice, bin.outstanding).merge(bin);
         }
         self.slice_s += 1;
         let is_closing = self.slice_s >= SLICE_S;
-        if self.slice.len() > 1 && (is_closing || self.range.0 != self.range.1) {
+        // Queues that are all about as deep look flat, whatever the slots.
+        let ends = self.slice.first().zip(self.slice.last());
+        let is_telling =
+            ends.is_some_and(|(least, most)| 2 * least.outstanding <= most.outstanding);
+        if is_telling && (is_closing || self.range.0 != self.range.1) {
             let deviances = self.with_slice();
             self.range = plausible_range(&deviances);
             if is_closing {

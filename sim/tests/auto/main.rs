@@ -123,6 +123,18 @@ fn it_learns_slots_service_time_and_start_up_time() {
 }
 
 #[test]
+fn an_overload_beyond_the_maximum_is_not_learned_as_a_slow_service() {
+    let mut setup = setup(0.2, 5.0, 4);
+    setup.spec.max_replicas = 20;
+    let traffic = Traffic::Rates { steps: vec![(0.0, 160.0), (200.0, 30.0)], duration_s: 400.0 };
+    let (_, steps) = steps_of(&setup, &traffic);
+    assert!(steps[10..].iter().all(|step| step.capacity.slots == 1 && !step.capacity.out_of_reach));
+    assert!(
+        steps[280..].iter().filter(|step| step.observation.violated == Some(true)).count() < 12
+    );
+}
+
+#[test]
 fn a_service_that_never_queues_is_not_scaled_out() {
     let setup = Setup { replica: ReplicaModel::new(1_000, 1.0), ..setup(0.1, 0.0, 1) };
     let traffic = Traffic::Rates { steps: vec![(0.0, 4.0), (30.0, 40.0)], duration_s: 300.0 };

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 /// The worth, in violations, of the episode length that the start-up time suggests.
 const PRIOR_EPISODE_WEIGHT: f64 = 30.0;
 /// The part of the budget that is never planned for.
-const RESERVE_SHARE: f64 = 0.04;
+const RESERVE_SHARE: f64 = 0.06;
+const LEAST_RESERVE_WINDOWS: f64 = 4.0;
 /// Savings are spent, and debts repaid, over at least this many windows.
 const LEAST_HORIZON_WINDOWS: f64 = 300.0;
 /// The slowest and the fastest spending, as multiples of the budget.
@@ -67,7 +68,8 @@ impl Budget {
         let prior_episode = 3.0 + 0.6 * startup_s;
         let episode = (self.clumped + PRIOR_EPISODE_WEIGHT * prior_episode)
             / (self.violations + PRIOR_EPISODE_WEIGHT);
-        let reserve = episode + RESERVE_SHARE * objective.budget * self.windows;
+        let reserve =
+            LEAST_RESERVE_WINDOWS + episode + RESERVE_SHARE * objective.budget * self.windows;
         let horizon = LEAST_HORIZON_WINDOWS + 0.1 * self.windows;
         let surplus = (self.balance - reserve) / (objective.budget.max(1e-3) * horizon);
         Aim {
