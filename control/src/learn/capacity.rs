@@ -6,7 +6,7 @@ use common::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::slots::{SlotEstimator, dispersion, expected_stretch, is_cut_short};
+use super::slots::{SlotEstimator, dispersion, expected_stretch};
 use crate::window::Fading;
 
 const UNMEASURED_STARTUP_S: f64 = 10.0;
@@ -38,7 +38,7 @@ impl CapacityEstimator {
         let (slots, slots_at_most) = spec
             .slots
             .map_or_else(|| self.learn_slots(seen, spec.timeout_s), |slots| (slots, slots));
-        self.learn_service_time(seen, slots_at_most, spec.timeout_s);
+        self.learn_service_time(seen, slots_at_most);
         if let Some(sample_s) = seen.startup_s {
             self.startup_s =
                 Some(self.startup_s.map_or(sample_s, |mean_s| 0.75 * mean_s + 0.25 * sample_s));
@@ -81,19 +81,15 @@ impl CapacityEstimator {
         self.slots.range
     }
 
-    fn learn_service_time(&mut self, seen: &Observation, slots: u32, timeout_s: f64) {
-        let bins = seen
-            .by_load
-            .iter()
-            .filter(|bin| bin.outstanding <= slots || !is_cut_short(bin, timeout_s));
-        let count: f64 = bins.clone().map(|bin| bin.count).sum();
+    fn learn_service_time(&mut self, seen: &Observation, slots: u32) {
+        let count: f64 = seen.by_load.iter().map(|bin| bin.count).sum();
         if count == 0.0 {
             return;
         }
         self.dispersion.add(dispersion(&seen.by_load) * count, count, SLOW_MEMORY_S);
         let dispersion = self.dispersion.mean().unwrap_or(1.0);
         let (mut work_s, mut weight) = (0.0, 0.0);
-        for bin in bins {
+        for bin in &seen.by_load {
             let trust = if bin.outstanding <= slots { 1.0 } else { QUEUED_WEIGHT };
             work_s += trust * bin.sum_s / expected_stretch(bin.outstanding, slots, dispersion);
             weight += trust * bin.count;

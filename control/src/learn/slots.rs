@@ -52,7 +52,7 @@ pub(super) fn dispersion(bins: &[LoadBin]) -> f64 {
 }
 
 /// Near the time-out, waits stop growing with the queue, since those ahead give up.
-pub(super) fn is_cut_short(bin: &LoadBin, timeout_s: f64) -> bool {
+fn is_cut_short(bin: &LoadBin, timeout_s: f64) -> bool {
     bin.outstanding > 1 && bin.sum_s > 0.5 * timeout_s * bin.count
 }
 

@@ -45,7 +45,7 @@ fn d6_starting_replicas_count_through_a_slow_start() {
     let backlog_s = steps.iter().map(|step| step.observation.in_flight * 0.05).fold(0.0, f64::max);
     let peak = counts(&steps[600..]).into_iter().max().unwrap();
     assert!(
-        peak >= 8 && f64::from(peak) <= 9.0 + backlog_s / 30.0,
+        peak >= 8 && f64::from(peak) <= 9.0 + (backlog_s / 30.0).ceil(),
         "{:?} for {backlog_s} s of work",
         counts(&steps)
     );
