@@ -62,7 +62,8 @@ class Fleet:
 def start(stack: ExitStack, folder: Path, shape: Shape) -> Fleet:
     """Returns once the fleet has warmed up."""
     broker = Broker(stack, folder)
-    service = {"slo": {"latency": "600ms"}, "replicas": {"min": 1, "max": 40, "initial": 14}}
+    replicas = {"min": 1, "max": shape.mean_rps, "initial": shape.mean_rps // 3}
+    service = {"slo": {"latency": "600ms"}, "replicas": replicas}
     services = [{"name": f"s{number}", **service} for number in range(shape.services)]
     roles = {}
     for kind in ("coordinator", "autoscaler"):
@@ -141,9 +142,5 @@ def measure(folder: Path, is_small: bool) -> list[Figure]:
             ]
         stored = fleet.coordinator.metric("history_bytes") / shape.services / (WARM_UP_S + span_s)
         figures.append(Figure("history, bytes per service and second", stored))
-        tuning = [
-            fleet.coordinator.metric(f"tuning_{part}_total") for part in ("seconds", "rounds")
-        ]
-        figures.append(Figure("a round by the wall clock, ms", 1e3 * tuning[0] / tuning[1]))
         rates = asyncio.run(bytes_a_second(fleet.broker.url))
     return figures + [Figure(f"{kind}, kB a second", rate / 1e3) for kind, rate in rates.items()]

@@ -19,7 +19,7 @@ from nats.aio.msg import Msg
 from rig.roles import Table
 
 CLUSTER = "default"
-MEAN_RPS, WAVE_S = 40, 300
+WAVE_S = 300
 SERVICE_S, STARTUP_S = 0.2, 3.0
 SLICES_A_SECOND = 20
 USAGE = {"cpu_cores": 0.5, "cpu_limit_cores": 4.0, "throttled_share": 0.0, "memory_bytes": 1 << 28}
@@ -32,6 +32,7 @@ class Shape:
     nodes: int
     services: int
     nodes_per_service: int
+    mean_rps: int = 40
 
     def messages_a_second(self) -> int:
         return self.nodes + self.services * self.nodes_per_service
@@ -44,31 +45,33 @@ def _sketch(times_s: list[float]) -> list[tuple[int, int]]:
 
 
 class Gateway:
-    """Queues drawn requests on the routes that it was sent, so that a wrong count shows."""
+    """Queues each drawn request on the route that is free soonest, so that a wrong count shows."""
 
-    def __init__(self, seed: int) -> None:
-        self._random = random.Random(seed)
+    def __init__(self, seed: int, mean_rps: int) -> None:
+        self._random, self._mean_rps = random.Random(seed), mean_rps
         self._phase = self._random.uniform(0, math.tau)
         self._ends_s: dict[str, deque[float]] = {}
+        self._free_at: list[tuple[float, str]] = []
         # End, arrival, and the requests on its replica then.
         self._open: list[tuple[float, float, int]] = []
 
     def route_to(self, addresses: list[str]) -> None:
         self._ends_s = {address: self._ends_s.get(address, deque()) for address in addresses}
+        self._free_at = sorted((max(ends, default=0), key) for key, ends in self._ends_s.items())
 
     def _dispatch(self, at_s: float) -> str:
-        for ends_s in self._ends_s.values():
-            while ends_s and ends_s[0] <= at_s:
-                ends_s.popleft()
-        address = min(self._ends_s, key=lambda key: (len(self._ends_s[key]), self._random.random()))
+        address = self._free_at[0][1]
         ends_s = self._ends_s[address]
+        while ends_s and ends_s[0] <= at_s:
+            ends_s.popleft()
         work_s = SERVICE_S * self._random.gammavariate(9, 1 / 9)
         ends_s.append((ends_s[-1] if ends_s else at_s) + work_s)
         heapq.heappush(self._open, (ends_s[-1], at_s, len(ends_s)))
+        heapq.heapreplace(self._free_at, (ends_s[-1], address))
         return address
 
     def traffic(self, second: int) -> Table:
-        rps = MEAN_RPS * (1 + 0.4 * math.sin(self._phase + math.tau * second / WAVE_S))
+        rps = self._mean_rps * (1 + 0.4 * math.sin(self._phase + math.tau * second / WAVE_S))
         at_s, sent = float(second), Counter[str]()
         while self._ends_s and (at_s := at_s + self._random.expovariate(rps)) < second + 1:
             sent[self._dispatch(at_s)] += 1
@@ -98,7 +101,11 @@ class Gateway:
             "concurrency": float(busy_s),
             "streams": 0,
             "backends": [
-                {"address": address, "requests": sent[address], "outstanding": len(ends_s)}
+                {
+                    "address": address,
+                    "requests": sent[address],
+                    "outstanding": sum(end_s >= second + 1 for end_s in ends_s),
+                }
                 for address, ends_s in self._ends_s.items()
             ],
         }
@@ -108,7 +115,7 @@ class Service:
     """Its first node is also its gateway."""
 
     def __init__(self, number: int, shape: Shape) -> None:
-        self.name, self._gateway, self._version = f"s{number}", Gateway(number), 0
+        self.name, self._gateway, self._version = f"s{number}", Gateway(number, shape.mean_rps), 0
         first = number * shape.nodes_per_service
         self.nodes = [f"n{(first + n) % shape.nodes}" for n in range(shape.nodes_per_service)]
         # Each replica's address, and when it is ready.
