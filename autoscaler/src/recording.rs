@@ -138,6 +138,7 @@ pub fn replay(path: &Path) -> anyhow::Result<Replayed> {
             Err(error) => cut_short = Some(format!("line {number}: {error}")),
         }
     }
+    ensure!(has_header, "{} is empty", path.display());
     Ok(replayed)
 }
 

@@ -20,4 +20,6 @@ def plan(app: Path | str, nodes: Path, *flags: str, stdin: str = "") -> Any:
 
 def output(*command: str, stdin: str = "") -> str:
     """What a command prints; it must succeed."""
-    return subprocess.run(command, input=stdin, stdout=subprocess.PIPE, text=True, check=True).stdout
+    return subprocess.run(
+        command, input=stdin, stdout=subprocess.PIPE, text=True, check=True
+    ).stdout

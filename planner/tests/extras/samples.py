@@ -89,7 +89,9 @@ def main() -> None:
     data = Path(sys.argv[1])
     with tempfile.TemporaryDirectory() as folder:
         nodes = Path(folder, "nodes.yaml")
-        nodes.write_text("resources: [{name: a, cpu: 8, memory: 16Gi}, {name: b, cpu: 4, memory: 8Gi}]")
+        nodes.write_text(
+            "resources: [{name: a, cpu: 8, memory: 16Gi}, {name: b, cpu: 4, memory: 8Gi}]"
+        )
         check_totals(data / "apps", nodes)
         check_helm(Path(folder), nodes)
     check_placements(data / "placement")
