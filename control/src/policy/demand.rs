@@ -147,7 +147,13 @@ impl Demand {
             (f64::from(now.capacity.slots_at_most), f64::from(now.capacity.slots.max(1)));
         let held = self.held.push(now.now_s, for_load, self.tuning.hold_s).max(clearing);
 
-        let needed = whole_replicas(for_load.max(clearing) / hopeful);
+        let needed = match (hopeful > proven, now.seen.violated) {
+            // A replica that refuses instead of queueing has shown its limit too.
+            (true, Some(true)) if now.seen.failed_rps > 0.0 => whole_replicas(for_load / proven),
+            // No queue has been seen yet, and a real limit shows as one within seconds.
+            (true, Some(false) | None) => now.current,
+            _ => whole_replicas(for_load.max(clearing) / hopeful),
+        };
         let kept = worth_keeping(held / proven);
         if needed > now.current {
             Proposal::new(

@@ -136,9 +136,12 @@ fn an_overload_beyond_the_maximum_is_not_learned_as_a_slow_service() {
 
 #[test]
 fn a_service_that_never_queues_is_not_scaled_out() {
-    let setup = Setup { replica: ReplicaModel::new(1_000, 1.0), ..setup(0.1, 0.0, 1) };
-    let traffic = Traffic::Rates { steps: vec![(0.0, 4.0), (30.0, 40.0)], duration_s: 300.0 };
-    assert_eq!(counts(&steps_of(&setup, &traffic).1), [1]);
+    let traffic = Traffic::Rates { steps: vec![(0.0, 4.0), (30.0, 40.0)], duration_s: 120.0 };
+    for (seed, service_s) in (0..10).zip([0.1, 0.4].into_iter().cycle()) {
+        let setup =
+            Setup { replica: ReplicaModel::new(1_000, 1.0), seed, ..setup(service_s, 0.0, 1) };
+        assert_eq!(counts(&steps_of(&setup, &traffic).1), [1], "seed {seed}");
+    }
 }
 
 #[test]
