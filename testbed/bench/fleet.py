@@ -15,7 +15,7 @@ import nats
 from nats.aio.msg import Msg
 
 from deployment import free_address
-from rig.checks import wait_for
+from rig.checks import say, wait_for
 from rig.roles import Role
 
 from .figure import Figure
@@ -25,6 +25,7 @@ from .synthetic import Agents, Shape
 WARM_UP_S = 25
 POLL_S = 2
 LISTEN_S = 3
+LOSSES = re.compile(r"^simuscale_\w*(?:dropped|refused).* [1-9]\d*$", re.MULTILINE)
 ROUNDS = re.compile(r'^simuscale_tuning_rounds_total.*service="(\w+)".* (\d+)$', re.MULTILINE)
 
 
@@ -120,6 +121,9 @@ def measure(folder: Path, is_small: bool) -> list[Figure]:
         received[0] += fleet.autoscaler.metric(heard)
         received[1] += fleet.coordinator.metric(heard)
         views = fleet.coordinator.api("services")
+        for role in (fleet.autoscaler, fleet.coordinator):
+            for line in LOSSES.findall(role.get("/metrics")):
+                say(f"{role.log.stem}: {line}")
         due, seen = shape.messages_a_second(), len(fleet.coordinator.api("nodes"))
         figures = [
             Figure("nodes that the coordinator knows", seen, at_least=shape.nodes),

@@ -22,6 +22,7 @@ CLUSTER = "default"
 WAVE_S = 300
 SERVICE_S, STARTUP_S = 0.2, 3.0
 SLICES_A_SECOND = 20
+SAMPLED_ROUTES = 20
 USAGE = {"cpu_cores": 0.5, "cpu_limit_cores": 4.0, "throttled_share": 0.0, "memory_bytes": 1 << 28}
 
 _addresses = (f"10.{n >> 16 & 255}.{n >> 8 & 255}.{n & 255}:8000" for n in count(1))
@@ -45,12 +46,13 @@ def _sketch(times_s: list[float]) -> list[tuple[int, int]]:
 
 
 class Gateway:
-    """Queues each drawn request on the route that is free soonest, so that a wrong count shows."""
+    """Queues drawn requests on the routes that it was sent, so that a wrong count shows."""
 
     def __init__(self, seed: int, mean_rps: int) -> None:
         self._random, self._mean_rps = random.Random(seed), mean_rps
         self._phase = self._random.uniform(0, math.tau)
         self._ends_s: dict[str, deque[float]] = {}
+        # A heap of the times before which each route is not idle.
         self._free_at: list[tuple[float, str]] = []
         # End, arrival, and the requests on its replica then.
         self._open: list[tuple[float, float, int]] = []
@@ -59,15 +61,28 @@ class Gateway:
         self._ends_s = {address: self._ends_s.get(address, deque()) for address in addresses}
         self._free_at = sorted((max(ends, default=0), key) for key, ends in self._ends_s.items())
 
-    def _dispatch(self, at_s: float) -> str:
-        address = self._free_at[0][1]
+    def _outstanding(self, address: str, at_s: float) -> int:
         ends_s = self._ends_s[address]
         while ends_s and ends_s[0] <= at_s:
             ends_s.popleft()
+        return len(ends_s)
+
+    def _choose(self, at_s: float) -> str:
+        """An idle route, else the least busy; of a sample, so that a thousand routes stay cheap."""
+        while self._free_at[0][0] <= at_s:
+            address = self._free_at[0][1]
+            if not self._outstanding(address, at_s):
+                return address
+            heapq.heapreplace(self._free_at, (self._ends_s[address][-1], address))
+        some = self._random.sample(self._free_at, min(len(self._free_at), SAMPLED_ROUTES))
+        return min((address for _, address in some), key=lambda key: self._outstanding(key, at_s))
+
+    def _dispatch(self, at_s: float) -> str:
+        address = self._choose(at_s)
+        ends_s = self._ends_s[address]
         work_s = SERVICE_S * self._random.gammavariate(9, 1 / 9)
         ends_s.append((ends_s[-1] if ends_s else at_s) + work_s)
         heapq.heappush(self._open, (ends_s[-1], at_s, len(ends_s)))
-        heapq.heapreplace(self._free_at, (ends_s[-1], address))
         return address
 
     def traffic(self, second: int) -> Table:

@@ -1,5 +1,6 @@
-"""A step from 4 to 40 requests a second, for three services side by side."""
+"""A step from 4 to 40 requests a second, for the named services side by side."""
 
+import argparse
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -55,20 +56,20 @@ def main() -> None:
         # It ends with 16 requests open at once, each of about 400 ms.
         "asynchronous": {**plain, "slo": {"latency": "1600ms"}, "process": ASYNCHRONOUS.process()},
     }
-    with suite("step") as folder, ThreadPoolExecutor(len(services)) as threads:
-        running = {
-            name: threads.submit(take_step, folder, name, services[name]) for name in services
-        }
-        outcomes = {name: future.result() for name, future in running.items()}
-        for name, outcome in outcomes.items():
-            failed = failures(outcome.requests)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="+", choices=services)
+    names = parser.parse_args().names
+    with suite("step") as folder, ThreadPoolExecutor(len(names)) as threads:
+        outcomes = list(threads.map(lambda name: take_step(folder, name, services[name]), names))
+        for name, outcome in zip(names, outcomes, strict=True):
+            failed, peak = failures(outcome.requests), max(outcome.replicas)
             check(f"{name}: none of {len(outcome.requests)} requests fails", not failed, failed[:3])
-        for name in ("told", "learned"):
-            late_s, peak = outcomes[name].p95_s(RECOVERY_S, AFTER_S), max(outcomes[name].replicas)
+            if name == "asynchronous":
+                check(f"{name}: it stays at one replica", peak == 1, peak)
+                continue
+            late_s = outcome.p95_s(RECOVERY_S, AFTER_S)
             check(f"{name}: p95 is back within {RECOVERY_S} s", late_s <= OBJECTIVE_S, late_s)
             check(f"{name}: at most {MOST_REPLICAS} replicas", peak <= MOST_REPLICAS, peak)
-        counts = outcomes["asynchronous"].replicas
-        check("asynchronous: one replica carries it", max(counts) == 1, counts)
 
 
 if __name__ == "__main__":
