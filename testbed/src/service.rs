@@ -1,6 +1,12 @@
 //! The built-in service. It sleeps rather than computes, so that many replicas fit a small machine.
 
-use std::{net::IpAddr, os::unix::process::parent_id, path::Path, sync::Arc, time::Duration};
+use std::{
+    net::IpAddr,
+    os::unix::process::parent_id,
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::Context;
 use common::{service_time::ServiceTime, units::Seconds};
@@ -14,6 +20,8 @@ use crate::pi;
 
 /// Timers round up to the next millisecond, which adds about this much to each sleep.
 const TIMER_LAG: Duration = Duration::from_millis(1);
+
+const WARM_UP_SLOWDOWN: f64 = 5.0;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct ServiceArgs {
@@ -32,6 +40,9 @@ pub struct ServiceArgs {
     /// How long to wait before listening
     #[arg(long, default_value = "0s")]
     pub start_delay: Seconds,
+    /// Be five times slower for this long after the start
+    #[arg(long, default_value = "0s")]
+    pub warm_up: Seconds,
     /// Compute this many digits of pi for each request, instead of sleeping
     #[arg(long, conflicts_with = "service_time", value_parser = clap::value_parser!(u32).range(1..=100_000))]
     pub pi_digits: Option<u32>,
@@ -45,6 +56,7 @@ struct Work {
     slots: Semaphore,
     service_time: Sampler,
     pi_digits: Option<u32>,
+    warm_at: Instant,
 }
 
 impl Work {
@@ -59,7 +71,8 @@ impl Work {
                     tokio::task::spawn_blocking(move || pi::digits(count as usize)).await?;
                 return Ok(Response::new(format!("{digits}\n").into()));
             }
-            let drawn_s = self.service_time.draw(&mut rand::rng());
+            let slowdown = if Instant::now() < self.warm_at { WARM_UP_SLOWDOWN } else { 1.0 };
+            let drawn_s = slowdown * self.service_time.draw(&mut rand::rng());
             sleep(Duration::try_from_secs_f64(drawn_s.max(0.0))?.saturating_sub(TIMER_LAG)).await;
         }
         Ok(Response::new("ok\n".into()))
@@ -85,6 +98,7 @@ async fn serve(args: &ServiceArgs) -> anyhow::Result<()> {
         slots: Semaphore::new(args.slots as usize),
         service_time: Sampler::new(&ServiceTime::resolve(&args.service_time, Path::new(""))?),
         pi_digits: args.pi_digits,
+        warm_at: Instant::now() + args.start_delay.duration() + args.warm_up.duration(),
     });
     sleep(args.start_delay.duration()).await;
     let listener = TcpListener::bind((args.host, args.port)).await;

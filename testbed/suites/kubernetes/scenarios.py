@@ -178,6 +178,23 @@ def rolling_update(shop: Shop) -> None:
     check(claim, not failures(requests), failures(requests)[:5])
 
 
+def slow_warm_up(shop: Shop) -> None:
+    """The load keeps 2 replicas busy. Sized by how slow the new ones are, it would need over 8."""
+    cold = Workload(shop, "cold", replicas=4, flags="--warm-up=45s")
+    apply(cold.manifest())
+    cold.wait_until_serving(4)
+    time.sleep(45)
+    traffic = cold.traffic(10)
+    cold.autoscale(minReplicas=4, maxReplicas=20, slo={"latency": "1500ms"})
+    cold.wait_until_seen()
+    time.sleep(15)
+    cold.patch(SCALERS, minReplicas=8)
+    cold.wait_until_serving(8)
+    counts = cold.counts_after(45)
+    traffic.finish()
+    check("D9: pods that are slow for 45 s cause no further scale-out", max(counts) == 8, counts)
+
+
 def all_unready(shop: Shop) -> None:
     stuck = Workload(shop, "stuck", replicas=2)
     apply(stuck.manifest())
@@ -214,6 +231,7 @@ def crashing_starts(shop: Shop) -> None:
 ALL = [
     load_step,
     rolling_update,
+    slow_warm_up,
     shadow_mode,
     beside_an_hpa,
     beside_keda,
