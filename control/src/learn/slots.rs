@@ -15,6 +15,8 @@ const CANDIDATES: [u32; 34] = [
 const SLICE_S: u32 = 5;
 /// A candidate this far behind the best is ruled out.
 const REJECTED_DEVIANCE: f64 = 8.0;
+/// Many candidates are tried each second, so it takes more to believe that there is a limit at all.
+const QUEUE_PROVEN_DEVIANCE: f64 = 18.0;
 /// No candidate falls further behind, so that a deploy can bring it back within seconds.
 const MAX_DEVIANCE: f64 = 60.0;
 /// With more weight than this, a slice would find a knee in any slight drift.
@@ -73,7 +75,8 @@ impl SlotEstimator {
         if self.range.0 != self.range.1 {
             let nearest = CANDIDATES.into_iter().min_by_key(|candidate| candidate.abs_diff(slots));
             for (deviance, candidate) in self.deviances.iter_mut().zip(CANDIDATES) {
-                *deviance += if Some(candidate) == nearest { 0.0 } else { 2.0 * REJECTED_DEVIANCE };
+                *deviance +=
+                    if Some(candidate) == nearest { 0.0 } else { 1.5 * QUEUE_PROVEN_DEVIANCE };
             }
             self.range = plausible_range(&self.with_slice());
         }
@@ -135,7 +138,7 @@ impl SlotEstimator {
 fn plausible_range(deviances: &[f64]) -> (u32, u32) {
     let plausible = || deviances.iter().zip(CANDIDATES).filter(|pair| *pair.0 < REJECTED_DEVIANCE);
     let least = plausible().next().map_or(1, |pair| pair.1);
-    if deviances.last().is_some_and(|unlimited| *unlimited < REJECTED_DEVIANCE) {
+    if deviances.last().is_some_and(|unlimited| *unlimited < QUEUE_PROVEN_DEVIANCE) {
         // No queue seen yet. If twice the proven count is too hopeful, a queue will soon say so.
         return (least, 2 * least);
     }

@@ -152,6 +152,7 @@ impl Demand {
             (true, Some(true)) if now.seen.failed_rps > 0.0 => whole_replicas(for_load / proven),
             // No queue has been seen yet, and a real limit shows as one within seconds.
             (true, Some(false) | None) => now.current,
+            (true, _) if now.seen.in_flight <= f64::from(now.current) * hopeful => now.current,
             _ => whole_replicas(for_load.max(clearing) / hopeful),
         };
         let kept = worth_keeping(held / proven);
