@@ -183,12 +183,7 @@ pub(crate) fn run(args: DemoArgs) -> anyhow::Result<()> {
             tokio::join!(roles::run_together(live, bus, &Role::ALL, finished.clone()), playing);
         ran.and(played.context("a role ended early")?)
     })?;
-    if args.json {
-        println!("{}", serde_json::to_string(&summary)?);
-    } else {
-        println!("\n{summary}");
-    }
-    Ok(())
+    output::print_line_result(args.json, &summary, &format!("\n{summary}"))
 }
 
 async fn play(

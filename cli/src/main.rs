@@ -97,14 +97,11 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
 
 fn replay(recording: &std::path::Path, json: bool) -> anyhow::Result<()> {
     let replayed = autoscaler::replay(recording)?;
-    if json {
-        println!("{}", serde_json::to_string(&replayed)?);
-    } else {
-        println!(
-            "{} decisions replayed, {} of them changes; {} differ",
-            replayed.decisions, replayed.changes, replayed.differences
-        );
-    }
+    let text = format!(
+        "{} decisions replayed, {} of them changes; {} differ",
+        replayed.decisions, replayed.changes, replayed.differences
+    );
+    output::print_line_result(json, &replayed, &text)?;
     replayed
         .first_difference
         .map_or(Ok(()), |first| Err(anyhow::anyhow!("the first difference: {first}")))

@@ -14,7 +14,6 @@ use serde_json::json;
 use sim::{Measures, Traffic};
 
 use crate::{
-    output,
     peers::{Trial, Trials},
     traffic::Recording,
 };

@@ -16,7 +16,6 @@ use sim::{Measures, Setup, pool::ReplicaModel};
 
 use crate::{
     input::{Input, Table},
-    output,
     peers::{FAMILIES, Trials, cheapest_within},
     traffic::Recording,
 };
@@ -150,7 +149,7 @@ fn run_case(
         seed,
         wants_latencies: false,
     };
-    let trials = Trials { setup, traffic: &traffic, progress: indicatif::ProgressBar::hidden() };
+    let trials = Trials { setup, traffic: &traffic, progress: output::ProgressBar::hidden() };
     let best_peers = match given {
         Some(peers) => *peers.get(&(trace.to_lowercase(), cold_start_s)).with_context(|| {
             format!("the peers' table has no row for {trace} at a cold start of {cold_start_s} s")

@@ -11,12 +11,13 @@ use common::service_time::ServiceTime;
 use serde_json::{Value, json};
 use sim::fit::{self, Distances, Family, Score};
 
-use crate::output;
+use crate::run_args::RunArgs;
 use drawing::Drawing;
 use timings::{ColumnArgs, Timings};
 
 const MAX_COMPONENTS: usize = 16;
 const QUANTILES: [(&str, f64); 4] = [("p10", 0.1), ("p50", 0.5), ("p90", 0.9), ("p99", 0.99)];
+const DISTANCE_NAMES: [&str; 3] = ["Wasserstein", "Kolmogorov-Smirnov", "Mann-Whitney"];
 const SPREAD_NAMES: [&str; 6] = ["ms", "mean", "p10", "p50", "p90", "p99"];
 
 #[derive(clap::Args)]
@@ -34,12 +35,8 @@ pub struct Args {
     /// Draw the fit over the timings
     #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
-    /// The same seed gives the same result
-    #[arg(long, default_value = "1")]
-    seed: u64,
-    /// Print one JSON document
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    run: RunArgs,
 }
 
 fn family(text: &str) -> Result<Family, String> {
@@ -56,7 +53,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     )?;
     let Timings { times_s, warm_up, skipped_lines } = args.column.read(&args.timings)?;
     let families = if args.families.is_empty() { Family::all() } else { args.families.clone() };
-    let scores = fit::compare(&times_s, &families, args.seed);
+    let scores = fit::compare(&times_s, &families, args.run.seed);
     let times_s = fit::sorted(times_s);
     let best = scores.iter().find_map(|score| Some((score, score.family.fit(&times_s)?)));
     let (best, model) = best.context("no family that was asked for can describe these timings")?;
@@ -86,7 +83,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
             best.family
         ),
         output::table(
-            &["family", "error", "Wasserstein", "Kolmogorov-Smirnov", "Mann-Whitney"],
+            &[&["family", "error"][..], &DISTANCE_NAMES].concat(),
             1,
             scores.iter().map(score_cells),
         ),
@@ -97,7 +94,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         ),
         drawing.to_text(),
     ];
-    output::print_result(args.json, &document, &text.join("\n\n"))
+    output::print_result(args.run.json, &document, &text.join("\n\n"))
 }
 
 fn mean_s(times_s: &[f64]) -> f64 {

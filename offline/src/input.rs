@@ -47,7 +47,7 @@ impl Input {
         let file = File::open(source).context("cannot open it")?;
         let bytes = file.metadata()?.len();
         ensure!(bytes <= MAX_INPUT_BYTES, "it is larger than the limit of 256 GiB");
-        Self::new(Box::new(crate::output::progress("Reading", bytes).wrap_read(file)))
+        Self::new(Box::new(output::progress("Reading", bytes).wrap_read(file)))
     }
 
     pub(crate) fn new(reader: Box<dyn Read>) -> anyhow::Result<Self> {

@@ -1,7 +1,7 @@
 //! The peers with their settings picked in hindsight.
 
 use common::spec::Policy;
-use indicatif::ProgressBar;
+use output::ProgressBar;
 use rayon::prelude::*;
 use sim::{Measures, Second, Setup, Traffic};
 

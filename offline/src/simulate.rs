@@ -6,7 +6,7 @@ use sim::{
     scenario::{DeploymentOutcome, EntryOutcome},
 };
 
-use crate::{output, scenario};
+use crate::{run_args::RunArgs, scenario};
 
 const MEASURE_NAMES: [&str; 7] =
     ["requests", "violations", "replicas", "starts", "mean ms", "p99 ms", "failed"];
@@ -18,12 +18,8 @@ pub struct Args {
     /// Run every service under this policy instead of its own
     #[arg(long)]
     policy: Option<Policy>,
-    /// The same seed gives the same result
-    #[arg(long, default_value = "1")]
-    seed: u64,
-    /// Print one JSON document
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    run: RunArgs,
 }
 
 fn cells(measures: &Measures) -> Vec<String> {
@@ -43,12 +39,12 @@ fn cells(measures: &Measures) -> Vec<String> {
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
-    let mut scenario = scenario::read(&args.scenario, args.seed)?;
+    let mut scenario = scenario::read(&args.scenario, args.run.seed)?;
     for service in &mut scenario.services {
         service.spec.policy = args.policy.unwrap_or(service.spec.policy);
     }
     let progress = output::progress("Simulating", scenario.duration_s as u64);
-    let outcome = scenario.run(args.seed, &mut || progress.inc(1)).map_err(anyhow::Error::msg)?;
+    let outcome = scenario.run(args.run.seed, &mut || progress.inc(1)).map_err(anyhow::Error::msg)?;
     progress.finish_and_clear();
 
     let entry =
@@ -77,5 +73,5 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
             outcome.deployments.iter().map(part)
         ),
     );
-    output::print_result(args.json, &outcome, &text)
+    output::print_result(args.run.json, &outcome, &text)
 }

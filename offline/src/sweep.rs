@@ -14,7 +14,8 @@ use sim::{Measures, Traffic, scenario::Scenario};
 
 use crate::{
     chart::{self, Chart, Mark, Series},
-    output, scenario, traffic,
+    run_args::RunArgs,
+    scenario, traffic,
 };
 
 const MAX_VALUES: usize = 100;
@@ -41,12 +42,8 @@ pub struct Args {
     /// Draw mean and p99 against the rate
     #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
-    /// The same seed gives the same result
-    #[arg(long, default_value = "1")]
-    seed: u64,
-    /// Print one JSON document
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    run: RunArgs,
 }
 
 /// Ascending and above zero.
@@ -95,7 +92,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         args.replicas.0.iter().all(is_count),
         "--replicas: give whole numbers up to {MAX_REPLICAS}"
     );
-    let mut scenario = scenario::read(&args.scenario, args.seed)?;
+    let mut scenario = scenario::read(&args.scenario, args.run.seed)?;
     for name in &args.vary {
         ensure!(
             scenario.services.iter().any(|service| service.name == *name),
@@ -165,7 +162,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         .map(|row| serde_json::json!({ "rps": row[0].rps, "replicas": fewest(row) }))
         .collect();
     output::print_result(
-        args.json,
+        args.run.json,
         &serde_json::json!({ "points": points, "fewest": fewest }),
         &text,
     )
@@ -193,7 +190,7 @@ fn run_point(
         traffic::ensure_within_limits(source).context("--rate")?;
     }
     let (name, budget_pct) = (service.name.clone(), 100.0 * service.spec.objective.budget);
-    let outcome = scenario.run(args.seed, &mut || {}).map_err(anyhow::Error::msg)?;
+    let outcome = scenario.run(args.run.seed, &mut || {}).map_err(anyhow::Error::msg)?;
     let measures = outcome
         .end_to_end
         .iter()

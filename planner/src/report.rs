@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use output::printable;
+
 use crate::diagnosis::{shortfalls, unplaced};
 use crate::plan::Plan;
 use crate::quantity::{show_cpu, show_memory};
@@ -100,11 +102,6 @@ fn section(out: &mut fmt::Formatter, title: &str, lines: Vec<String>) -> fmt::Re
         writeln!(out, "\n{title}:")?;
     }
     lines.iter().try_for_each(|line| writeln!(out, "  {}", printable(line)))
-}
-
-/// Names come from files, and must not steer the terminal.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, "?")
 }
 
 fn bar(used: u64, offered: u64, show: fn(u64) -> String) -> String {

@@ -1,6 +1,6 @@
 //! The coordinator's API, from the terminal.
 
-use std::{io::Write, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use common::https;
@@ -88,7 +88,7 @@ impl Coordinator {
                     "{}",
                     answer["error"]
                         .as_str()
-                        .map_or(format!("{} answered {status}", self.url), super::text::printable)
+                        .map_or(format!("{} answered {status}", self.url), output::printable)
                 )
             }
         }
@@ -100,8 +100,7 @@ impl Coordinator {
         value: &impl Serialize,
         text: impl FnOnce() -> String,
     ) -> anyhow::Result<()> {
-        let output = if self.json { serde_json::to_string_pretty(value)? } else { text() };
-        Ok(writeln!(std::io::stdout(), "{}", output.trim_end())?)
+        output::print_result(self.json, value, &text())
     }
 }
 

@@ -6,7 +6,7 @@ use common::{bus::Bus, config::BusConfig};
 use coordinator::view::{NodeView, STALE_AFTER_S, ServiceView, SystemView};
 use serde::Serialize;
 
-use super::{client::Coordinator, text, watch::BusArgs};
+use super::{client::Coordinator, watch::BusArgs};
 
 const MAX_SKEW_S: f64 = 5.0;
 const LISTEN: Duration = Duration::from_secs(3);
@@ -42,7 +42,7 @@ impl Findings {
         self.0.extend(problems.into_iter().map(|problem| Finding {
             check,
             ok: false,
-            text: text::printable(&problem),
+            text: output::printable(&problem),
         }));
         if self.0.len() == before {
             self.0.push(Finding { check, ok: true, text: if_well.to_owned() });
@@ -175,7 +175,7 @@ fn examine(
             format!(
                 "{} has been silent for {}; check that it runs and reaches the bus",
                 role.0,
-                text::span(role.1)
+                output::rough_span(role.1)
             )
         })
     };

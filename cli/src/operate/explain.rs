@@ -3,10 +3,11 @@
 use common::message::Tuning;
 use coordinator::view::{ChangeView, ServiceView};
 use sim::tuner::Candidate;
+use output::printable;
 
 use super::{
     client::Target,
-    text::{self, milliseconds, percent, printable},
+    text::{self, milliseconds, percent},
 };
 
 const CANDIDATES_SHOWN: usize = 8;
@@ -22,7 +23,7 @@ pub(super) fn run(target: &Target) -> anyhow::Result<()> {
 fn explain(view: &ServiceView) -> String {
     let stale = if view.stale { " STALE: its autoscaler is silent." } else { "" };
     let title =
-        format!("{}/{}, as of {} ago.{stale}", view.cluster, view.service, text::span(view.age_s));
+        format!("{}/{}, as of {} ago.{stale}", view.cluster, view.service, output::rough_span(view.age_s));
     let sections = [
         ("Objective", objective(view)),
         ("Count", count(view)),
@@ -43,7 +44,7 @@ fn objective(view: &ServiceView) -> Vec<String> {
         format!(
             "{} of the seconds of the last {} were violated; now {}.",
             percent(hour.violation_pct),
-            text::span(hour.seconds),
+            output::rough_span(hour.seconds),
             milliseconds(view.percentile_s)
         ),
     ]
@@ -103,7 +104,7 @@ fn inputs(view: &ServiceView) -> Vec<String> {
         ),
     ];
     lines.extend(
-        outlook.cycle_s.map(|cycle_s| format!("The load repeats every {}.", text::span(cycle_s))),
+        outlook.cycle_s.map(|cycle_s| format!("The load repeats every {}.", output::rough_span(cycle_s))),
     );
     lines
 }
@@ -128,7 +129,7 @@ fn tuning(view: &ServiceView) -> Vec<String> {
     if let Some(round) = &view.last_round {
         lines.push(format!(
             "Last round, {} ago: {}.",
-            text::span(round.age_s),
+            output::rough_span(round.age_s),
             printable(&round.cause.explanation)
         ));
         lines.extend(round.twin.map(|twin| {
@@ -179,12 +180,12 @@ fn change(change: &ChangeView) -> Vec<String> {
             "Predicted on past traffic: {} violations, {:.1} replicas. Observed in the {} since: {}, {:.1}.",
             percent(Some(won.violation_pct)),
             won.mean_replicas,
-            text::span(seen.seconds),
+            output::rough_span(seen.seconds),
             percent(seen.violation_pct),
             seen.mean_replicas
         ),
         format!("The nearest of {} simulated candidates:", change.candidates.len()),
-        text::table(
+        output::text_table(
             &["  THRESHOLDS", "VIOLATIONS", "REPLICAS", "STARTS/H"],
             nearest.iter().map(row),
         ),

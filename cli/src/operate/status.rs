@@ -27,7 +27,7 @@ pub(super) fn run(coordinator: &Coordinator) -> anyhow::Result<()> {
         if services.is_empty() {
             return "No service has been heard of yet. `simuscale doctor` may say why.".to_owned();
         }
-        text::table(&HEADER, services.iter().map(row))
+        output::text_table(&HEADER, services.iter().map(row))
             + "\n\nLatency and load cover the last 10 s, the budget the last hour."
     })
 }
@@ -36,10 +36,10 @@ fn row(view: &ServiceView) -> Vec<String> {
     let objective = view.spec.objective;
     let thresholds = view.thresholds.as_ref().map(|thresholds| {
         let age =
-            thresholds.age_s.map_or(String::new(), |age_s| format!(", {} old", text::span(age_s)));
+            thresholds.age_s.map_or(String::new(), |age_s| format!(", {} old", output::rough_span(age_s)));
         format!("{} (v{}{age})", thresholds.text, thresholds.version)
     });
-    let conditions = view.conditions.iter().map(|condition| text::printable(&condition.name));
+    let conditions = view.conditions.iter().map(|condition| output::printable(&condition.name));
     let wanted = if view.writes { "wanted" } else { "advised" };
     vec![
         format!("{}/{}", view.cluster, view.service),
@@ -50,7 +50,7 @@ fn row(view: &ServiceView) -> Vec<String> {
         view.rps.map_or(UNKNOWN.to_owned(), |rps| format!("{rps:.1}/s")),
         format!("{} ready, {} {wanted}", view.replicas.ready, view.desired_replicas),
         thresholds.unwrap_or_else(|| view.spec.policy.to_string()),
-        format!("{}{}", text::span(view.age_s), if view.stale { " STALE" } else { "" }),
+        format!("{}{}", output::rough_span(view.age_s), if view.stale { " STALE" } else { "" }),
         text::overrulings(view).into_iter().chain(conditions).collect::<Vec<_>>().join(", "),
     ]
 }

@@ -1,13 +1,9 @@
 //! Figures as the terminal shows them.
 
-use comfy_table::{Table, presets::NOTHING};
 use coordinator::view::ServiceView;
+use output::rough_span;
 
 pub(super) const UNKNOWN: &str = "–";
-
-pub(super) fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    Table::new().load_style(NOTHING).set_header(header).add_rows(rows).trim_fmt()
-}
 
 pub(super) fn milliseconds(seconds: Option<f64>) -> String {
     seconds.map_or(UNKNOWN.to_owned(), |s| format!("{:.*} ms", usize::from(s < 0.01), s * 1e3))
@@ -17,21 +13,8 @@ pub(super) fn percent(percent: Option<f64>) -> String {
     percent.map_or(UNKNOWN.to_owned(), |percent| format!("{percent:.1}%"))
 }
 
-pub(super) fn span(seconds: f64) -> String {
-    match seconds.max(0.0) {
-        s if s < 120.0 => format!("{s:.0} s"),
-        s if s < 7_200.0 => format!("{:.0} min", s / 60.0),
-        s => format!("{:.1} h", s / 3_600.0),
-    }
-}
-
 pub(super) fn ago(unix_s: f64) -> String {
-    format!("{} ago", span(common::process::unix_s() - unix_s))
-}
-
-/// Text from elsewhere must not steer the terminal.
-pub(super) fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
+    format!("{} ago", rough_span(common::process::unix_s() - unix_s))
 }
 
 pub(super) fn is_objective_met(view: &ServiceView) -> &'static str {
@@ -50,7 +33,7 @@ pub(super) fn overrulings(view: &ServiceView) -> Vec<String> {
     let all = [
         (view.spec.mode == common::spec::Mode::Shadow).then(|| "shadow mode".to_owned()),
         view.orders.paused.then(|| "paused".to_owned()),
-        pin.map(|pin| format!("pinned at {} for {}", pin.replicas, span(left_s(pin.until_unix_s)))),
+        pin.map(|pin| format!("pinned at {} for {}", pin.replicas, rough_span(left_s(pin.until_unix_s)))),
         view.thresholds
             .as_ref()
             .filter(|thresholds| thresholds.pinned)

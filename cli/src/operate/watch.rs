@@ -13,8 +13,9 @@ use common::{
     process,
 };
 use serde_json::{Value, json};
+use output::printable;
 
-use super::text::{milliseconds, printable};
+use super::text::milliseconds;
 
 #[derive(clap::Args)]
 pub(crate) struct WatchArgs {

@@ -36,7 +36,7 @@ fn describe(view: &ServiceView, answer: &Answer, is_hypothetical: bool) -> Strin
     };
     let simulated = |run: &Simulated| {
         row(
-            format!("{}, simulated", text::printable(&run.policy)),
+            format!("{}, simulated", output::printable(&run.policy)),
             Some(run.violation_pct),
             run.mean_replicas,
         )
@@ -52,9 +52,9 @@ fn describe(view: &ServiceView, answer: &Answer, is_hypothetical: bool) -> Strin
         "{}/{}: the last {}, {} requests, budget {}%. The fixed count is the least within the budget, picked in hindsight, or else the maximum.\n{}",
         view.cluster,
         view.service,
-        text::span(observed.seconds),
+        output::rough_span(observed.seconds),
         answer.requests,
         answer.budget_pct,
-        text::table(&["", "VIOLATIONS", "REPLICAS", ""], rows.into_iter().flatten())
+        output::text_table(&["", "VIOLATIONS", "REPLICAS", ""], rows.into_iter().flatten())
     )
 }

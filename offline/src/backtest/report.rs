@@ -9,7 +9,6 @@ use super::{
 };
 use crate::{
     chart::{Chart, Mark, Series},
-    output,
     peers::{FAMILIES, Trial, cheapest_within},
 };
 

@@ -9,7 +9,6 @@ use serde::Serialize;
 use sim::{Pattern, Setup, Traffic, pool::ReplicaModel};
 
 use super::{Repeats, mean};
-use crate::output;
 
 const PATTERNS: [Pattern; 4] =
     [Pattern::PredictableBursting, Pattern::Variations, Pattern::FastGrowth, Pattern::OnAndOff];

@@ -12,7 +12,7 @@ use serde::Serialize;
 use sim::{Measures, Pattern, Traffic, scenario::Scenario};
 
 use super::{Repeats, mean};
-use crate::{output, scenario, traffic::Recording};
+use crate::{scenario, traffic::Recording};
 
 /// The base stations at the two edge clusters in S1, S2 and S3.
 const SCENARIOS: [[usize; 2]; 3] = [[0, 1], [2, 3], [1, 3]];

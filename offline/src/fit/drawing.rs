@@ -7,7 +7,6 @@ use textplots::{Plot, Shape};
 
 use crate::{
     chart::{Chart, Mark, Series},
-    output,
 };
 
 const BINS: usize = 40;

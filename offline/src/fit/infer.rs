@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use sim::fit::{self, Distance, Family, Inference, Inferred, Swarm};
 
 use super::{
-    ColumnArgs, Drawing, SPREAD_NAMES, distance_cells, distances_json, mean_s, model_cells,
+    ColumnArgs, DISTANCE_NAMES, Drawing, SPREAD_NAMES, distance_cells, distances_json, mean_s, model_cells,
     model_json, sample_cells,
 };
-use crate::output;
+use crate::run_args::RunArgs;
 
 const MAX_SERVICES: usize = 32;
 
@@ -46,12 +46,8 @@ pub struct Args {
     /// Draw the simulated times over the observed ones
     #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
-    /// The same seed gives the same result
-    #[arg(long, default_value = "1")]
-    seed: u64,
-    /// Print one JSON document
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    run: RunArgs,
 }
 
 fn service(text: &str) -> Result<(Name, Option<String>), String> {
@@ -100,7 +96,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         family: args.family,
         distance: args.distance,
         swarm: Swarm { particles: args.particles, iterations: args.iterations, alpha: args.alpha },
-        seed: args.seed,
+        seed: args.run.seed,
     };
     if args.services.iter().filter(|service| service.1.is_none()).count() > 1 {
         eprintln!(
@@ -139,7 +135,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
             1e3 * chain.overhead_s
         ),
         output::table(
-            &["", "Wasserstein", "Kolmogorov-Smirnov", "Mann-Whitney"],
+            &[&[""][..], &DISTANCE_NAMES].concat(),
             1,
             judged.map(|(name, found)| [vec![name.to_owned()], distance_cells(&found)].concat()),
         ),
@@ -150,5 +146,5 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         ),
         drawing.to_text(),
     ];
-    output::print_result(args.json, &document, &text.join("\n\n"))
+    output::print_result(args.run.json, &document, &text.join("\n\n"))
 }
