@@ -1,7 +1,5 @@
 //! Turns the growth of a Prometheus latency histogram into reports.
 
-mod histogram;
-
 use std::{
     sync::Arc,
     time::{Duration, Instant},
@@ -11,11 +9,10 @@ use common::{
     config::ScrapeConfig,
     message::{Cohort, Source, Traffic},
 };
+use formats::exposition::Histogram;
 use parking_lot::Mutex;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_util::task::AbortOnDropHandle;
-
-use histogram::Histogram;
 
 use crate::fetch;
 
@@ -75,7 +72,7 @@ async fn scrape(config: Arc<ScrapeConfig>, unreported: Arc<Mutex<Option<Traffic>
 async fn read(config: Arc<ScrapeConfig>) -> anyhow::Result<(Histogram, Instant)> {
     let page = timeout(TIMEOUT, fetch::get(&config.url)).await??;
     let now = Instant::now();
-    let parse = move || Histogram::parse(&String::from_utf8_lossy(&page), &config);
+    let parse = move || Histogram::parse(&String::from_utf8_lossy(&page), &config.metric, &config.labels);
     Ok((tokio::task::spawn_blocking(parse).await??, now))
 }
 
@@ -128,12 +125,7 @@ mod tests {
             100 * scale,
             6 * scale,
         );
-        let config = ScrapeConfig {
-            url: String::new(),
-            metric: "t".into(),
-            labels: [("app".into(), "a".into())].into(),
-        };
-        Histogram::parse(&text, &config).unwrap()
+        Histogram::parse(&text, "t", &[("app".into(), "a".into())].into()).unwrap()
     }
 
     #[test]
@@ -152,12 +144,11 @@ mod tests {
 
     #[test]
     fn a_page_without_the_histogram_or_with_a_bad_count_is_an_error() {
-        let config = ScrapeConfig { url: String::new(), metric: "t".into(), labels: [].into() };
         for text in
             ["<html>", "t_bucket{le=\"1\"} NaN", "t_bucket{le=\"1\"} -1", "t_bucket{le=\"1} 1"]
         {
-            assert!(Histogram::parse(text, &config).is_err(), "{text}");
+            assert!(Histogram::parse(text, "t", &[].into()).is_err(), "{text}");
         }
-        assert!(Histogram::parse("# TYPE t histogram\n", &config).is_ok());
+        assert!(Histogram::parse("# TYPE t histogram\n", "t", &[].into()).is_ok());
     }
 }

@@ -2,18 +2,17 @@
 
 mod drawing;
 pub(crate) mod infer;
-mod timings;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use common::service_time::ServiceTime;
+use formats::timings::{ColumnArgs, Timings};
 use serde_json::{Value, json};
 use sim::fit::{self, Distances, Family, Score};
 
 use crate::run_args::RunArgs;
 use drawing::Drawing;
-use timings::{ColumnArgs, Timings};
 
 const MAX_COMPONENTS: usize = 16;
 const QUANTILES: [(&str, f64); 4] = [("p10", 0.1), ("p50", 0.5), ("p90", 0.9), ("p99", 0.99)];

@@ -1,21 +1,20 @@
-//! The commands that need no running system, and the readers of their files.
+//! The commands that need no running system.
 
 mod backtest;
 mod benchmark;
 mod chart;
 mod experiment;
 mod fit;
-mod input;
 mod peers;
 mod run_args;
 mod scenario;
 mod simulate;
 mod sweep;
-mod traffic;
 
 use std::process::ExitCode;
 
-pub use traffic::read_traffic;
+pub use formats::traffic::read_traffic;
+use formats::{input, traffic};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

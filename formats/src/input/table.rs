@@ -14,18 +14,18 @@ const MAX_TITLE_ROWS: usize = 20;
 const HEADER_NAMES: [&str; 7] =
     ["time", "timestamp", "time_stamp", "latency", "duration", "service", "ttr"];
 
-pub(crate) struct Table {
-    pub(crate) layout: Layout,
+pub struct Table {
+    pub layout: Layout,
     input: Input,
     separator: u8,
     rows_before_data: usize,
 }
 
-pub(crate) struct Layout {
+pub struct Layout {
     /// As [`field_name`] spells them; empty if there is no header.
-    pub(crate) names: Vec<String>,
+    pub names: Vec<String>,
     /// The first rows of data.
-    pub(crate) sample: Vec<Vec<String>>,
+    pub sample: Vec<Vec<String>>,
     decimal_mark: Option<char>,
 }
 
@@ -91,7 +91,7 @@ fn splits_evenly(head: &str, separator: u8) -> bool {
 }
 
 impl Table {
-    pub(crate) fn new(input: Input) -> Self {
+    pub fn new(input: Input) -> Self {
         let one_column = first_rows(&input.head, b';');
         let may_split = |separator: &u8| {
             *separator != b' ' || !one_column.last().is_some_and(|row| is_value(&row[0]))
@@ -110,7 +110,7 @@ impl Table {
     }
 
     /// Calls `read` with each row of data, padded to the header's width.
-    pub(crate) fn each_row(
+    pub fn each_row(
         self,
         mut read: impl FnMut(&Layout, &[String]) -> Result<(), Fault>,
     ) -> anyhow::Result<Skipped> {
@@ -149,7 +149,7 @@ impl Table {
 }
 
 impl Layout {
-    pub(crate) fn width(&self) -> usize {
+    pub fn width(&self) -> usize {
         if self.names.is_empty() {
             self.sample.first().map_or(0, Vec::len)
         } else {
@@ -157,12 +157,12 @@ impl Layout {
         }
     }
 
-    pub(crate) fn column(&self, names: &[&str]) -> Option<usize> {
+    pub fn column(&self, names: &[&str]) -> Option<usize> {
         names.iter().find_map(|wanted| self.names.iter().position(|name| name == wanted))
     }
 
     /// The sample's cells in one column, empty ones left out.
-    pub(crate) fn sample_of(&self, column: usize) -> impl Iterator<Item = &str> {
+    pub fn sample_of(&self, column: usize) -> impl Iterator<Item = &str> {
         self.sample
             .iter()
             .filter_map(move |row| row.get(column))
@@ -170,12 +170,12 @@ impl Layout {
             .filter(|cell| !cell.is_empty())
     }
 
-    pub(crate) fn number(&self, cell: &str) -> Result<f64, Fault> {
+    pub fn number(&self, cell: &str) -> Result<f64, Fault> {
         number::parse(cell, self.decimal_mark)
     }
 
     /// A length of time in the unit that the cell states, else in `unit`.
-    pub(crate) fn seconds(&self, cell: &str, unit: Option<Unit>) -> Result<f64, Fault> {
+    pub fn seconds(&self, cell: &str, unit: Option<Unit>) -> Result<f64, Fault> {
         let (number, own_unit) = Unit::split_value(cell);
         let number = self.number(number)?;
         let unit = own_unit.or(unit).ok_or(Fault::Skip("has a time without a unit"))?;

@@ -3,28 +3,28 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, ensure};
-use common::config::ScrapeConfig;
 
 const MAX_SERIES: usize = 100_000;
 /// The labels in which common exporters put the HTTP status.
 const STATUS_LABELS: [&str; 5] =
     ["code", "status", "status_code", "response_code", "http_response_status_code"];
 
-type Labels = BTreeMap<String, String>;
+pub type Labels = BTreeMap<String, String>;
 
-pub(super) struct Histogram(BTreeMap<Labels, Series>);
+pub struct Histogram(BTreeMap<Labels, Series>);
 
 #[derive(Clone, Default)]
-pub(super) struct Series {
+pub struct Series {
     /// Upper bounds in seconds, ascending, each with the count up to it.
     cumulative: Vec<(f64, f64)>,
-    pub(super) sum_s: Option<f64>,
-    pub(super) is_failure: bool,
+    pub sum_s: Option<f64>,
+    pub is_failure: bool,
 }
 
 impl Histogram {
-    pub(super) fn parse(page: &str, config: &ScrapeConfig) -> anyhow::Result<Self> {
-        let metric = config.metric.trim_end_matches("_bucket");
+    /// Reads the series of `metric` that have all the `wanted` labels.
+    pub fn parse(page: &str, metric: &str, wanted: &Labels) -> anyhow::Result<Self> {
+        let metric = metric.trim_end_matches("_bucket");
         let mut all = BTreeMap::<Labels, Series>::new();
         for line in page.lines() {
             let Some(rest) = line.trim_start().strip_prefix(metric) else { continue };
@@ -34,7 +34,7 @@ impl Histogram {
             }
             let unreadable = || format!("cannot read the line {line:.200?}");
             let (mut labels, value) = parse_sample(rest).with_context(unreadable)?;
-            if !config.labels.iter().all(|(name, value)| labels.get(name) == Some(value)) {
+            if !wanted.iter().all(|(name, value)| labels.get(name) == Some(value)) {
                 continue;
             }
             let bound_s = labels
@@ -57,7 +57,7 @@ impl Histogram {
         all.values_mut().for_each(|series| series.cumulative.sort_by(|a, b| a.0.total_cmp(&b.0)));
         // A histogram with labels has no series until its first request.
         let is_declared =
-            config.labels.is_empty() && page.contains(&format!("# TYPE {metric} histogram"));
+            wanted.is_empty() && page.contains(&format!("# TYPE {metric} histogram"));
         ensure!(
             is_declared || !all.is_empty(),
             "the page has no {metric}_bucket with the given labels"
@@ -66,7 +66,7 @@ impl Histogram {
     }
 
     /// `None` if a counter ran backwards or the buckets changed. A new series began at zero.
-    pub(super) fn since(&self, before: &Self) -> Option<Self> {
+    pub fn since(&self, before: &Self) -> Option<Self> {
         if !before.0.is_empty() && !before.0.keys().any(|labels| self.0.contains_key(labels)) {
             return None;
         }
@@ -80,7 +80,7 @@ impl Histogram {
         self.0.iter().map(growth).collect::<Option<_>>().map(Self)
     }
 
-    pub(super) fn series(&self) -> impl Iterator<Item = &Series> {
+    pub fn series(&self) -> impl Iterator<Item = &Series> {
         self.0.values()
     }
 }
@@ -103,7 +103,7 @@ impl Series {
     }
 
     /// Each bucket as `(from_s, to_s, count)`. The open one is taken to end at twice its start.
-    pub(super) fn buckets(&self) -> impl Iterator<Item = (f64, f64, u32)> {
+    pub fn buckets(&self) -> impl Iterator<Item = (f64, f64, u32)> {
         self.cumulative.iter().scan(
             (0.0, 0.0),
             |(from_s, counted): &mut (f64, f64), &(bound_s, total)| {

@@ -19,8 +19,8 @@ use sim::{Pattern, Traffic};
 use crate::input::{Clock, Fault, Input};
 use requests::{Entry, Requests};
 
-pub(crate) const MAX_DURATION_S: f64 = 366.0 * 86_400.0;
-pub(crate) const MAX_RPS: f64 = 1e6;
+pub const MAX_DURATION_S: f64 = 366.0 * 86_400.0;
+pub const MAX_RPS: f64 = 1e6;
 const MAX_REQUESTS: f64 = 1e10;
 /// Plain seconds that begin this early are counted from 0, so that a timeline lines up with its file.
 const LATEST_OWN_START_S: f64 = 300.0;
@@ -28,13 +28,13 @@ const LINES_TO_TELL_FORMAT: usize = 100;
 
 /// Traffic, and what else its source tells.
 #[derive(Debug)]
-pub(crate) struct Recording {
-    pub(crate) traffic: Traffic,
+pub struct Recording {
+    pub traffic: Traffic,
     /// A model, and a sentence on where it comes from.
-    pub(crate) service_time: Option<(ServiceTime, String)>,
-    pub(crate) skipped_lines: u64,
+    pub service_time: Option<(ServiceTime, String)>,
+    pub skipped_lines: u64,
     /// How the source was understood, for the user to check.
-    pub(crate) notes: Vec<String>,
+    pub notes: Vec<String>,
 }
 
 /// Reads a file, `-` for standard input, or a pattern: `NAME[:LOW_RPS:HIGH_RPS[:DURATION]]`.
@@ -52,7 +52,7 @@ impl Recording {
     }
 
     /// `service` picks one in a coordinator's history; `seed` spreads whole-second timestamps.
-    pub(crate) fn read(source: &str, service: Option<&str>, seed: u64) -> anyhow::Result<Self> {
+    pub fn read(source: &str, service: Option<&str>, seed: u64) -> anyhow::Result<Self> {
         let read = || {
             let path = Path::new(source);
             let is_history = history::is_database(path);
@@ -133,7 +133,7 @@ fn pattern(text: &str) -> anyhow::Result<Traffic> {
     ))
 }
 
-pub(crate) fn ensure_within_limits(traffic: &Traffic) -> anyhow::Result<()> {
+pub fn ensure_within_limits(traffic: &Traffic) -> anyhow::Result<()> {
     let is_rate = |rps: f64| (0.0..=MAX_RPS).contains(&rps);
     let rates_fit = match traffic {
         Traffic::Rates { steps, .. } => steps.iter().all(|step| is_rate(step.1)),

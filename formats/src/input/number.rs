@@ -3,7 +3,7 @@
 use super::Fault;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Unit {
+pub enum Unit {
     S,
     Ms,
     Us,

@@ -15,8 +15,9 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
 pub(crate) use clock::Clock;
-pub(crate) use number::{Unit, field_name};
-pub(crate) use table::{Layout, Table};
+pub use number::Unit;
+pub(crate) use number::field_name;
+pub use table::{Layout, Table};
 
 /// How much of a file is looked at to tell its format.
 const HEAD_BYTES: u64 = 256 << 10;
@@ -26,9 +27,9 @@ const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const SHOWN_SKIPS: usize = 3;
 
 /// Text that is read once, from start to end.
-pub(crate) struct Input {
+pub struct Input {
     /// Its beginning, which `reader` gives again.
-    pub(crate) head: String,
+    pub head: String,
     reader: Box<dyn Read>,
 }
 
@@ -40,7 +41,7 @@ fn peek(mut reader: Box<dyn Read>, bytes: u64) -> std::io::Result<(Vec<u8>, Box<
 
 impl Input {
     /// `-` is standard input.
-    pub(crate) fn open(source: &str) -> anyhow::Result<Self> {
+    pub fn open(source: &str) -> anyhow::Result<Self> {
         if source == "-" {
             return Self::new(Box::new(std::io::stdin()));
         }
@@ -50,7 +51,7 @@ impl Input {
         Self::new(Box::new(output::progress("Reading", bytes).wrap_read(file)))
     }
 
-    pub(crate) fn new(reader: Box<dyn Read>) -> anyhow::Result<Self> {
+    pub fn new(reader: Box<dyn Read>) -> anyhow::Result<Self> {
         let (magic, mut reader) = peek(reader, 2)?;
         if magic == GZIP_MAGIC {
             reader = Box::new(MultiGzDecoder::new(reader));
@@ -67,7 +68,7 @@ impl Input {
     }
 
     /// The whole text of a document that is at most `limit_mib` long.
-    pub(crate) fn into_text(self, limit_mib: u64) -> anyhow::Result<String> {
+    pub fn into_text(self, limit_mib: u64) -> anyhow::Result<String> {
         let (mut bytes, limit) = (Vec::new(), limit_mib << 20);
         self.reader.take(limit + 1).read_to_end(&mut bytes)?;
         ensure!(bytes.len() as u64 <= limit, "it is larger than the limit of {limit_mib} MiB");
@@ -75,7 +76,7 @@ impl Input {
     }
 
     /// Calls `read` with each line that is neither empty nor a comment.
-    pub(crate) fn each_line(
+    pub fn each_line(
         self,
         mut read: impl FnMut(&str) -> Result<(), Fault>,
     ) -> anyhow::Result<Skipped> {
@@ -101,7 +102,7 @@ impl Input {
 
 /// Why a line was not used.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Fault {
+pub enum Fault {
     Skip(&'static str),
     /// Going on would mean guessing, or passing a limit.
     Stop(String),
@@ -109,8 +110,8 @@ pub(crate) enum Fault {
 
 /// The lines that could not be read.
 #[derive(Debug, Default)]
-pub(crate) struct Skipped {
-    pub(crate) count: u64,
+pub struct Skipped {
+    pub count: u64,
     used: u64,
     examples: Vec<String>,
 }
@@ -142,7 +143,7 @@ impl Skipped {
         Ok(self)
     }
 
-    pub(crate) fn message(&self) -> Option<String> {
+    pub fn message(&self) -> Option<String> {
         (self.count > 0).then(|| self.to_string())
     }
 }

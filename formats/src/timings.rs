@@ -12,7 +12,7 @@ const TIMING_WORDS: [&str; 7] =
     ["latency", "duration", "elapsed", "service", "ttr", "rtt", "response"];
 
 #[derive(clap::Args)]
-pub(super) struct ColumnArgs {
+pub struct ColumnArgs {
     /// The column to read, by name or by number from 1 [default: the only one that holds timings]
     #[arg(long, value_name = "NAME")]
     column: Option<String>,
@@ -21,21 +21,21 @@ pub(super) struct ColumnArgs {
     unit: Option<Unit>,
 }
 
-pub(super) struct Timings {
+pub struct Timings {
     /// In the file's order, the warm-up left out.
-    pub(super) times_s: Vec<f64>,
-    pub(super) warm_up: usize,
-    pub(super) skipped_lines: u64,
+    pub times_s: Vec<f64>,
+    pub warm_up: usize,
+    pub skipped_lines: u64,
 }
 
 impl ColumnArgs {
-    pub(super) fn read(&self, source: &str) -> anyhow::Result<Timings> {
+    pub fn read(&self, source: &str) -> anyhow::Result<Timings> {
         let read = || self.parse(Input::open(source)?, source);
         read().with_context(|| format!("cannot read timings from {source}"))
     }
 
     /// For a file in the same unit whose only timings are wanted.
-    pub(super) fn without_column(&self) -> Self {
+    pub fn without_column(&self) -> Self {
         Self { column: None, unit: self.unit }
     }
 
