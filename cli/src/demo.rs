@@ -221,7 +221,7 @@ async fn play(
     let (arrivals_s, counted) =
         (traffic.arrivals(args.seed).map(|arrival| arrival.time_s), score.clone());
     let on_done = move |outcome| counted.add(outcome);
-    let load = testbed::load::play(
+    let load = demo::load::play(
         gateway,
         arrivals_s.take_while(|time_s| *time_s < duration_s),
         REQUEST_TIMEOUT,

@@ -55,7 +55,7 @@ enum Command {
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
     /// Run one replica of the demo's service
-    DemoService(testbed::service::ServiceArgs),
+    DemoService(::demo::service::ServiceArgs),
 }
 
 fn main() -> ExitCode {
@@ -89,7 +89,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             tokio::runtime::Builder::new_current_thread()
                 .enable_all()
                 .build()?
-                .block_on(testbed::service::run(args))?;
+                .block_on(::demo::service::run(args))?;
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -1,6 +1,5 @@
-//! The demo's service and load generator, and fixtures for tests against real components.
+//! Fixtures for tests against real components. No binary links this crate.
 
-pub mod load;
 pub mod nats;
-mod pi;
-pub mod service;
+
+pub use demo::{load, service};

@@ -9,7 +9,7 @@ use std::{
 use common::spec::Objective;
 use serde::Serialize;
 use sim::{Measures, Tally};
-use testbed::load::Outcome;
+use demo::load::Outcome;
 
 use super::ticker::Totals;
 

@@ -1,0 +1,5 @@
+//! The demo's service and load generator.
+
+pub mod load;
+mod pi;
+pub mod service;
