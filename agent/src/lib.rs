@@ -4,11 +4,13 @@ pub mod command;
 mod drain;
 mod fetch;
 mod gauges;
+mod local_node;
 mod node;
+mod process_group;
 mod proxy;
 mod runner;
-mod scrape;
 mod service;
+mod telemetry;
 mod usage;
 
 use common::{bus::Bus, config::LiveConfig};

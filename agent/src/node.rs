@@ -25,9 +25,11 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     gauges::Gauges,
+    local_node::Host,
     proxy::Proxy,
     runner::{Event, Ledger},
-    service::{Host, Service},
+    service::Service,
+    telemetry::Telemetry,
     usage::{Sampler, Samples, Subject},
 };
 
@@ -60,6 +62,7 @@ pub(crate) struct Agent {
     heartbeats: u64,
     assignments: Subscription,
     events: mpsc::Receiver<Event>,
+    event_sender: mpsc::Sender<Event>,
     ledger: Ledger,
     sampler: Arc<Mutex<Sampler>>,
     gauges: Gauges,
@@ -94,7 +97,6 @@ impl Agent {
                 cores: sampler.machine_cores,
                 max_replicas: config.node.max_replicas,
                 folder: std::path::absolute(config.state_dir.join("agent"))?,
-                events: event_sender,
             },
             assignments: bus.subscribe(
                 (scope == Scope::Node)
@@ -109,6 +111,7 @@ impl Agent {
             sequences: BTreeMap::new(),
             heartbeats: 0,
             events,
+            event_sender,
             ledger: Ledger::default(),
             sampler: Arc::new(Mutex::new(sampler)),
             gauges: Gauges::default(),
@@ -148,13 +151,17 @@ impl Agent {
                 _ = reports.tick() => self.report().await?,
                 Some(delivery) = self.assignments.recv() => self.follow(&delivery),
                 Some(event) = self.events.recv() => {
-                    self.services.get_mut(&event.service).into_iter().for_each(|service| service.handle(&event));
+                    if let Some(service) = self.services.get_mut(&event.service) {
+                        service.handle(&event);
+                    }
                 }
                 Ok(()) = self.live_config.changed(), if !is_leaving => self.reload().await,
                 () = sleep(SETTLE_INTERVAL), if self.services.values().any(Service::is_settling) => {}
                 () = shutdown.cancelled(), if !is_leaving => {
                     is_leaving = true;
-                    self.services.values_mut().for_each(|service| service.close(true));
+                    for service in self.services.values_mut() {
+                        service.close(true);
+                    }
                 }
             }
         }
@@ -192,11 +199,9 @@ impl Agent {
                 }
                 match self.services.get_mut(&wanted.name) {
                     Some(service) => service.configure(wanted, &mut self.ledger).await?,
-                    None if wanted.listen.is_some()
-                        || wanted.has_runner()
-                        || wanted.scrape.is_some() =>
+                    None if wanted.has_runner() || Telemetry::is_configured(wanted) =>
                     {
-                        let mut service = Service::new(wanted, self.host.clone());
+                        let mut service = Service::new(wanted, self.host.clone(), self.event_sender.clone());
                         service.configure(wanted, &mut self.ledger).await?;
                         self.services.insert(wanted.name.clone(), service);
                     }
@@ -222,7 +227,9 @@ impl Agent {
 
     /// Starts, drains and stops what is due, and lets go of the services that have closed.
     fn settle(&mut self) {
-        self.services.values_mut().for_each(Service::settle);
+        for service in self.services.values_mut() {
+ service.settle();
+}
         self.ledger.record(self.services.values().flat_map(Service::records).collect());
         for (name, mut service) in self.services.extract_if(.., |_, service| service.has_closed()) {
             let stamp = self.boot.stamp(self.sequences.get(&name).map_or(1, |last| last + 1));

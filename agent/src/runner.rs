@@ -3,11 +3,11 @@
 //! A replica goes from starting to ready, may be unready for a time, drains and is stopped. Each
 //! has a task that watches it and sends an [`Event`] for each change; all decisions are made here.
 
-pub(crate) mod group;
 mod launcher;
 mod ledger;
 mod process;
 mod quota;
+mod record;
 mod systemd;
 mod watch;
 
@@ -22,16 +22,18 @@ use common::{
     config::ServiceConfig,
     message::{self, Quota, ReplicaState, RunnerReport, Usage},
 };
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use ledger::{Ledger, Record};
+pub(crate) use ledger::Ledger;
+pub(crate) use record::Record;
 pub(crate) use watch::Event;
 
 use launcher::{Instance, Launcher, Prepared};
 use quota::Member;
 use watch::{Change, Watch};
 
-use crate::{service::Host, usage::Subject};
+use crate::{local_node::Host, usage::Subject};
 
 /// Starting a process holds up the thread, so requests get their turn between batches.
 const MAX_STARTS_AT_ONCE: usize = 8;
@@ -43,6 +45,7 @@ const STABLE_AFTER: Duration = Duration::from_secs(10);
 pub(crate) struct Runner {
     config: ServiceConfig,
     host: Host,
+    events: mpsc::Sender<Event>,
     launcher: Option<Launcher>,
     quotas: BTreeMap<Name, u32>,
     /// Oldest first.
@@ -67,10 +70,11 @@ struct Replica {
 }
 
 impl Runner {
-    pub(crate) fn new(config: &ServiceConfig, host: Host) -> Self {
+    pub(crate) fn new(config: &ServiceConfig, host: Host, events: mpsc::Sender<Event>) -> Self {
         Self {
             config: config.clone(),
             host,
+            events,
             launcher: None,
             quotas: BTreeMap::new(),
             replicas: Vec::new(),
@@ -132,7 +136,9 @@ impl Runner {
     pub(crate) fn retire(&mut self, keeps_units: bool) {
         self.is_retiring = true;
         let is_kept = |replica: &Replica| keeps_units && replica.record.is_unit();
-        self.replicas.iter_mut().filter(|replica| !is_kept(replica)).for_each(Replica::drain);
+        for replica in self.replicas.iter_mut().filter(|replica| !is_kept(replica)) {
+replica.drain();
+}
     }
 
     pub(crate) fn has_retired(&self, keeps_units: bool) -> bool {
@@ -158,7 +164,9 @@ impl Runner {
             });
             let wanted = recipe.and(self.quotas.get(&owner)).map_or(0, |count| *count as usize);
             let plan = quota::plan(&members.collect::<Vec<_>>(), wanted);
-            plan.drain.into_iter().for_each(|index| replicas[index].drain());
+            for index in plan.drain {
+replicas[index].drain();
+}
             self.is_short |= plan.start > 0;
             for _ in 0..plan.start.min(MAX_STARTS_AT_ONCE) {
                 if self.crashed.elapsed() >= self.back_off
@@ -196,7 +204,7 @@ impl Runner {
         let watch = Watch {
             config: self.config.clone(),
             address: record.address,
-            events: self.host.events.clone(),
+            events: self.events.clone(),
         };
         tokio::spawn(watch.run(instance, stop.clone()));
         let state =

@@ -1,8 +1,6 @@
 //! One service on this node: its proxy, its replicas, and the assignment that both follow.
 
 use std::{
-    net::IpAddr,
-    path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -15,9 +13,10 @@ use common::{
 use tokio::sync::mpsc;
 
 use crate::{
+    local_node::Host,
     proxy::{Listener, Proxy, Target},
     runner::{Event, Ledger, Record, Runner},
-    scrape::Scraper,
+    telemetry::Telemetry,
     usage::{Samples, Subject},
 };
 
@@ -26,24 +25,12 @@ const AUTOSCALER_PATIENCE: Duration = Duration::from_secs(3);
 /// After this long a lower version is accepted, so that an autoscaler that lost its state recovers.
 const VERSION_MEMORY: Duration = Duration::from_secs(15);
 
-/// What every service knows of the node that it is on.
-#[derive(Clone)]
-pub(crate) struct Host {
-    pub(crate) cluster: Name,
-    pub(crate) node: Name,
-    pub(crate) address: IpAddr,
-    pub(crate) cores: f64,
-    pub(crate) max_replicas: Option<u32>,
-    pub(crate) folder: PathBuf,
-    pub(crate) events: mpsc::Sender<Event>,
-}
-
 pub(crate) struct Service {
     config: ServiceConfig,
     host: Host,
     pub(crate) proxy: Arc<Proxy>,
     listener: Option<Listener>,
-    scraper: Option<Scraper>,
+    telemetry: Telemetry,
     runner: Runner,
     assignment: Option<Assignment>,
     /// When the last assignment was accepted, or the service began.
@@ -58,14 +45,15 @@ struct Closing {
 }
 
 impl Service {
-    pub(crate) fn new(config: &ServiceConfig, host: Host) -> Self {
+    pub(crate) fn new(config: &ServiceConfig, host: Host, events: mpsc::Sender<Event>) -> Self {
+        let proxy = Proxy::new();
         Self {
             config: config.clone(),
-            runner: Runner::new(config, host.clone()),
+            runner: Runner::new(config, host.clone(), events),
             host,
-            proxy: Proxy::new(),
+            telemetry: Telemetry::new(&proxy),
+            proxy,
             listener: None,
-            scraper: None,
             assignment: None,
             assigned: Instant::now(),
             closing: None,
@@ -99,9 +87,7 @@ impl Service {
             }
         }
         self.proxy.configure(config);
-        if self.scraper.is_none() || config.scrape != self.config.scrape {
-            self.scraper = config.scrape.clone().map(Scraper::start);
-        }
+        self.telemetry.configure(config);
         self.runner.configure(config, launcher, ledger.take_found(&config.name));
         self.config = config.clone();
         self.closing = None;
@@ -220,19 +206,13 @@ impl Service {
             let limit = usage.cpu_limit_cores.or(self.config.cpu).unwrap_or(self.host.cores);
             Usage { cpu_limit_cores: Some(limit), ..usage }
         };
-        let timed = self.proxy.take_traffic();
-        let is_timing = self.config.listen.is_some() || self.proxy.has_clients();
         let version = self.assignment.as_ref().map_or(0, |assignment| assignment.version);
         Report {
             cluster: self.host.cluster.clone(),
             service: self.config.name.clone(),
             node: self.host.node.clone(),
             stamp,
-            traffic: if is_timing {
-                Some(timed)
-            } else {
-                self.scraper.as_ref().and_then(Scraper::take_traffic)
-            },
+            traffic: self.telemetry.take_traffic(),
             runner: self.runner.report(version, usage_of),
             usage: self.config.cgroup.clone().map(Subject::Cgroup).map(usage_of),
             leaving: self.has_closed(),
@@ -255,8 +235,7 @@ mod tests {
             address: config.node.address,
             cores: 1.0,
             max_replicas: None,
-            folder: PathBuf::new(),
-            events: mpsc::channel(1).0,
+            folder: "".into(),
         };
         let assignment = |version| Assignment {
             cluster: config.cluster.clone(),
@@ -267,7 +246,7 @@ mod tests {
             gateways: Vec::new(),
             released: Vec::new(),
         };
-        let mut service = Service::new(&config.services[0], host);
+        let mut service = Service::new(&config.services[0], host, mpsc::channel(1).0);
         assert_eq!(
             [9, 9, 1].map(|version| service.follow(assignment(version))),
             [true, true, false]

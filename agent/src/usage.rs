@@ -13,7 +13,7 @@ use sysinfo::{MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessesToUpdate, Sys
 
 use cgroup::{Cgroup, Counters};
 
-use crate::runner::group::{all_pids, group_of};
+use crate::process_group::{all_pids, group_of};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Subject {

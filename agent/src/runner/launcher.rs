@@ -8,12 +8,11 @@ use common::{
 };
 
 use super::{
-    group,
-    ledger::{Kind, Record},
+    record::{Kind, Record},
     process::{self, Process},
     systemd::{Template, Unit},
 };
-use crate::service::Host;
+use crate::{local_node::Host, process_group};
 
 pub(super) enum Launcher {
     Process { config: ProcessConfig, folder: PathBuf },
@@ -88,7 +87,7 @@ impl Launcher {
         let (pid, kind, instance) = match self {
             Self::Process { config, folder } => {
                 let process = Process::spawn(config, address, folder, service)?;
-                let started_unix_s = group::started_unix_s(process.pid).unwrap_or_default();
+                let started_unix_s = process_group::started_unix_s(process.pid).unwrap_or_default();
                 (Some(process.pid), Kind::Process { started_unix_s }, Instance::Process(process))
             }
             Self::Systemd(template) => {

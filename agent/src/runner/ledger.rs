@@ -1,39 +1,13 @@
 //! The replicas on record in the state folder, so that the next run finds them after a kill.
 
-use std::{fs::File, net::SocketAddr, path::Path};
+use std::{fs::File, path::Path};
 
 use common::{Name, config::ServiceConfig, state};
-use serde::{Deserialize, Serialize};
 use tokio::{sync::watch, task::JoinHandle};
 
-use super::process;
+use super::{process, record::{Kind, Record}};
 
 const FILE_VERSION: u32 = 1;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Record {
-    pub(super) service: Name,
-    pub(super) owner: Name,
-    pub(super) address: SocketAddr,
-    /// A digest of the command or unit that it was started from.
-    pub(super) recipe: u64,
-    pub(super) is_draining: bool,
-    pub(super) pid: Option<u32>,
-    pub(super) kind: Kind,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(super) enum Kind {
-    Process { started_unix_s: u64 },
-    Unit { name: String },
-}
-
-impl Record {
-    pub(super) fn is_unit(&self) -> bool {
-        matches!(self.kind, Kind::Unit { .. })
-    }
-}
 
 /// Does nothing until it is opened, so that an agent without replicas needs no disk.
 #[derive(Default)]

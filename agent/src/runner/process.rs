@@ -21,10 +21,8 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{
-    group,
-    ledger::{Kind, Record},
-};
+use super::record::{Kind, Record};
+use crate::process_group;
 
 const MARK: &str = "SIMUSCALE_REPLICA_OF";
 const ADOPTED_POLL: Duration = Duration::from_millis(500);
@@ -97,7 +95,7 @@ impl Process {
 
     async fn leader_ended(&mut self) -> String {
         let Some(child) = &mut self.child else {
-            while group::started_unix_s(self.pid).is_some() {
+            while process_group::started_unix_s(self.pid).is_some() {
                 sleep(ADOPTED_POLL).await;
             }
             return "it ended".into();
@@ -120,16 +118,16 @@ impl Process {
     }
 
     pub(super) async fn stop(mut self) {
-        group::signal(self.pid, Some(Signal::SIGTERM));
+        process_group::signal(self.pid, Some(Signal::SIGTERM));
         if timeout(STOP_GRACE, self.leader_ended()).await.is_ok() {
             let emptied = async {
-                while group::signal(self.pid, None) {
+                while process_group::signal(self.pid, None) {
                     sleep(GROUP_POLL).await;
                 }
             };
             let _ = timeout(CHILDREN_GRACE, emptied).await;
         }
-        group::signal(self.pid, Some(Signal::SIGKILL));
+        process_group::signal(self.pid, Some(Signal::SIGKILL));
         if let Some(mut child) = self.child.take() {
             let _ = timeout(STOP_GRACE, child.wait()).await;
         }
@@ -140,7 +138,7 @@ impl Drop for Process {
     fn drop(&mut self) {
         // An adopted one is spared, so that an agent that fails to start takes nothing down.
         if self.child.is_some() {
-            group::signal(self.pid, Some(Signal::SIGKILL));
+            process_group::signal(self.pid, Some(Signal::SIGKILL));
         }
     }
 }
@@ -169,25 +167,25 @@ pub(super) fn is_alive(record: &Record) -> bool {
     // The start time is worked out from the time of boot, which is rounded.
     record
         .pid
-        .and_then(group::started_unix_s)
+        .and_then(process_group::started_unix_s)
         .is_some_and(|started| started.abs_diff(started_unix_s) <= 1)
 }
 
 /// The mark finds what the records miss: a replica just started, and the children of a dead one.
 pub(super) fn kill_strays(folder: &Path, adopted: &[Record], unwanted: &[Record]) {
     for pid in unwanted.iter().filter(|record| !record.is_unit()).filter_map(|record| record.pid) {
-        group::signal(pid, Some(Signal::SIGKILL));
+        process_group::signal(pid, Some(Signal::SIGKILL));
     }
     let entry = [MARK.as_bytes(), b"=", mark(folder).as_os_str().as_bytes()].concat();
     let is_marked = |pid: &u32| {
         fs::read(format!("/proc/{pid}/environ"))
             .is_ok_and(|all| all.split(|byte| *byte == 0).any(|one| one == entry))
     };
-    let is_adopted = |pid: u32| adopted.iter().any(|record| record.pid == group::group_of(pid));
-    let strays = group::all_pids()
+    let is_adopted = |pid: u32| adopted.iter().any(|record| record.pid == process_group::group_of(pid));
+    let strays = process_group::all_pids()
         .filter(|pid| *pid != std::process::id() && !is_adopted(*pid))
         .filter(is_marked);
-    for pid in strays.filter_map(group::to_pid) {
+    for pid in strays.filter_map(process_group::to_pid) {
         tracing::info!(%pid, "killing a process that an earlier run left");
         let _ = kill(pid, Signal::SIGKILL);
     }

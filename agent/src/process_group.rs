@@ -7,7 +7,7 @@ use nix::{
 use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
 /// Never 0 or 1, which as a group would mean our own or every process.
-pub(super) fn to_pid(pid: u32) -> Option<Pid> {
+pub(crate) fn to_pid(pid: u32) -> Option<Pid> {
     i32::try_from(pid).ok().filter(|pid| *pid > 1).map(Pid::from_raw)
 }
 
@@ -21,12 +21,12 @@ pub(crate) fn group_of(pid: u32) -> Option<u32> {
 }
 
 /// Returns whether the group has a member. `None` only asks.
-pub(super) fn signal(group: u32, signal: Option<Signal>) -> bool {
+pub(crate) fn signal(group: u32, signal: Option<Signal>) -> bool {
     to_pid(group).is_some_and(|group| killpg(group, signal).is_ok())
 }
 
 /// `None` if the process has ended.
-pub(super) fn started_unix_s(pid: u32) -> Option<u64> {
+pub(crate) fn started_unix_s(pid: u32) -> Option<u64> {
     let (pid, mut system) = (sysinfo::Pid::from_u32(pid), System::new().ok()?);
     let nothing = ProcessRefreshKind::nothing().without_tasks();
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), true, nothing);

@@ -6,7 +6,7 @@ use std::{
 };
 
 use common::{
-    config::ScrapeConfig,
+    config::{ScrapeConfig, ServiceConfig},
     message::{Cohort, Source, Traffic},
 };
 use formats::exposition::Histogram;
@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::{SourceKind, TelemetrySource, Tells};
 use crate::fetch;
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -21,21 +22,35 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// A bucket's requests are spread evenly over this many times within it.
 const POINTS_PER_BUCKET: u32 = 16;
 
-pub(crate) struct Scraper {
-    /// What has been learned since the last report.
+pub(super) const KIND: SourceKind = SourceKind {
+    name: "a scraped histogram",
+    tells: Tells { arrivals: false, queueing: false },
+    is_configured: |config| config.scrape.is_some(),
+    create: |_| Box::<Scraper>::default(),
+};
+
+#[derive(Default)]
+struct Scraper {
+    config: Option<ScrapeConfig>,
+    /// What has been learned since the last report. A failed scrape or a counter reset adds nothing.
     unreported: Arc<Mutex<Option<Traffic>>>,
-    _task: AbortOnDropHandle<()>,
+    task: Option<AbortOnDropHandle<()>>,
 }
 
-impl Scraper {
-    pub(crate) fn start(config: ScrapeConfig) -> Self {
-        let unreported = Arc::<Mutex<_>>::default();
-        let task = tokio::spawn(scrape(Arc::new(config), unreported.clone()));
-        Self { unreported, _task: AbortOnDropHandle::new(task) }
+impl TelemetrySource for Scraper {
+    fn configure(&mut self, config: &ServiceConfig) {
+        if config.scrape != self.config {
+            *self = Self { config: config.scrape.clone(), ..Self::default() };
+            let start = |config| tokio::spawn(scrape(Arc::new(config), self.unreported.clone()));
+            self.task = config.scrape.clone().map(start).map(AbortOnDropHandle::new);
+        }
     }
 
-    /// `None` after a failed scrape or a counter reset: the traffic is then unknown, not zero.
-    pub(crate) fn take_traffic(&self) -> Option<Traffic> {
+    fn is_observing(&self) -> bool {
+        self.task.is_some()
+    }
+
+    fn take_traffic(&mut self) -> Option<Traffic> {
         self.unreported.lock().take()
     }
 }
