@@ -66,7 +66,7 @@ enum Beside {
         #[arg(long, default_value = "3s")]
         drain_quiet: Seconds,
         #[command(flatten)]
-        shared: Shared,
+        shared: SharedArgs,
     },
     /// Report from a latency histogram that is exposed for Prometheus
     Scrape {
@@ -80,7 +80,7 @@ enum Beside {
         #[arg(long = "label", value_name = "NAME=VALUE", value_parser = parse_label)]
         labels: Vec<(String, String)>,
         #[command(flatten)]
-        shared: Shared,
+        shared: SharedArgs,
     },
 }
 
@@ -88,7 +88,7 @@ enum Beside {
 #[command(
     after_help = "Any [bus] key can also be set as a variable, such as SIMUSCALE_BUS__PASSWORD."
 )]
-struct Shared {
+struct SharedArgs {
     /// The service's name
     #[arg(long, value_name = "NAME")]
     service: Name,
@@ -140,8 +140,8 @@ fn parse_label(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("give NAME=VALUE")
 }
 
-impl Shared {
-    /// Flags go over variables.
+impl SharedArgs {
+    /// A flag overrides the environment variable for the same setting.
     fn into_config(self, describe: impl FnOnce(&mut ServiceConfig)) -> anyhow::Result<Config> {
         let mut config =
             Config::from_toml(&format!("[[service]]\nname = '{}'", self.service), Path::new(""))?;

@@ -22,7 +22,7 @@ const MAX_CALLS: usize = 16;
 #[derive(Clone)]
 pub(crate) struct Drain {
     pub(crate) proxy: Arc<Proxy>,
-    /// How long without a request shows that clients have moved on.
+    /// After this long without a request, clients are taken to have moved on.
     pub(crate) quiet: Duration,
     pub(crate) limit: Duration,
 }

@@ -21,7 +21,7 @@ const STATES: [(ReplicaState, &str); 4] = [
 type ByService<M> = Family<[(&'static str, String); 1], M>;
 
 #[derive(Default)]
-pub(crate) struct Gauges {
+pub(crate) struct AgentGauges {
     requests: ByService<Counter>,
     failed: ByService<Counter>,
     request_seconds: ByService<Counter<f64, AtomicU64>>,
@@ -35,7 +35,7 @@ fn state_labels(service: &Name, state: &str) -> [(&'static str, String); 2] {
     [("service", service.to_string()), ("state", state.to_owned())]
 }
 
-impl Gauges {
+impl AgentGauges {
     pub(crate) fn register(&self, registry: &mut Registry) {
         let registry = registry.sub_registry_with_prefix("agent");
         registry.register("requests", "Requests that arrived", self.requests.clone());
@@ -75,7 +75,7 @@ impl Gauges {
         }
     }
 
-    /// Counters stay, as they would for a service without traffic.
+    /// Removes a service's gauges. Its counters keep their values, as if it had no traffic.
     pub(crate) fn forget(&self, service: &Name) {
         for family in [&self.in_flight, &self.streams, &self.failed_starts] {
             family.remove(&[("service", service.to_string())]);

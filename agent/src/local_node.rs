@@ -5,7 +5,7 @@ use std::{net::IpAddr, path::PathBuf};
 use common::Name;
 
 #[derive(Clone)]
-pub(crate) struct Host {
+pub(crate) struct LocalNode {
     pub(crate) cluster: Name,
     pub(crate) node: Name,
     pub(crate) address: IpAddr,

@@ -24,13 +24,13 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    gauges::Gauges,
-    local_node::Host,
+    gauges::AgentGauges,
+    local_node::LocalNode,
     proxy::Proxy,
-    runner::{Event, Ledger},
-    service::Service,
+    runner::{ReplicaEvent, ReplicaLedger},
+    service::LocalService,
     telemetry::Telemetry,
-    usage::{Sampler, Samples, Subject},
+    usage::{Samples, UsageSampler, UsageSubject},
 };
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
@@ -53,19 +53,19 @@ pub(crate) struct Agent {
     live_config: LiveConfig,
     config: Arc<Config>,
     scope: Scope,
-    host: Host,
+    host: LocalNode,
     bus: Bus,
     boot: Boot,
-    services: BTreeMap<Name, Service>,
+    services: BTreeMap<Name, LocalService>,
     /// Kept apart from the services, since one that is removed may come back.
     sequences: BTreeMap<Name, u64>,
     heartbeats: u64,
     assignments: Subscription,
-    events: mpsc::Receiver<Event>,
-    event_sender: mpsc::Sender<Event>,
-    ledger: Ledger,
-    sampler: Arc<Mutex<Sampler>>,
-    gauges: Gauges,
+    events: mpsc::Receiver<ReplicaEvent>,
+    event_sender: mpsc::Sender<ReplicaEvent>,
+    ledger: ReplicaLedger,
+    sampler: Arc<Mutex<UsageSampler>>,
+    gauges: AgentGauges,
     /// When the loop last reported.
     alive: Arc<Mutex<Instant>>,
 }
@@ -77,7 +77,7 @@ impl Agent {
         scope: Scope,
     ) -> anyhow::Result<Self> {
         let config = live_config.borrow_and_update().clone();
-        let sampler = Sampler::new()?;
+        let sampler = UsageSampler::new()?;
         raise_descriptor_limit();
         let node = match &config.node.name {
             Some(name) => name.clone(),
@@ -90,7 +90,7 @@ impl Agent {
         };
         let (event_sender, events) = mpsc::channel(QUEUED_EVENTS);
         let mut agent = Self {
-            host: Host {
+            host: LocalNode {
                 cluster: config.cluster.clone(),
                 node,
                 address: config.node.address,
@@ -112,9 +112,9 @@ impl Agent {
             heartbeats: 0,
             events,
             event_sender,
-            ledger: Ledger::default(),
+            ledger: ReplicaLedger::default(),
             sampler: Arc::new(Mutex::new(sampler)),
-            gauges: Gauges::default(),
+            gauges: AgentGauges::default(),
             alive: Arc::new(Mutex::new(Instant::now())),
         };
         if scope == Scope::Node
@@ -156,7 +156,7 @@ impl Agent {
                     }
                 }
                 Ok(()) = self.live_config.changed(), if !is_leaving => self.reload().await,
-                () = sleep(SETTLE_INTERVAL), if self.services.values().any(Service::is_settling) => {}
+                () = sleep(SETTLE_INTERVAL), if self.services.values().any(LocalService::is_settling) => {}
                 () = shutdown.cancelled(), if !is_leaving => {
                     is_leaving = true;
                     for service in self.services.values_mut() {
@@ -199,9 +199,9 @@ impl Agent {
                 }
                 match self.services.get_mut(&wanted.name) {
                     Some(service) => service.configure(wanted, &mut self.ledger).await?,
-                    None if wanted.has_runner() || Telemetry::is_configured(wanted) =>
-                    {
-                        let mut service = Service::new(wanted, self.host.clone(), self.event_sender.clone());
+                    None if wanted.has_runner() || Telemetry::is_configured(wanted) => {
+                        let mut service =
+                            LocalService::new(wanted, self.host.clone(), self.event_sender.clone());
                         service.configure(wanted, &mut self.ledger).await?;
                         self.services.insert(wanted.name.clone(), service);
                     }
@@ -228,9 +228,9 @@ impl Agent {
     /// Starts, drains and stops what is due, and lets go of the services that have closed.
     fn settle(&mut self) {
         for service in self.services.values_mut() {
- service.settle();
-}
-        self.ledger.record(self.services.values().flat_map(Service::records).collect());
+            service.settle();
+        }
+        self.ledger.record(self.services.values().flat_map(LocalService::records).collect());
         for (name, mut service) in self.services.extract_if(.., |_, service| service.has_closed()) {
             let stamp = self.boot.stamp(self.sequences.get(&name).map_or(1, |last| last + 1));
             self.sequences.insert(name.clone(), stamp.sequence);
@@ -240,9 +240,9 @@ impl Agent {
     }
 
     async fn report(&mut self) -> anyhow::Result<()> {
-        let node = (self.scope == Scope::Node).then_some(Subject::Node);
+        let node = (self.scope == Scope::Node).then_some(UsageSubject::Node);
         let subjects: Vec<_> =
-            self.services.values().flat_map(Service::subjects).chain(node).collect();
+            self.services.values().flat_map(LocalService::subjects).chain(node).collect();
         let mut samples = Samples::new();
         if !subjects.is_empty() {
             let sampler = self.sampler.clone();
@@ -267,7 +267,7 @@ impl Agent {
         }
         self.heartbeats += 1;
         let node = &self.config.node;
-        let usage = samples.get(&Subject::Node).copied().unwrap_or_default();
+        let usage = samples.get(&UsageSubject::Node).copied().unwrap_or_default();
         let cores = usage.cpu_limit_cores.unwrap_or(self.host.cores);
         self.bus.publish(&NodeReport {
             cluster: self.host.cluster.clone(),

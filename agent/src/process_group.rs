@@ -20,7 +20,7 @@ pub(crate) fn group_of(pid: u32) -> Option<u32> {
     getpgid(Some(to_pid(pid)?)).ok()?.as_raw().try_into().ok()
 }
 
-/// Returns whether the group has a member. `None` only asks.
+/// Returns whether the group has a member. With `None`, no signal is sent.
 pub(crate) fn signal(group: u32, signal: Option<Signal>) -> bool {
     to_pid(group).is_some_and(|group| killpg(group, signal).is_ok())
 }

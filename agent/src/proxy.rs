@@ -34,7 +34,7 @@ use meter::Meter;
 pub(crate) struct Proxy {
     balancer: Arc<Balancer>,
     meter: Mutex<Meter>,
-    settings: Mutex<Settings>,
+    settings: Mutex<ProxySettings>,
     /// Client connections and tunnels.
     clients: TaskTracker,
     /// While above 0, each response tells its client to reconnect.
@@ -42,7 +42,7 @@ pub(crate) struct Proxy {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Settings {
+struct ProxySettings {
     timeout: Duration,
     source: Source,
 }
@@ -60,7 +60,7 @@ impl Proxy {
 
     pub(crate) fn configure(&self, service: &ServiceConfig) {
         let source = if service.upstream.is_some() { Source::Sidecar } else { Source::Gateway };
-        *self.settings.lock() = Settings { timeout: service.timeout.duration(), source };
+        *self.settings.lock() = ProxySettings { timeout: service.timeout.duration(), source };
         self.balancer.configure(service.balancer, service.max_held);
     }
 

@@ -1,7 +1,7 @@
 //! Keeps one service's replicas on this node at their quota.
 //!
 //! A replica goes from starting to ready, may be unready for a time, drains and is stopped. Each
-//! has a task that watches it and sends an [`Event`] for each change; all decisions are made here.
+//! has a task that watches it and sends an [`ReplicaEvent`] for each change; all decisions are made here.
 
 mod launcher;
 mod ledger;
@@ -25,15 +25,15 @@ use common::{
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use ledger::Ledger;
+pub(crate) use ledger::ReplicaLedger;
 pub(crate) use record::Record;
-pub(crate) use watch::Event;
+pub(crate) use watch::ReplicaEvent;
 
 use launcher::{Instance, Launcher, Prepared};
 use quota::Member;
-use watch::{Change, Watch};
+use watch::{ReplicaChange, Watch};
 
-use crate::{local_node::Host, usage::Subject};
+use crate::{local_node::LocalNode, usage::UsageSubject};
 
 /// Starting a process holds up the thread, so requests get their turn between batches.
 const MAX_STARTS_AT_ONCE: usize = 8;
@@ -42,14 +42,14 @@ const MAX_BACK_OFF: Duration = Duration::from_secs(30);
 /// A replica that ends sooner than this is part of a crash loop.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
 
-pub(crate) struct Runner {
+pub(crate) struct ReplicaRunner {
     config: ServiceConfig,
-    host: Host,
-    events: mpsc::Sender<Event>,
+    host: LocalNode,
+    events: mpsc::Sender<ReplicaEvent>,
     launcher: Option<Launcher>,
     quotas: BTreeMap<Name, u32>,
     /// Oldest first.
-    replicas: Vec<Replica>,
+    replicas: Vec<RunningReplica>,
     failed_starts: u32,
     back_off: Duration,
     /// When the back-off last grew.
@@ -58,7 +58,7 @@ pub(crate) struct Runner {
     is_retiring: bool,
 }
 
-struct Replica {
+struct RunningReplica {
     record: Record,
     state: ReplicaState,
     /// When it entered that state.
@@ -69,8 +69,12 @@ struct Replica {
     stop: CancellationToken,
 }
 
-impl Runner {
-    pub(crate) fn new(config: &ServiceConfig, host: Host, events: mpsc::Sender<Event>) -> Self {
+impl ReplicaRunner {
+    pub(crate) fn new(
+        config: &ServiceConfig,
+        host: LocalNode,
+        events: mpsc::Sender<ReplicaEvent>,
+    ) -> Self {
         Self {
             config: config.clone(),
             host,
@@ -135,10 +139,10 @@ impl Runner {
     /// Drains every replica, or every process, and starts no more.
     pub(crate) fn retire(&mut self, keeps_units: bool) {
         self.is_retiring = true;
-        let is_kept = |replica: &Replica| keeps_units && replica.record.is_unit();
+        let is_kept = |replica: &RunningReplica| keeps_units && replica.record.is_unit();
         for replica in self.replicas.iter_mut().filter(|replica| !is_kept(replica)) {
-replica.drain();
-}
+            replica.drain();
+        }
     }
 
     pub(crate) fn has_retired(&self, keeps_units: bool) -> bool {
@@ -153,7 +157,7 @@ replica.drain();
         let running = self.replicas.iter().map(|replica| &replica.record.owner);
         for owner in running.chain(self.quotas.keys()).cloned().collect::<BTreeSet<_>>() {
             let recipe = self.launcher.as_ref().map(Launcher::recipe);
-            let is_member = |replica: &&mut Replica| {
+            let is_member = |replica: &&mut RunningReplica| {
                 replica.record.owner == owner && replica.state != ReplicaState::Draining
             };
             let mut replicas: Vec<_> = self.replicas.iter_mut().filter(is_member).collect();
@@ -165,8 +169,8 @@ replica.drain();
             let wanted = recipe.and(self.quotas.get(&owner)).map_or(0, |count| *count as usize);
             let plan = quota::plan(&members.collect::<Vec<_>>(), wanted);
             for index in plan.drain {
-replicas[index].drain();
-}
+                replicas[index].drain();
+            }
             self.is_short |= plan.start > 0;
             for _ in 0..plan.start.min(MAX_STARTS_AT_ONCE) {
                 if self.crashed.elapsed() >= self.back_off
@@ -209,7 +213,7 @@ replicas[index].drain();
         tokio::spawn(watch.run(instance, stop.clone()));
         let state =
             if record.is_draining { ReplicaState::Draining } else { ReplicaState::Starting };
-        self.replicas.push(Replica {
+        self.replicas.push(RunningReplica {
             record,
             state,
             since: now,
@@ -225,7 +229,7 @@ replicas[index].drain();
         self.crashed = Instant::now();
     }
 
-    pub(crate) fn handle(&mut self, event: &Event) {
+    pub(crate) fn handle(&mut self, event: &ReplicaEvent) {
         let Some(index) =
             self.replicas.iter().position(|replica| replica.record.address == event.address)
         else {
@@ -233,10 +237,10 @@ replicas[index].drain();
         };
         let (service, replica) = (&self.config.name, &mut self.replicas[index]);
         match (&event.change, replica.state) {
-            (Change::Ended(cause), _) => self.bury(index, cause),
-            (Change::Running { pid }, _) => replica.record.pid = Some(*pid),
+            (ReplicaChange::Ended(cause), _) => self.bury(index, cause),
+            (ReplicaChange::Running { pid }, _) => replica.record.pid = Some(*pid),
             (_, ReplicaState::Draining) => {}
-            (Change::Ready, state) => {
+            (ReplicaChange::Ready, state) => {
                 if state == ReplicaState::Starting && !replica.is_adopted {
                     replica.startup_s = Some(replica.started.elapsed().as_secs_f64());
                     self.failed_starts = 0;
@@ -244,7 +248,7 @@ replicas[index].drain();
                 }
                 replica.enter(ReplicaState::Ready);
             }
-            (Change::Unready, _) => {
+            (ReplicaChange::Unready, _) => {
                 tracing::warn!(%service, replica = %event.address, "a replica fails its readiness check");
                 replica.enter(ReplicaState::Unready);
             }
@@ -283,12 +287,13 @@ replicas[index].drain();
     pub(crate) fn is_settling(&self) -> bool {
         let can_start_soon =
             self.back_off.saturating_sub(self.crashed.elapsed()) < Duration::from_secs(1);
-        self.is_short && can_start_soon || self.replicas.iter().any(Replica::is_waiting_to_stop)
+        self.is_short && can_start_soon
+            || self.replicas.iter().any(RunningReplica::is_waiting_to_stop)
     }
 
     /// The ready replicas of this node's own cluster.
     pub(crate) fn serving(&self) -> impl Iterator<Item = SocketAddr> {
-        let is_serving = |replica: &&Replica| {
+        let is_serving = |replica: &&RunningReplica| {
             replica.state == ReplicaState::Ready && replica.record.owner == self.host.cluster
         };
         self.replicas.iter().filter(is_serving).map(|replica| replica.record.address)
@@ -298,21 +303,21 @@ replicas[index].drain();
         self.replicas.iter().map(|replica| replica.record.clone())
     }
 
-    pub(crate) fn subjects(&self) -> impl Iterator<Item = Subject> {
-        self.replicas.iter().filter_map(|replica| replica.record.pid).map(Subject::Replica)
+    pub(crate) fn subjects(&self) -> impl Iterator<Item = UsageSubject> {
+        self.replicas.iter().filter_map(|replica| replica.record.pid).map(UsageSubject::Replica)
     }
 
     pub(crate) fn report(
         &self,
         assignment_version: u64,
-        usage_of: impl Fn(Subject) -> Usage,
+        usage_of: impl Fn(UsageSubject) -> Usage,
     ) -> Option<RunnerReport> {
-        let describe = |replica: &Replica| message::Replica {
+        let describe = |replica: &RunningReplica| message::Replica {
             owner: replica.record.owner.clone(),
             address: replica.record.address,
             state: replica.state,
             startup_s: replica.startup_s,
-            usage: replica.record.pid.map(Subject::Replica).map(&usage_of).unwrap_or_default(),
+            usage: replica.record.pid.map(UsageSubject::Replica).map(&usage_of).unwrap_or_default(),
         };
         (self.launcher.is_some() || !self.replicas.is_empty()).then(|| RunnerReport {
             assignment_version,
@@ -322,7 +327,7 @@ replicas[index].drain();
     }
 }
 
-impl Replica {
+impl RunningReplica {
     fn enter(&mut self, state: ReplicaState) {
         (self.state, self.since) = (state, Instant::now());
     }

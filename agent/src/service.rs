@@ -6,18 +6,17 @@ use std::{
 };
 
 use common::{
-    Name,
     config::ServiceConfig,
     message::{Assignment, Report, Stamp, Usage},
 };
 use tokio::sync::mpsc;
 
 use crate::{
-    local_node::Host,
+    local_node::LocalNode,
     proxy::{Listener, Proxy, Target},
-    runner::{Event, Ledger, Record, Runner},
+    runner::{Record, ReplicaEvent, ReplicaLedger, ReplicaRunner},
     telemetry::Telemetry,
-    usage::{Samples, Subject},
+    usage::{Samples, UsageSubject},
 };
 
 /// After this long without an assignment, a gateway starts replicas by itself.
@@ -25,13 +24,13 @@ const AUTOSCALER_PATIENCE: Duration = Duration::from_secs(3);
 /// After this long a lower version is accepted, so that an autoscaler that lost its state recovers.
 const VERSION_MEMORY: Duration = Duration::from_secs(15);
 
-pub(crate) struct Service {
+pub(crate) struct LocalService {
     config: ServiceConfig,
-    host: Host,
+    host: LocalNode,
     pub(crate) proxy: Arc<Proxy>,
     listener: Option<Listener>,
     telemetry: Telemetry,
-    runner: Runner,
+    runner: ReplicaRunner,
     assignment: Option<Assignment>,
     /// When the last assignment was accepted, or the service began.
     assigned: Instant,
@@ -44,12 +43,16 @@ struct Closing {
     keeps_units: bool,
 }
 
-impl Service {
-    pub(crate) fn new(config: &ServiceConfig, host: Host, events: mpsc::Sender<Event>) -> Self {
+impl LocalService {
+    pub(crate) fn new(
+        config: &ServiceConfig,
+        host: LocalNode,
+        events: mpsc::Sender<ReplicaEvent>,
+    ) -> Self {
         let proxy = Proxy::new();
         Self {
             config: config.clone(),
-            runner: Runner::new(config, host.clone(), events),
+            runner: ReplicaRunner::new(config, host.clone(), events),
             host,
             telemetry: Telemetry::new(&proxy),
             proxy,
@@ -68,11 +71,11 @@ impl Service {
         });
     }
 
-    /// Changes nothing if it fails.
+    /// Applies a new configuration, or leaves the service as it was if that fails.
     pub(crate) async fn configure(
         &mut self,
         config: &ServiceConfig,
-        ledger: &mut Ledger,
+        ledger: &mut ReplicaLedger,
     ) -> anyhow::Result<()> {
         let is_moving = config.listen != self.listener.as_ref().map(|listener| listener.address);
         let launcher = self.runner.launcher_for(config).await?;
@@ -113,7 +116,7 @@ impl Service {
         true
     }
 
-    pub(crate) fn handle(&mut self, event: &Event) {
+    pub(crate) fn handle(&mut self, event: &ReplicaEvent) {
         self.runner.handle(event);
     }
 
@@ -196,12 +199,12 @@ impl Service {
         self.runner.records()
     }
 
-    pub(crate) fn subjects(&self) -> impl Iterator<Item = Subject> {
-        self.runner.subjects().chain(self.config.cgroup.clone().map(Subject::Cgroup))
+    pub(crate) fn subjects(&self) -> impl Iterator<Item = UsageSubject> {
+        self.runner.subjects().chain(self.config.cgroup.clone().map(UsageSubject::Cgroup))
     }
 
     pub(crate) fn report(&mut self, stamp: Stamp, samples: &Samples) -> Report {
-        let usage_of = |subject: Subject| {
+        let usage_of = |subject: UsageSubject| {
             let usage = samples.get(&subject).copied().unwrap_or_default();
             let limit = usage.cpu_limit_cores.or(self.config.cpu).unwrap_or(self.host.cores);
             Usage { cpu_limit_cores: Some(limit), ..usage }
@@ -214,7 +217,7 @@ impl Service {
             stamp,
             traffic: self.telemetry.take_traffic(),
             runner: self.runner.report(version, usage_of),
-            usage: self.config.cgroup.clone().map(Subject::Cgroup).map(usage_of),
+            usage: self.config.cgroup.clone().map(UsageSubject::Cgroup).map(usage_of),
             leaving: self.has_closed(),
         }
     }
@@ -222,14 +225,14 @@ impl Service {
 
 #[cfg(test)]
 mod tests {
-    use common::config::Config;
+    use common::{Name, config::Config};
 
     use super::*;
 
     #[test]
     fn a_lower_version_is_followed_only_after_a_silence() {
         let config = Config::from_toml("[[service]]\nname = 'api'", "".as_ref()).unwrap();
-        let host = Host {
+        let host = LocalNode {
             cluster: config.cluster.clone(),
             node: Name::sanitized("here"),
             address: config.node.address,
@@ -246,7 +249,7 @@ mod tests {
             gateways: Vec::new(),
             released: Vec::new(),
         };
-        let mut service = Service::new(&config.services[0], host, mpsc::channel(1).0);
+        let mut service = LocalService::new(&config.services[0], host, mpsc::channel(1).0);
         assert_eq!(
             [9, 9, 1].map(|version| service.follow(assignment(version))),
             [true, true, false]

@@ -41,7 +41,10 @@ struct Tells {
 
 impl Tells {
     fn blind_spots(&self) -> Vec<&'static str> {
-        let all = [(self.arrivals, "requests until they end"), (self.queueing, "queueing apart from work")];
+        let all = [
+            (self.arrivals, "requests until they end"),
+            (self.queueing, "queueing apart from work"),
+        ];
         all.into_iter().filter(|(is_told, _)| !is_told).map(|(_, what)| what).collect()
     }
 }

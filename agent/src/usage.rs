@@ -11,12 +11,12 @@ use std::{
 use common::message::Usage;
 use sysinfo::{MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
-use cgroup::{Cgroup, Counters};
+use cgroup::{Cgroup, CgroupCounters};
 
 use crate::process_group::{all_pids, group_of};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Subject {
+pub(crate) enum UsageSubject {
     Node,
     /// A process, with the others in its process group.
     Replica(u32),
@@ -24,18 +24,18 @@ pub(crate) enum Subject {
 }
 
 /// A limit is present only where a cgroup sets one.
-pub(crate) type Samples = BTreeMap<Subject, Usage>;
+pub(crate) type Samples = BTreeMap<UsageSubject, Usage>;
 
-pub(crate) struct Sampler {
+pub(crate) struct UsageSampler {
     system: System,
     pub(crate) machine_cores: f64,
     pub(crate) machine_memory_bytes: u64,
     sampled: Instant,
-    counters: HashMap<Cgroup, Counters>,
+    counters: HashMap<Cgroup, CgroupCounters>,
     cpu_ms: HashMap<Pid, u64>,
 }
 
-impl Sampler {
+impl UsageSampler {
     pub(crate) fn new() -> anyhow::Result<Self> {
         let mut system = System::new()?;
         system.refresh_cpu_usage();
@@ -52,7 +52,7 @@ impl Sampler {
     }
 
     /// Usage since the last call. Rates are unknown the first time that a subject is sampled.
-    pub(crate) fn sample(&mut self, subjects: Vec<Subject>) -> Samples {
+    pub(crate) fn sample(&mut self, subjects: Vec<UsageSubject>) -> Samples {
         let elapsed_s =
             std::mem::replace(&mut self.sampled, Instant::now()).elapsed().as_secs_f64();
         let before = std::mem::take(&mut self.counters);
@@ -62,14 +62,14 @@ impl Sampler {
             now.usage_since(before.get(&cgroup), elapsed_s)
         };
         let groups = self.sample_groups(&subjects, elapsed_s);
-        let mut usage_of = |subject: &Subject| match subject {
-            Subject::Cgroup(folder) => of_cgroup(Cgroup::at(folder)),
+        let mut usage_of = |subject: &UsageSubject| match subject {
+            UsageSubject::Cgroup(folder) => of_cgroup(Cgroup::at(folder)),
             // In a container with a quota, the container is the node.
-            Subject::Node => match of_cgroup(Cgroup::mounted_root(Path::new(cgroup::MOUNT))) {
+            UsageSubject::Node => match of_cgroup(Cgroup::mounted_root(Path::new(cgroup::MOUNT))) {
                 contained if contained.cpu_limit_cores.is_some() => contained,
                 _ => self.sample_machine(),
             },
-            Subject::Replica(pid) => {
+            UsageSubject::Replica(pid) => {
                 let limits = Cgroup::of_process(*pid).map(&mut of_cgroup).unwrap_or_default();
                 let used = group_of(*pid)
                     .and_then(|group| groups.get(&group).copied())
@@ -94,9 +94,9 @@ impl Sampler {
     }
 
     /// Asking each process for its group is one system call; only the members are read in full.
-    fn sample_groups(&mut self, subjects: &[Subject], elapsed_s: f64) -> HashMap<u32, Usage> {
-        let leader = |subject: &Subject| {
-            if let Subject::Replica(pid) = subject { group_of(*pid) } else { None }
+    fn sample_groups(&mut self, subjects: &[UsageSubject], elapsed_s: f64) -> HashMap<u32, Usage> {
+        let leader = |subject: &UsageSubject| {
+            if let UsageSubject::Replica(pid) = subject { group_of(*pid) } else { None }
         };
         let mut groups: HashMap<_, _> =
             subjects.iter().filter_map(leader).map(|group| (group, Usage::default())).collect();

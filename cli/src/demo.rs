@@ -18,7 +18,7 @@ use common::{
     spec::Policy,
     units::{Seconds, Share},
 };
-use score::Score;
+use score::ClientScore;
 use sim::{Pattern, Traffic};
 use ticker::Ticker;
 use tokio_util::sync::CancellationToken;
@@ -193,7 +193,7 @@ async fn play(
     duration_s: f64,
     mut ticker: Ticker,
     interrupted: CancellationToken,
-) -> anyhow::Result<score::Summary> {
+) -> anyhow::Result<score::DemoSummary> {
     let service = &config.services[0];
     let (gateway, spec) =
         service.listen.zip(service.spec()).context("the demo has a gateway and an objective")?;
@@ -217,7 +217,7 @@ async fn play(
         .transpose()
         .context("no replica became ready; with --nats, is the server reachable?")?;
 
-    let score = Arc::new(Score::new(spec.objective));
+    let score = Arc::new(ClientScore::new(spec.objective));
     let (arrivals_s, counted) =
         (traffic.arrivals(args.seed).map(|arrival| arrival.time_s), score.clone());
     let on_done = move |outcome| counted.add(outcome);

@@ -55,7 +55,7 @@ enum Command {
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
     /// Run one replica of the demo's service
-    DemoService(::demo::service::ServiceArgs),
+    DemoService(::demo::service::DemoServiceArgs),
 }
 
 fn main() -> ExitCode {

@@ -11,7 +11,7 @@ mod what_if;
 
 use std::process::ExitCode;
 
-use client::{Coordinator, Target};
+use client::{Coordinator, ServiceSelector};
 use common::units::{Seconds, Share};
 use coordinator::view::Question;
 
@@ -20,13 +20,13 @@ pub(crate) enum Command {
     /// Show every cluster and service, and whether its objective is met
     Status(Coordinator),
     /// Say why a service has its count, and why its thresholds last changed
-    Explain(Target),
+    Explain(ServiceSelector),
     /// Compare the last hour with a fixed count and a stock HPA, by simulation
-    Savings(Target),
+    Savings(ServiceSelector),
     /// Simulate the last hour under another objective, budget or load
     WhatIf {
         #[command(flatten)]
-        target: Target,
+        target: ServiceSelector,
         /// Another latency objective
         #[arg(long)]
         slo: Option<Seconds>,

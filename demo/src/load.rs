@@ -15,7 +15,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 const MAX_IN_FLIGHT: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Outcome {
+pub struct RequestOutcome {
     pub arrival_s: f64,
     /// From the scheduled time, so that a generator that falls behind hides no delay.
     pub latency_s: f64,
@@ -23,13 +23,16 @@ pub struct Outcome {
     pub ok: bool,
 }
 
+/// The earlier name of [`RequestOutcome`].
+pub type Outcome = RequestOutcome;
+
 /// Sends `GET /` at each of the ascending times, counted from now, and returns when the last has
 /// ended. On `shutdown` it sends no more, and waits for those that are open.
 pub async fn play(
     target: SocketAddr,
     arrivals_s: impl Iterator<Item = f64> + Send,
     timeout: Duration,
-    on_done: impl Fn(Outcome) + Send + Sync + 'static,
+    on_done: impl Fn(RequestOutcome) + Send + Sync + 'static,
     shutdown: CancellationToken,
 ) {
     let mut connector = HttpConnector::new();
@@ -48,7 +51,7 @@ pub async fn play(
         open.spawn(async move {
             let ok = has_room
                 && matches!(timeout_at(due + timeout, get(&client, target)).await, Ok(Ok(true)));
-            on_done(Outcome { arrival_s, latency_s: due.elapsed().as_secs_f64(), ok });
+            on_done(RequestOutcome { arrival_s, latency_s: due.elapsed().as_secs_f64(), ok });
         });
     }
     open.close();

@@ -24,7 +24,7 @@ const TIMER_LAG: Duration = Duration::from_millis(1);
 const WARM_UP_SLOWDOWN: f64 = 5.0;
 
 #[derive(Clone, Debug, clap::Args)]
-pub struct ServiceArgs {
+pub struct DemoServiceArgs {
     /// The address to listen on
     #[arg(long, env = "HOST", default_value = "127.0.0.1")]
     pub host: IpAddr,
@@ -51,8 +51,11 @@ pub struct ServiceArgs {
     pub exit_with_parent: bool,
 }
 
+/// The earlier name of [`DemoServiceArgs`].
+pub type ServiceArgs = DemoServiceArgs;
+
 struct Work {
-    /// Fair: the first to wait is the first served.
+    /// Requests take a slot in the order in which they came.
     slots: Semaphore,
     service_time: Sampler,
     pi_digits: Option<u32>,
@@ -80,7 +83,7 @@ impl Work {
 }
 
 /// Serves until the process is ended. `/healthz` takes no slot.
-pub async fn run(args: ServiceArgs) -> anyhow::Result<()> {
+pub async fn run(args: DemoServiceArgs) -> anyhow::Result<()> {
     let parent = parent_id();
     let orphaned = async {
         while parent_id() == parent {
@@ -93,7 +96,7 @@ pub async fn run(args: ServiceArgs) -> anyhow::Result<()> {
     }
 }
 
-async fn serve(args: &ServiceArgs) -> anyhow::Result<()> {
+async fn serve(args: &DemoServiceArgs) -> anyhow::Result<()> {
     let work = Arc::new(Work {
         slots: Semaphore::new(args.slots as usize),
         service_time: Sampler::new(&ServiceTime::resolve(&args.service_time, Path::new(""))?),

@@ -11,10 +11,10 @@ const STATUS_LABELS: [&str; 5] =
 
 pub type Labels = BTreeMap<String, String>;
 
-pub struct Histogram(BTreeMap<Labels, Series>);
+pub struct Histogram(BTreeMap<Labels, HistogramSeries>);
 
 #[derive(Clone, Default)]
-pub struct Series {
+pub struct HistogramSeries {
     /// Upper bounds in seconds, ascending, each with the count up to it.
     cumulative: Vec<(f64, f64)>,
     pub sum_s: Option<f64>,
@@ -25,7 +25,7 @@ impl Histogram {
     /// Reads the series of `metric` that have all the `wanted` labels.
     pub fn parse(page: &str, metric: &str, wanted: &Labels) -> anyhow::Result<Self> {
         let metric = metric.trim_end_matches("_bucket");
-        let mut all = BTreeMap::<Labels, Series>::new();
+        let mut all = BTreeMap::<Labels, HistogramSeries>::new();
         for line in page.lines() {
             let Some(rest) = line.trim_start().strip_prefix(metric) else { continue };
             let (suffix, rest) = rest.split_at(rest.find(['{', ' ', '\t']).unwrap_or(0));
@@ -43,7 +43,9 @@ impl Histogram {
                 .filter(|bound: &f64| *bound >= 0.0);
             let mut statuses = STATUS_LABELS.iter().filter_map(|name| labels.get(*name));
             let is_failure = statuses.any(|status| status.starts_with('5') || status == "429");
-            let series = all.entry(labels).or_insert(Series { is_failure, ..Series::default() });
+            let series = all
+                .entry(labels)
+                .or_insert(HistogramSeries { is_failure, ..HistogramSeries::default() });
             match suffix {
                 "_sum" => series.sum_s = Some(value),
                 _ => series.cumulative.push((bound_s.with_context(unreadable)?, value)),
@@ -56,8 +58,7 @@ impl Histogram {
         all.retain(|_, series| !series.cumulative.is_empty());
         all.values_mut().for_each(|series| series.cumulative.sort_by(|a, b| a.0.total_cmp(&b.0)));
         // A histogram with labels has no series until its first request.
-        let is_declared =
-            wanted.is_empty() && page.contains(&format!("# TYPE {metric} histogram"));
+        let is_declared = wanted.is_empty() && page.contains(&format!("# TYPE {metric} histogram"));
         ensure!(
             is_declared || !all.is_empty(),
             "the page has no {metric}_bucket with the given labels"
@@ -70,7 +71,7 @@ impl Histogram {
         if !before.0.is_empty() && !before.0.keys().any(|labels| self.0.contains_key(labels)) {
             return None;
         }
-        let growth = |(labels, series): (&Labels, &Series)| {
+        let growth = |(labels, series): (&Labels, &HistogramSeries)| {
             let series = before
                 .0
                 .get(labels)
@@ -80,12 +81,12 @@ impl Histogram {
         self.0.iter().map(growth).collect::<Option<_>>().map(Self)
     }
 
-    pub fn series(&self) -> impl Iterator<Item = &Series> {
+    pub fn series(&self) -> impl Iterator<Item = &HistogramSeries> {
         self.0.values()
     }
 }
 
-impl Series {
+impl HistogramSeries {
     fn since(&self, before: &Self) -> Option<Self> {
         let pairs = self.cumulative.iter().zip(&before.cumulative);
         let growth = pairs.map(|(now, then)| {

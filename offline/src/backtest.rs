@@ -1,8 +1,8 @@
 //! `simuscale backtest`: what each policy would have cost on recorded traffic.
 
-mod course;
 mod report;
 pub(crate) mod service;
+mod timeline;
 mod verdict;
 
 use std::path::{Path, PathBuf};
@@ -17,8 +17,8 @@ use crate::{
     peers::{Trial, Trials},
     traffic::Recording,
 };
-use course::{Course, Timeline};
 use service::ServiceArgs;
+use timeline::{ChartedRun, TimelineFile};
 
 const MAX_POLICIES: usize = 1_000;
 const MEASURE_NAMES: [&str; 7] =
@@ -56,7 +56,7 @@ struct Row {
     /// As the user typed it.
     name: String,
     trial: Trial,
-    course: Course,
+    course: ChartedRun,
 }
 
 fn named_policy(text: &str) -> Result<(String, Policy), String> {
@@ -169,16 +169,20 @@ fn run_policies(
     trials.expect(policies.len());
     let spec = &trials.setup.spec;
     let run = |(index, (name, policy))| {
-        let mut timeline =
-            args.timeline.as_deref().filter(|_| index == 0).map(Timeline::create).transpose()?;
-        let mut course = Course::new(trials.traffic.duration_s());
+        let mut timeline = args
+            .timeline
+            .as_deref()
+            .filter(|_| index == 0)
+            .map(TimelineFile::create)
+            .transpose()?;
+        let mut course = ChartedRun::new(trials.traffic.duration_s());
         let trial = trials.run(policy, |second| {
             timeline.iter_mut().for_each(|timeline| timeline.add(second));
             if args.report.is_some() {
                 course.add(second, spec);
             }
         });
-        timeline.map(Timeline::finish).transpose()?;
+        timeline.map(TimelineFile::finish).transpose()?;
         Ok(Row { name, trial, course })
     };
     policies.into_par_iter().enumerate().map(run).collect()

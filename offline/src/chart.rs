@@ -5,7 +5,7 @@ use plotters::{coord::Shift, prelude::*};
 const SIZE: (u32, u32) = (960, 280);
 const LEGEND_WIDTH: u32 = 190;
 const FONT: (&str, u32) = ("sans-serif", 15);
-/// Told apart with any kind of colour vision.
+/// Colours that can be told apart with any kind of colour vision.
 const COLOURS: [RGBColor; 7] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
@@ -20,9 +20,9 @@ const COLOURS: [RGBColor; 7] = [
 pub(crate) enum Mark {
     Line,
     Dots,
-    /// A few points that matter most.
+    /// Large dots, for the few points that matter most.
     Highlight,
-    /// An objective or a budget.
+    /// A reference line, such as an objective or a budget.
     Limit,
 }
 

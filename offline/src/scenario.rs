@@ -26,7 +26,7 @@ use file::{ScenarioFile, ServiceTable, TrafficTable};
 const VERSION: u32 = 1;
 const MAX_FILE_MIB: u64 = 4;
 const MAX_CLUSTERS: usize = 200;
-/// The size of what a file leaves without one.
+/// The size of a node or replica for which the file gives none.
 const UNLIMITED: Resources = Resources { cpu_cores: 1e9, memory_bytes: 1e21 };
 
 pub(crate) fn read(source: &str, seed: u64) -> anyhow::Result<Scenario> {
@@ -74,7 +74,7 @@ fn resources(
 
 /// Files that it names are relative to `base`.
 pub(crate) fn parse(text: &str, base: &Path, seed: u64) -> anyhow::Result<Scenario> {
-    let version = toml::from_str::<file::Versioned>(text)?.version.unwrap_or(VERSION);
+    let version = toml::from_str::<file::ScenarioVersion>(text)?.version.unwrap_or(VERSION);
     ensure!(version <= VERSION, "scenario version {version} needs a newer SimuScale");
     let file: ScenarioFile = toml::from_str(text)?;
     ensure!(

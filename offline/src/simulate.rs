@@ -44,7 +44,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         service.spec.policy = args.policy.unwrap_or(service.spec.policy);
     }
     let progress = output::progress("Simulating", scenario.duration_s as u64);
-    let outcome = scenario.run(args.run.seed, &mut || progress.inc(1)).map_err(anyhow::Error::msg)?;
+    let outcome =
+        scenario.run(args.run.seed, &mut || progress.inc(1)).map_err(anyhow::Error::msg)?;
     progress.finish_and_clear();
 
     let entry =

@@ -44,11 +44,7 @@ pub fn print(text: &str) -> anyhow::Result<()> {
 }
 
 /// Prints `document` if JSON is wanted, else `text`.
-pub fn print_result(
-    json: bool,
-    document: &impl Serialize,
-    text: &str,
-) -> anyhow::Result<()> {
+pub fn print_result(json: bool, document: &impl Serialize, text: &str) -> anyhow::Result<()> {
     if json { print(&serde_json::to_string_pretty(document)?) } else { print(text.trim_end()) }
 }
 

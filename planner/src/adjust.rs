@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use crate::model::{Application, Node, Workload};
+use crate::model::{Application, PlanNode, Workload};
 use crate::selector::Requirement;
 use crate::yaml::{count, read_text};
 
@@ -65,7 +65,7 @@ pub(crate) struct Preference {
 
 impl Preference {
     /// Reads `[WORKLOAD:][KEY=]VALUE`.
-    pub fn parse(spec: &str, app: &Application, nodes: &[Node]) -> Result<Self> {
+    pub fn parse(spec: &str, app: &Application, nodes: &[PlanNode]) -> Result<Self> {
         let (workload, label) = split_scope(spec, app)?;
         let (key, value) = match label.split_once('=') {
             Some((key, value)) => (Some(key.to_owned()), value),
@@ -77,7 +77,7 @@ impl Preference {
         Ok(preference)
     }
 
-    pub fn matches(&self, node: &Node) -> bool {
+    pub fn matches(&self, node: &PlanNode) -> bool {
         match &self.key {
             Some(key) => node.label(key) == Some(&self.value),
             None => node.labels.values().chain(&node.cluster).any(|value| *value == self.value),

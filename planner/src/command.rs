@@ -11,11 +11,11 @@ use crate::adjust::Adjustments;
 use crate::export::{self, Format};
 use crate::import::{self, HelmArgs};
 use crate::interactive::{self, ask_source, choose};
-use crate::model::Resources;
+use crate::model::CpuAndMemory;
 use crate::plan::Plan;
-use crate::report::{Caveats, Report};
-use crate::session::{self, Session};
-use crate::solve::{Objective, SolverKind};
+use crate::report::{Caveats, PlanReport};
+use crate::session::{self, PlanSession};
+use crate::solve::{PlanObjective, SolverKind};
 use crate::{nodes, quantity};
 
 const STANDARD_STREAM: &str = "-";
@@ -33,7 +33,7 @@ pub struct PlanArgs {
     solver: Option<SolverKind>,
     /// [default: fewest-nodes]
     #[arg(long)]
-    objective: Option<Objective>,
+    objective: Option<PlanObjective>,
     /// Fill nodes with this label first, such as edge or tier=cloud; repeat to rank
     #[arg(long, value_name = "[WORKLOAD:][KEY=]VALUE")]
     prefer: Vec<String>,
@@ -116,9 +116,9 @@ impl PlanArgs {
         Ok(())
     }
 
-    fn session(&self, is_interactive: bool) -> Result<Session> {
+    fn session(&self, is_interactive: bool) -> Result<PlanSession> {
         let defaults =
-            Resources { cpu_millicores: self.default_cpu, memory_bytes: self.default_memory };
+            CpuAndMemory { cpu_millicores: self.default_cpu, memory_bytes: self.default_memory };
         let load_app = |path: &Path| import::load(path, &self.helm, defaults);
         let mut app = match &self.app {
             Some(path) => load_app(path)?,
@@ -135,11 +135,11 @@ impl PlanArgs {
         };
         let objective = match self.objective {
             None if is_interactive => choose("Objective:")?,
-            given => given.unwrap_or(Objective::FewestNodes),
+            given => given.unwrap_or(PlanObjective::FewestNodes),
         };
         let (preferences, time_limit, seed) =
             (self.prefer.clone(), self.time_limit.duration(), self.seed);
-        Ok(Session { app, inventory, preferences, solver, objective, time_limit, seed })
+        Ok(PlanSession { app, inventory, preferences, solver, objective, time_limit, seed })
     }
 
     fn show(&self, plan: &Plan) -> Result<()> {
@@ -147,9 +147,9 @@ impl PlanArgs {
             eprint!("{}", Caveats(plan));
             export::write(plan, Format::Json, Path::new(STANDARD_STREAM))?;
         } else if self.exports_to_stdout() {
-            eprint!("{}", Report(plan));
+            eprint!("{}", PlanReport(plan));
         } else {
-            write!(std::io::stdout(), "{}", Report(plan))?;
+            write!(std::io::stdout(), "{}", PlanReport(plan))?;
         }
         Ok(())
     }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Node, Workload};
+use crate::model::{PlanNode, Workload};
 use crate::plan::Plan;
 use crate::quantity::{show_cpu, show_memory};
-use crate::solve::{CPU, MEMORY, Shortage, Subject, shortages};
+use crate::solve::{CPU, CoverSubject, MEMORY, Shortage, shortages};
 
 const MAX_SHORTAGES: usize = 5;
 const MAX_NAMES: usize = 6;
@@ -54,10 +54,10 @@ fn describe(plan: &Plan, shortage: &Shortage) -> String {
     let &Shortage { subject, demand, supply, .. } = shortage;
     let nodes = names(plan, &shortage.nodes);
     let (resource, show): (_, fn(u64) -> String) = match subject {
-        Subject::Resource(CPU) => ("CPU", show_cpu),
-        Subject::Resource(MEMORY) => ("memory", show_memory),
-        Subject::Resource(_) => ("pod slots", |count| count.to_string()),
-        Subject::Replicas(group) => {
+        CoverSubject::Resource(CPU) => ("CPU", show_cpu),
+        CoverSubject::Resource(MEMORY) => ("memory", show_memory),
+        CoverSubject::Resource(_) => ("pod slots", |count| count.to_string()),
+        CoverSubject::Replicas(group) => {
             let name = &plan.app.workloads[group].name;
             return format!(
                 "{name} has {demand} replicas, and at most {supply} can run on {nodes}"
@@ -81,7 +81,7 @@ fn names(plan: &Plan, nodes: &[usize]) -> String {
     }
 }
 
-/// Each node's first objection, tallied.
+/// Counts the nodes by the first reason for which each cannot take this workload.
 fn obstacles(plan: &Plan, index: usize) -> String {
     let mut tally = BTreeMap::<String, usize>::new();
     for node in plan.problem.nodes() {
@@ -94,7 +94,7 @@ fn obstacles(plan: &Plan, index: usize) -> String {
 }
 
 fn objection(plan: &Plan, index: usize, node_index: usize) -> String {
-    let (workload, node): (_, &Node) = (&plan.app.workloads[index], &plan.nodes[node_index]);
+    let (workload, node): (_, &PlanNode) = (&plan.app.workloads[index], &plan.nodes[node_index]);
     let after = plan.usage(node_index) + workload.request;
     if !workload.selects(node) {
         format!("no match for {}", requirements(workload))

@@ -8,11 +8,11 @@ use clap::ValueEnum;
 use inquire::{Confirm, CustomUserError, InquireError, Select, Text};
 
 use crate::export::{self, Format};
-use crate::model::{Node, Resources};
+use crate::model::{CpuAndMemory, PlanNode};
 use crate::plan::Plan;
 use crate::quantity::{self, show_cpu, show_memory};
-use crate::report::{Report, summary};
-use crate::session::Session;
+use crate::report::{PlanReport, summary};
+use crate::session::PlanSession;
 use crate::solve::SolverKind;
 
 #[derive(Clone, Copy)]
@@ -56,7 +56,7 @@ pub(crate) fn choose<T: ValueEnum + Display>(question: &str) -> Result<T> {
 }
 
 /// Shows plans and takes changes until the user quits. Returns the plan for the last inputs.
-pub(crate) fn explore(session: &mut Session) -> Result<Option<Plan>> {
+pub(crate) fn explore(session: &mut PlanSession) -> Result<Option<Plan>> {
     let mut plan = solve_and_show(session);
     loop {
         let menu = Select::new("Next:", MENU.map(|(label, _)| label).to_vec());
@@ -86,13 +86,13 @@ pub(crate) fn explore(session: &mut Session) -> Result<Option<Plan>> {
     }
 }
 
-fn solve_and_show(session: &Session) -> Option<Plan> {
+fn solve_and_show(session: &PlanSession) -> Option<Plan> {
     let plan = session.solve(session.solver).inspect_err(|error| eprintln!("{error:#}")).ok()?;
-    eprintln!("\n{}", Report(&plan));
+    eprintln!("\n{}", PlanReport(&plan));
     Some(plan)
 }
 
-fn compare(session: &Session) -> Result<()> {
+fn compare(session: &PlanSession) -> Result<()> {
     let plans = SolverKind::value_variants().iter().map(|&solver| session.solve(solver));
     for plan in plans.collect::<Result<Vec<_>>>()? {
         eprintln!("{}", summary(&plan));
@@ -113,40 +113,40 @@ fn ask_export(plan: Option<&Plan>) -> Result<()> {
     Ok(())
 }
 
-fn ask_preferences(session: &mut Session) -> Result<()> {
+fn ask_preferences(session: &mut PlanSession) -> Result<()> {
     let answer = edit("Labels to fill first, such as tier=edge:", &session.preferences.join(", "))?;
     session.preferences = items(&answer).map(String::from).collect();
     Ok(())
 }
 
-fn add_node(nodes: &mut Vec<Node>) -> Result<()> {
+fn add_node(nodes: &mut Vec<PlanNode>) -> Result<()> {
     let name = Text::new("Name:").prompt()?.trim().to_owned();
     let is_new = !name.is_empty() && nodes.iter().all(|node| node.name != name);
     ensure!(is_new, "a node needs a name of its own");
     let capacity = nodes.last().map(|node| node.capacity).unwrap_or_default();
-    nodes.push(ask_node(Node { name, capacity, ..Node::default() })?);
+    nodes.push(ask_node(PlanNode { name, capacity, ..PlanNode::default() })?);
     Ok(())
 }
 
-fn change_node(nodes: &mut [Node]) -> Result<()> {
+fn change_node(nodes: &mut [PlanNode]) -> Result<()> {
     let index = pick_node(nodes)?;
     nodes[index] = ask_node(nodes[index].clone())?;
     Ok(())
 }
 
-fn remove_node(nodes: &mut Vec<Node>) -> Result<()> {
+fn remove_node(nodes: &mut Vec<PlanNode>) -> Result<()> {
     ensure!(nodes.len() > 1, "the last node cannot be removed");
     nodes.remove(pick_node(nodes)?);
     Ok(())
 }
 
-fn pick_node(nodes: &[Node]) -> Result<usize> {
+fn pick_node(nodes: &[PlanNode]) -> Result<usize> {
     Ok(Select::new("Node:", nodes.iter().map(|node| &node.name).collect()).raw_prompt()?.index)
 }
 
-fn ask_node(node: Node) -> Result<Node> {
-    let Resources { cpu_millicores, memory_bytes } = node.capacity;
-    let capacity = Resources {
+fn ask_node(node: PlanNode) -> Result<PlanNode> {
+    let CpuAndMemory { cpu_millicores, memory_bytes } = node.capacity;
+    let capacity = CpuAndMemory {
         cpu_millicores: ask_amount("CPU:", cpu_millicores, show_cpu, quantity::millicores)?,
         memory_bytes: ask_amount("Memory:", memory_bytes, show_memory, quantity::node_bytes)?,
     };
@@ -156,7 +156,7 @@ fn ask_node(node: Node) -> Result<Node> {
     let labels = pairs.map(|(key, value)| (key.trim().into(), value.trim().into())).collect();
     let cost = edit("Cost:", &node.cost.map(|cost| cost.to_string()).unwrap_or_default())?;
     let cost = (!cost.trim().is_empty()).then(|| crate::nodes::parse_cost(&cost)).transpose()?;
-    Ok(Node { capacity, labels, cost, ..node })
+    Ok(PlanNode { capacity, labels, cost, ..node })
 }
 
 /// An amount left as shown keeps its exact value, which the display rounds.

@@ -13,12 +13,12 @@ pub(crate) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 pub(crate) type Labels = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Resources {
+pub(crate) struct CpuAndMemory {
     pub cpu_millicores: u64,
     pub memory_bytes: u64,
 }
 
-impl Resources {
+impl CpuAndMemory {
     pub fn times(self, count: u32) -> Self {
         Self {
             cpu_millicores: self.cpu_millicores.saturating_mul(count.into()),
@@ -34,7 +34,7 @@ impl Resources {
     }
 }
 
-impl Add for Resources {
+impl Add for CpuAndMemory {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
@@ -45,7 +45,7 @@ impl Add for Resources {
     }
 }
 
-impl std::iter::Sum for Resources {
+impl std::iter::Sum for CpuAndMemory {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
         parts.fold(Self::default(), Add::add)
     }
@@ -71,7 +71,7 @@ pub(crate) struct Workload {
     /// One pod on every node that admits it; `replicas` is then ignored.
     pub is_daemon: bool,
     pub is_autoscaled: bool,
-    pub request: Resources,
+    pub request: CpuAndMemory,
     pub image: Option<String>,
     pub pod_labels: Labels,
     pub required: NodeTerm,
@@ -91,16 +91,16 @@ pub(crate) struct Workload {
 }
 
 impl Workload {
-    pub fn admitted_by(&self, node: &Node) -> bool {
+    pub fn admitted_by(&self, node: &PlanNode) -> bool {
         self.selects(node) && self.untolerated(node).all(|taint| !taint.forbids())
     }
 
-    pub fn selects(&self, node: &Node) -> bool {
+    pub fn selects(&self, node: &PlanNode) -> bool {
         let any_of = |terms: &Vec<NodeTerm>| terms.iter().any(|term| term.matches(node));
         self.required.matches(node) && self.required_any.as_ref().is_none_or(any_of)
     }
 
-    pub fn untolerated<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a Taint> {
+    pub fn untolerated<'a>(&'a self, node: &'a PlanNode) -> impl Iterator<Item = &'a Taint> {
         node.taints.iter().filter(|taint| !self.tolerations.iter().any(|each| each.covers(taint)))
     }
 
@@ -128,9 +128,9 @@ pub(crate) struct Application {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Node {
+pub(crate) struct PlanNode {
     pub name: String,
-    pub capacity: Resources,
+    pub capacity: CpuAndMemory,
     pub max_pods: Option<u32>,
     pub labels: Labels,
     pub taints: Vec<Taint>,
@@ -139,7 +139,7 @@ pub(crate) struct Node {
     pub cluster: Option<String>,
 }
 
-impl Node {
+impl PlanNode {
     /// Falls back on the labels that a kubelet adds by itself, which hand-written files leave out.
     pub fn label(&self, key: &str) -> Option<&str> {
         self.labels.get(key).map(String::as_str).or(match key {

@@ -2,17 +2,17 @@
 
 use anyhow::Result;
 
-use crate::model::{Application, Node, Resources, Workload};
-use crate::solve::{CPU, Layout, MEMORY, Objective, Problem, SolverKind, Status};
+use crate::model::{Application, CpuAndMemory, PlanNode, Workload};
+use crate::solve::{CPU, Layout, MEMORY, PlanObjective, PlanStatus, Problem, SolverKind};
 
 pub(crate) struct Plan {
     pub app: Application,
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<PlanNode>,
     pub solver: SolverKind,
-    pub objective: Objective,
+    pub objective: PlanObjective,
     pub problem: Problem,
     pub layout: Layout,
-    pub status: Status,
+    pub status: PlanStatus,
     pub seconds: f64,
     /// Everything in the inputs that the plan does not take into account.
     pub not_modelled: Vec<String>,
@@ -20,16 +20,16 @@ pub(crate) struct Plan {
 
 /// What an application asks for.
 #[derive(Default)]
-pub(crate) struct Totals {
+pub(crate) struct Demand {
     pub workloads: usize,
     pub pods: u64,
-    pub request: Resources,
+    pub request: CpuAndMemory,
 }
 
 impl Plan {
     /// A DaemonSet counts as one pod here.
-    pub fn totals(&self, include: impl Fn(&Workload) -> bool) -> Totals {
-        let mut totals = Totals::default();
+    pub fn totals(&self, include: impl Fn(&Workload) -> bool) -> Demand {
+        let mut totals = Demand::default();
         for workload in self.app.workloads.iter().filter(|workload| include(workload)) {
             let pods = if workload.is_daemon { 1 } else { workload.replicas };
             totals.workloads += 1;
@@ -40,13 +40,13 @@ impl Plan {
     }
 
     /// What runs on a node, DaemonSets included.
-    pub fn usage(&self, node: usize) -> Resources {
+    pub fn usage(&self, node: usize) -> CpuAndMemory {
         let loads = [self.layout.load(node), self.problem.daemons.load(node)];
-        loads.iter().map(|l| Resources { cpu_millicores: l[CPU], memory_bytes: l[MEMORY] }).sum()
+        loads.iter().map(|l| CpuAndMemory { cpu_millicores: l[CPU], memory_bytes: l[MEMORY] }).sum()
     }
 
     /// The nodes that hold a workload, with its replicas on each.
-    pub fn homes(&self, workload: usize) -> Vec<(&Node, u32)> {
+    pub fn homes(&self, workload: usize) -> Vec<(&PlanNode, u32)> {
         let count =
             |node| self.layout.count(workload, node) + self.problem.daemons.count(workload, node);
         let all = self.nodes.iter().enumerate().map(|(index, node)| (node, count(index)));

@@ -8,17 +8,17 @@ use output::printable;
 use crate::diagnosis::{shortfalls, unplaced};
 use crate::plan::Plan;
 use crate::quantity::{show_cpu, show_memory};
-use crate::solve::{SolverKind, Status};
+use crate::solve::{PlanStatus, SolverKind};
 
 const BAR_CELLS: u64 = 20;
 
 /// The whole plan, node by node.
-pub(crate) struct Report<'a>(pub &'a Plan);
+pub(crate) struct PlanReport<'a>(pub &'a Plan);
 
 /// What the reader must know besides the placement: gaps in the input, and what does not fit.
 pub(crate) struct Caveats<'a>(pub &'a Plan);
 
-impl fmt::Display for Report<'_> {
+impl fmt::Display for PlanReport<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let plan = self.0;
         let width = plan.nodes.iter().map(|node| node.name.chars().count()).max().unwrap_or(0);
@@ -75,10 +75,12 @@ impl fmt::Display for Caveats<'_> {
         section(out, "Not placed", unplaced.collect())?;
         section(out, "Any plan needs", shortfalls(plan))?;
         match (plan.status, plan.solver) {
-            (Status::Unknown, SolverKind::Exact) => {
+            (PlanStatus::Unknown, SolverKind::Exact) => {
                 writeln!(out, "\nA plan may still exist: try a longer --time-limit.")
             }
-            (Status::Unknown, _) => writeln!(out, "\nA plan may still exist: try --solver exact."),
+            (PlanStatus::Unknown, _) => {
+                writeln!(out, "\nA plan may still exist: try --solver exact.")
+            }
             _ => Ok(()),
         }
     }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use crate::model::Node;
+use crate::model::PlanNode;
 use crate::yaml::{labels, list, text};
 
 #[derive(Clone, Debug)]
@@ -106,7 +106,7 @@ impl NodeTerm {
         self.labels.is_empty() && self.names.is_empty()
     }
 
-    pub fn matches(&self, node: &Node) -> bool {
+    pub fn matches(&self, node: &PlanNode) -> bool {
         self.labels.iter().all(|each| each.test.passes(node.label(&each.key)))
             && self.names.iter().all(|each| each.test.passes(Some(&node.name)))
     }

@@ -9,7 +9,7 @@ use crate::adjust::Preference;
 use crate::model::Application;
 use crate::nodes::Inventory;
 use crate::plan::Plan;
-use crate::solve::{CPU, Layout, MEMORY, Objective, Problem, SolverKind, Stop};
+use crate::solve::{CPU, Layout, MEMORY, PlanObjective, Problem, SolverKind, Stop};
 
 /// The search leaves this share of the time limit for reading and writing.
 const TIME_MARGIN: f64 = 0.08;
@@ -34,17 +34,17 @@ pub(crate) fn catch_interrupts() -> Result<()> {
     }
 }
 
-pub(crate) struct Session {
+pub(crate) struct PlanSession {
     pub app: Application,
     pub inventory: Inventory,
     pub preferences: Vec<String>,
     pub solver: SolverKind,
-    pub objective: Objective,
+    pub objective: PlanObjective,
     pub time_limit: Duration,
     pub seed: u64,
 }
 
-impl Session {
+impl PlanSession {
     pub fn solve(&self, solver: SolverKind) -> Result<Plan> {
         let started = Instant::now();
         let nodes = &self.inventory.nodes;

@@ -34,13 +34,13 @@ const MAX_BROKEN_NEW_CONNECTIONS: u32 = 2;
 const MAX_SENDS: u32 = 8;
 /// A sidecar has no other replica to wait for, so it only rides out a quick restart.
 const SIDECAR_PATIENCE: Duration = Duration::from_secs(1);
-/// What fits in the receiver's socket buffer, unread.
+/// A body of this size fits in the receiver's socket buffer even if it is never read.
 const SMALL_BODY_BYTES: u64 = 32 << 10;
 
-pub(super) type Reply = Response<Either<TimedBody, Full<Bytes>>>;
+pub(super) type ProxyResponse = Response<Either<TimedBody, Full<Bytes>>>;
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
-enum Failure {
+enum ForwardFailure {
     #[error("too many requests are waiting for a replica")]
     QueueFull,
     #[error("no replica became ready in time")]
@@ -55,8 +55,8 @@ enum Failure {
     Connect,
 }
 
-impl Failure {
-    fn reply(self, is_grpc: bool) -> Reply {
+impl ForwardFailure {
+    fn reply(self, is_grpc: bool) -> ProxyResponse {
         let mut reply = Response::new(Either::Right(Full::default()));
         if is_grpc {
             // DEADLINE_EXCEEDED or UNAVAILABLE, in a response of headers alone.
@@ -77,7 +77,7 @@ impl Failure {
     }
 }
 
-enum Link {
+enum ReplicaConnection {
     Http1(Http1),
     Http2(Http2),
 }
@@ -88,7 +88,7 @@ impl Proxy {
         self: &Arc<Self>,
         mut request: Request<Incoming>,
         client_ip: &HeaderValue,
-    ) -> impl Future<Output = Reply> + use<> {
+    ) -> impl Future<Output = ProxyResponse> + use<> {
         let is_grpc = headers::is_grpc(&request);
         let is_connect = request.method() == Method::CONNECT;
         let is_upgrade = headers::prepare_request(request.headers_mut(), client_ip);
@@ -97,7 +97,7 @@ impl Proxy {
         let proxy = self.clone();
         async move {
             if is_connect {
-                return Failure::Connect.reply(false);
+                return ForwardFailure::Connect.reply(false);
             }
             let mut timing = Timing::begin(proxy.clone());
             let deadline = timing.arrived + proxy.settings.lock().timeout;
@@ -111,8 +111,8 @@ impl Proxy {
                     TimedBody::wrap(response, connection, timing).map(Either::Left)
                 }
                 Ok(Err(failure)) => failure.reply(is_grpc),
-                Err(_) if timing.lease.is_none() => Failure::NoReplica.reply(is_grpc),
-                Err(_) => Failure::TimedOut.reply(is_grpc),
+                Err(_) if timing.lease.is_none() => ForwardFailure::NoReplica.reply(is_grpc),
+                Err(_) => ForwardFailure::TimedOut.reply(is_grpc),
             };
             if proxy.drain_calls.load(Relaxed) > 0 {
                 reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
@@ -126,7 +126,7 @@ impl Proxy {
         &self,
         unsent: &mut Option<Outbound>,
         timing: &mut Timing,
-    ) -> Result<(Response<Incoming>, Option<Http1>), Failure> {
+    ) -> Result<(Response<Incoming>, Option<Http1>), ForwardFailure> {
         let (mut now, mut sends, mut broken_new_connections) = (timing.arrived, 0, 0);
         while let Some(request) = unsent.as_mut() {
             let lease = match self.balancer.try_lease(now) {
@@ -139,7 +139,7 @@ impl Proxy {
             let idle =
                 if headers::is_http2(request) { None } else { backend.take_idle(is_repeatable) };
             let link = match idle {
-                Some(connection) => Ok(Link::Http1(connection)),
+                Some(connection) => Ok(ReplicaConnection::Http1(connection)),
                 None => Box::pin(open_link(backend, request, is_repeatable)).await,
             };
             if *was_held {
@@ -149,22 +149,24 @@ impl Proxy {
                 && let Some(mut request) = unsent.take()
             {
                 backend.requests.fetch_add(1, Relaxed);
-                if matches!(link, Link::Http1(_)) {
+                if matches!(link, ReplicaConnection::Http1(_)) {
                     headers::to_http1(&mut request, backend.address);
                 }
                 *unsent = is_repeatable.then(|| copy_without_body(&request));
                 let mut error = match link {
-                    Link::Http1(mut connection) => match connection.send(request).await {
-                        Ok(response) => {
-                            backend.note_answer(&mut connection);
-                            return Ok((response, Some(connection)));
+                    ReplicaConnection::Http1(mut connection) => {
+                        match connection.send(request).await {
+                            Ok(response) => {
+                                backend.note_answer(&mut connection);
+                                return Ok((response, Some(connection)));
+                            }
+                            Err(error) => {
+                                broken_new_connections += u32::from(connection.answered.is_none());
+                                error
+                            }
                         }
-                        Err(error) => {
-                            broken_new_connections += u32::from(connection.answered.is_none());
-                            error
-                        }
-                    },
-                    Link::Http2(mut sender) => {
+                    }
+                    ReplicaConnection::Http2(mut sender) => {
                         match Box::pin(sender.try_send_request(request)).await {
                             Ok(response) => return Ok((response, None)),
                             Err(error) => error,
@@ -181,10 +183,10 @@ impl Proxy {
             timing.lease = None;
             now = Instant::now();
         }
-        Err(Failure::Broken)
+        Err(ForwardFailure::Broken)
     }
 
-    async fn hold(&self, arrived: Instant) -> Result<Lease, Failure> {
+    async fn hold(&self, arrived: Instant) -> Result<Lease, ForwardFailure> {
         let sidecar_is_refused = async {
             sleep(SIDECAR_PATIENCE).await;
             while self.settings.lock().source != Source::Sidecar
@@ -194,8 +196,8 @@ impl Proxy {
             }
         };
         tokio::select! {
-            lease = self.balancer.hold(arrived) => lease.ok_or(Failure::QueueFull),
-            () = sidecar_is_refused => Err(Failure::Refused),
+            lease = self.balancer.hold(arrived) => lease.ok_or(ForwardFailure::QueueFull),
+            () = sidecar_is_refused => Err(ForwardFailure::Refused),
         }
     }
 
@@ -204,8 +206,8 @@ impl Proxy {
         mut response: Response<Incoming>,
         client: Option<OnUpgrade>,
         mut timing: Timing,
-    ) -> Reply {
-        let Some(client) = client else { return Failure::Broken.reply(false) };
+    ) -> ProxyResponse {
+        let Some(client) = client else { return ForwardFailure::Broken.reply(false) };
         let replica = hyper::upgrade::on(&mut response);
         timing.become_stream(Instant::now());
         self.clients.spawn(async move {
@@ -227,18 +229,18 @@ async fn open_link(
     backend: &Arc<Backend>,
     request: &mut Outbound,
     is_repeatable: bool,
-) -> io::Result<Link> {
+) -> io::Result<ReplicaConnection> {
     if headers::is_http2(request) {
         if let Some(sender) = backend.http2(headers::is_grpc(request)).await? {
-            return Ok(Link::Http2(sender));
+            return Ok(ReplicaConnection::Http2(sender));
         }
         if let Some(connection) = backend.take_idle(is_repeatable) {
-            return Ok(Link::Http1(connection));
+            return Ok(ReplicaConnection::Http1(connection));
         }
     }
     let has_large_body =
         request.body().size_hint().upper().is_none_or(|bytes| bytes > SMALL_BODY_BYTES);
-    Ok(Link::Http1(Http1::over(backend.connect(has_large_body).await?).await?))
+    Ok(ReplicaConnection::Http1(Http1::over(backend.connect(has_large_body).await?).await?))
 }
 
 fn copy_without_body(request: &Outbound) -> Outbound {

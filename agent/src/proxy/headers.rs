@@ -63,7 +63,7 @@ fn join(headers: &mut HeaderMap, name: &HeaderName, separator: &[u8]) {
 pub(super) fn prepare_request(headers: &mut HeaderMap, client_ip: &HeaderValue) -> bool {
     let (mut upgrade, mut takes_trailers) = (None, false);
     if headers.keys().any(is_hop_by_hop) {
-        // In a tunnel, HTTP/2 requests would pass untimed; the client does as well without.
+        // An upgrade to HTTP/2 is not passed on, since requests in the tunnel could not be timed.
         if has_token(headers, CONNECTION, "upgrade") && !has_token(headers, UPGRADE, "h2c") {
             upgrade = headers.get(UPGRADE).cloned();
         }
@@ -119,7 +119,7 @@ pub(super) fn prepare_response(headers: &mut HeaderMap) {
 pub(super) enum Content {
     Plain,
     Stream,
-    /// Its headers do not say whether a call streams.
+    /// A gRPC call, whose headers do not say whether it streams.
     Grpc,
 }
 

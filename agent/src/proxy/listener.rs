@@ -31,7 +31,7 @@ const BACKLOG: u32 = 4_096;
 const MAX_CLIENTS: usize = 30_000;
 /// Also ends idle connections, later than the 60 s after which most load balancers end theirs.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
-/// A client that has just connected is about to send a request.
+/// At shutdown, a client that has just connected gets this long to send its request.
 const FIRST_REQUEST_GRACE: Duration = Duration::from_secs(1);
 const DRAIN_CHECK: Duration = Duration::from_secs(1);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);

@@ -1,4 +1,4 @@
-//! The two ways to run a replica, behind one face.
+//! The two ways to run a replica, as a process or as a systemd unit, behind one interface.
 
 use std::{hash::Hasher, net::SocketAddr, path::PathBuf};
 
@@ -8,11 +8,11 @@ use common::{
 };
 
 use super::{
-    record::{Kind, Record},
     process::{self, Process},
-    systemd::{Template, Unit},
+    record::{Kind, Record},
+    systemd::{SystemdUnit, Template},
 };
-use crate::{local_node::Host, process_group};
+use crate::{local_node::LocalNode, process_group};
 
 pub(super) enum Launcher {
     Process { config: ProcessConfig, folder: PathBuf },
@@ -21,7 +21,7 @@ pub(super) enum Launcher {
 
 pub(super) enum Instance {
     Process(Process),
-    Unit(Unit),
+    Unit(SystemdUnit),
 }
 
 /// A launcher, and the ports of its units that run already.
@@ -30,7 +30,7 @@ pub(crate) struct Prepared(Launcher, Vec<u16>);
 impl Launcher {
     pub(super) async fn prepare(
         config: &ServiceConfig,
-        host: &Host,
+        host: &LocalNode,
     ) -> anyhow::Result<Option<Prepared>> {
         if let Some(systemd) = &config.systemd {
             let template = Template::new(systemd);
@@ -41,7 +41,7 @@ impl Launcher {
         Ok(config.process.clone().map(|config| Prepared(launcher(config), Vec::new())))
     }
 
-    /// Changes when running replicas need replacing.
+    /// A digest of the command or unit. Replicas that were started under another are replaced.
     pub(super) fn recipe(&self) -> u64 {
         let mut digest = fnv::FnvHasher::default();
         let mut add = |text: &str| {
@@ -109,7 +109,7 @@ impl Prepared {
         self,
         mut found: Vec<Record>,
         config: &ServiceConfig,
-        host: &Host,
+        host: &LocalNode,
     ) -> (Launcher, Vec<(Record, Instance)>) {
         let Self(launcher, ports) = self;
         if let Launcher::Systemd(template) = &launcher {

@@ -5,19 +5,22 @@ use std::{fs::File, path::Path};
 use common::{Name, config::ServiceConfig, state};
 use tokio::{sync::watch, task::JoinHandle};
 
-use super::{process, record::{Kind, Record}};
+use super::{
+    process,
+    record::{Kind, Record},
+};
 
 const FILE_VERSION: u32 = 1;
 
 /// Does nothing until it is opened, so that an agent without replicas needs no disk.
 #[derive(Default)]
-pub(crate) struct Ledger {
+pub(crate) struct ReplicaLedger {
     /// What the last run left, until its service takes it.
     found: Vec<Record>,
     open: Option<(watch::Sender<Vec<Record>>, JoinHandle<()>, File)>,
 }
 
-impl Ledger {
+impl ReplicaLedger {
     /// Also kills the processes of an earlier run that none of `services` will adopt.
     pub(crate) fn open(&mut self, folder: &Path, services: &[ServiceConfig]) -> anyhow::Result<()> {
         if self.open.is_some() {

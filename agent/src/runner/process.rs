@@ -136,7 +136,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // An adopted one is spared, so that an agent that fails to start takes nothing down.
+        // An adopted process is not killed, so that an agent that fails to start takes nothing down.
         if self.child.is_some() {
             process_group::signal(self.pid, Some(Signal::SIGKILL));
         }
@@ -171,7 +171,8 @@ pub(super) fn is_alive(record: &Record) -> bool {
         .is_some_and(|started| started.abs_diff(started_unix_s) <= 1)
 }
 
-/// The mark finds what the records miss: a replica just started, and the children of a dead one.
+/// Looks for [`MARK`] in every process's environment, since the records miss a replica that had
+/// only just started, and the children of a dead one.
 pub(super) fn kill_strays(folder: &Path, adopted: &[Record], unwanted: &[Record]) {
     for pid in unwanted.iter().filter(|record| !record.is_unit()).filter_map(|record| record.pid) {
         process_group::signal(pid, Some(Signal::SIGKILL));
@@ -181,7 +182,8 @@ pub(super) fn kill_strays(folder: &Path, adopted: &[Record], unwanted: &[Record]
         fs::read(format!("/proc/{pid}/environ"))
             .is_ok_and(|all| all.split(|byte| *byte == 0).any(|one| one == entry))
     };
-    let is_adopted = |pid: u32| adopted.iter().any(|record| record.pid == process_group::group_of(pid));
+    let is_adopted =
+        |pid: u32| adopted.iter().any(|record| record.pid == process_group::group_of(pid));
     let strays = process_group::all_pids()
         .filter(|pid| *pid != std::process::id() && !is_adopted(*pid))
         .filter(is_marked);

@@ -7,20 +7,21 @@ use common::message::ReplicaState;
 /// A replica that counts against the quota.
 pub(super) struct Member {
     pub(super) state: ReplicaState,
-    /// Requests and streams.
+    /// The requests and streams that are open on it.
     pub(super) open: u32,
     /// Started from a command or unit that is no longer the configured one.
     pub(super) is_outdated: bool,
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Plan {
+pub(super) struct QuotaPlan {
     pub(super) start: usize,
     pub(super) drain: Vec<usize>,
 }
 
-/// `members` are oldest first. An outdated one goes when its replacement, one extra, is ready.
-pub(super) fn plan(members: &[Member], quota: usize) -> Plan {
+/// `members` are oldest first. Outdated ones are replaced one at a time: a replica is started
+/// beyond the quota, and an outdated one drains once that is ready.
+pub(super) fn plan(members: &[Member], quota: usize) -> QuotaPlan {
     let mut first_to_go: Vec<_> = (0..members.len()).collect();
     first_to_go.sort_by_key(|index| {
         let Member { state, open, .. } = members[*index];
@@ -33,7 +34,7 @@ pub(super) fn plan(members: &[Member], quota: usize) -> Plan {
     let outdated_kept = outdated.len().min(quota.saturating_sub(ready));
     let current_wanted = quota - outdated_kept.saturating_sub(1);
     let surplus = &current[..current.len().saturating_sub(current_wanted)];
-    Plan {
+    QuotaPlan {
         start: current_wanted.saturating_sub(current.len()),
         drain: [&outdated[..outdated.len() - outdated_kept], surplus].concat(),
     }
@@ -51,17 +52,17 @@ mod tests {
     fn scale_in_takes_the_newest_starting_then_the_unready_then_the_least_busy() {
         let members = [(Ready, 1), (Ready, 3), (Unready, 2), (Starting, 0), (Starting, 0)]
             .map(|(state, open)| member(state, open, false));
-        assert_eq!(plan(&members, 1), Plan { start: 0, drain: vec![4, 3, 2, 0] });
-        assert_eq!(plan(&members, 7), Plan { start: 2, drain: vec![] });
+        assert_eq!(plan(&members, 1), QuotaPlan { start: 0, drain: vec![4, 3, 2, 0] });
+        assert_eq!(plan(&members, 7), QuotaPlan { start: 2, drain: vec![] });
     }
 
     #[test]
     fn an_outdated_replica_stays_until_its_replacement_is_ready() {
         let mut members = vec![member(Ready, 0, true), member(Ready, 1, true)];
-        assert_eq!(plan(&members, 2), Plan { start: 1, drain: vec![] });
+        assert_eq!(plan(&members, 2), QuotaPlan { start: 1, drain: vec![] });
         members.push(member(Starting, 0, false));
-        assert_eq!(plan(&members, 2), Plan { start: 0, drain: vec![] });
+        assert_eq!(plan(&members, 2), QuotaPlan { start: 0, drain: vec![] });
         members[2].state = Ready;
-        assert_eq!(plan(&members, 2), Plan { start: 1, drain: vec![0] });
+        assert_eq!(plan(&members, 2), QuotaPlan { start: 1, drain: vec![0] });
     }
 }

@@ -10,12 +10,12 @@ use zbus::{Connection, DynamicType, OwnedObjectPath, OwnedVariant, Type};
 
 const SYSTEMD: &str = "org.freedesktop.systemd1";
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
-/// The gateway notices a dead replica sooner, when it is refused.
+/// It can be long, since the gateway notices a dead replica as soon as a connection is refused.
 const POLL: Duration = Duration::from_secs(1);
 const CHANGE_POLL: Duration = Duration::from_millis(100);
 
 /// Name, description, load state, active state, substate, followed unit, path, job id, job type, job path.
-type Listed =
+type ListedUnit =
     (String, String, String, String, String, String, OwnedObjectPath, u32, String, OwnedObjectPath);
 
 #[derive(Clone)]
@@ -30,7 +30,7 @@ pub(super) struct Template {
     pub(super) stem: String,
 }
 
-pub(super) struct Unit {
+pub(super) struct SystemdUnit {
     manager: Manager,
     name: String,
     is_started: bool,
@@ -83,9 +83,9 @@ impl Manager {
     }
 
     /// The units that run, or have a job that will change that.
-    async fn alive(&self, pattern: &str) -> anyhow::Result<Vec<Listed>> {
+    async fn alive(&self, pattern: &str) -> anyhow::Result<Vec<ListedUnit>> {
         let any_state: &[&str] = &[];
-        let mut units: Vec<Listed> =
+        let mut units: Vec<ListedUnit> =
             self.ask("ListUnitsByPatterns", &(any_state, &[pattern][..])).await?;
         units.retain(|(_, _, _, state, _, _, _, job, ..)| {
             *job != 0 || state != "inactive" && state != "failed"
@@ -106,8 +106,9 @@ impl Template {
 
     pub(super) async fn running_ports(&self) -> anyhow::Result<Vec<u16>> {
         let units = self.manager.alive(&format!("{}@*.service", self.stem)).await?;
-        let port =
-            |(name, ..): &Listed| name.split_once('@')?.1.strip_suffix(".service")?.parse().ok();
+        let port = |(name, ..): &ListedUnit| {
+            name.split_once('@')?.1.strip_suffix(".service")?.parse().ok()
+        };
         Ok(units
             .iter()
             .filter(|(_, _, _, state, ..)| state != "deactivating")
@@ -115,12 +116,12 @@ impl Template {
             .collect())
     }
 
-    pub(super) fn unit(&self, name: String, is_started: bool) -> Unit {
-        Unit { manager: self.manager.clone(), name, is_started, main_pid: 0 }
+    pub(super) fn unit(&self, name: String, is_started: bool) -> SystemdUnit {
+        SystemdUnit { manager: self.manager.clone(), name, is_started, main_pid: 0 }
     }
 }
 
-impl Unit {
+impl SystemdUnit {
     /// Starts the unit if need be, and returns why it ended. `on_pid` hears of its main process.
     pub(super) async fn ended(&mut self, on_pid: impl Fn(u32)) -> String {
         if !std::mem::replace(&mut self.is_started, true)
@@ -134,14 +135,14 @@ impl Unit {
                 Ok(None) => return format!("it ended; see journalctl -u {}", self.name),
                 Ok(Some((.., path, _, _, _))) => {
                     // With `Restart=`, systemd replaces the process by itself.
-                    if super::group::group_of(self.main_pid).is_none()
+                    if crate::process_group::group_of(self.main_pid).is_none()
                         && let Some(pid) = self.read_main_pid(&path).await
                     {
                         self.main_pid = pid;
                         on_pid(pid);
                     }
                 }
-                // Not knowing is no reason to replace a replica.
+                // While systemd cannot be asked, the replica is taken to be running.
                 Err(error) => tracing::debug!("{error:#}"),
             }
             sleep(POLL).await;

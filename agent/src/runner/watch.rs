@@ -23,13 +23,13 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 const FAILED_CHECKS_TO_UNREADY: u32 = 3;
 
-pub(crate) struct Event {
+pub(crate) struct ReplicaEvent {
     pub(crate) service: Name,
     pub(super) address: SocketAddr,
-    pub(super) change: Change,
+    pub(super) change: ReplicaChange,
 }
 
-pub(super) enum Change {
+pub(super) enum ReplicaChange {
     Running {
         pid: u32,
     },
@@ -42,12 +42,12 @@ pub(super) enum Change {
 pub(super) struct Watch {
     pub(super) config: ServiceConfig,
     pub(super) address: SocketAddr,
-    pub(super) events: mpsc::Sender<Event>,
+    pub(super) events: mpsc::Sender<ReplicaEvent>,
 }
 
 impl Watch {
     pub(super) async fn run(self, mut instance: Instance, stop: CancellationToken) {
-        let on_pid = |pid| drop(self.events.try_send(self.event(Change::Running { pid })));
+        let on_pid = |pid| drop(self.events.try_send(self.event(ReplicaChange::Running { pid })));
         let ended = async {
             match &mut instance {
                 Instance::Process(process) => process.ended().await,
@@ -64,14 +64,14 @@ impl Watch {
             Instance::Process(process) => process.stop().await,
             Instance::Unit(unit) => unit.stop().await,
         }
-        self.send(Change::Ended(cause)).await;
+        self.send(ReplicaChange::Ended(cause)).await;
     }
 
-    fn event(&self, change: Change) -> Event {
-        Event { service: self.config.name.clone(), address: self.address, change }
+    fn event(&self, change: ReplicaChange) -> ReplicaEvent {
+        ReplicaEvent { service: self.config.name.clone(), address: self.address, change }
     }
 
-    async fn send(&self, change: Change) {
+    async fn send(&self, change: ReplicaChange) {
         // It fails only when the agent has stopped.
         let _ = self.events.send(self.event(change)).await;
     }
@@ -85,7 +85,7 @@ impl Watch {
             }
             sleep((began.elapsed() / 50).clamp(FIRST_POLL, SLOWEST_POLL)).await;
         }
-        self.send(Change::Ready).await;
+        self.send(ReplicaChange::Ready).await;
         if self.config.ready_path().is_none() {
             return std::future::pending().await;
         }
@@ -95,8 +95,8 @@ impl Watch {
             let was_ready = failures < FAILED_CHECKS_TO_UNREADY;
             failures = if self.is_ready().await { 0 } else { failures.saturating_add(1) };
             match (was_ready, failures < FAILED_CHECKS_TO_UNREADY) {
-                (true, false) => self.send(Change::Unready).await,
-                (false, true) => self.send(Change::Ready).await,
+                (true, false) => self.send(ReplicaChange::Unready).await,
+                (false, true) => self.send(ReplicaChange::Ready).await,
                 _ => {}
             }
         }
@@ -106,7 +106,8 @@ impl Watch {
         let check = async {
             match self.config.ready_path() {
                 Some(path) => fetch::get(&format!("http://{}{path}", self.address)).await.is_ok(),
-                // A connection to a free port of one's own machine can meet itself.
+                // Connecting to a free local port can succeed, if the kernel picks that same
+                // port as the source. Such a socket is connected to itself.
                 None => TcpStream::connect(self.address)
                     .await
                     .is_ok_and(|stream| stream.local_addr().ok() != Some(self.address)),

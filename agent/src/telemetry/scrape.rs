@@ -87,7 +87,8 @@ async fn scrape(config: Arc<ScrapeConfig>, unreported: Arc<Mutex<Option<Traffic>
 async fn read(config: Arc<ScrapeConfig>) -> anyhow::Result<(Histogram, Instant)> {
     let page = timeout(TIMEOUT, fetch::get(&config.url)).await??;
     let now = Instant::now();
-    let parse = move || Histogram::parse(&String::from_utf8_lossy(&page), &config.metric, &config.labels);
+    let parse =
+        move || Histogram::parse(&String::from_utf8_lossy(&page), &config.metric, &config.labels);
     Ok((tokio::task::spawn_blocking(parse).await??, now))
 }
 

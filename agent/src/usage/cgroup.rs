@@ -17,7 +17,7 @@ pub(super) enum Cgroup {
 
 /// `None` is a figure that could not be read, or no quota.
 #[derive(Default)]
-pub(super) struct Counters {
+pub(super) struct CgroupCounters {
     used_us: Option<u64>,
     periods: Option<u64>,
     throttled_periods: Option<u64>,
@@ -66,7 +66,7 @@ impl Cgroup {
         })
     }
 
-    pub(super) fn read(&self) -> Counters {
+    pub(super) fn read(&self) -> CgroupCounters {
         let text = |folder: &Path, file| fs::read_to_string(folder.join(file)).unwrap_or_default();
         let number = |text: &str| text.trim().parse::<u64>().ok();
         let (Self::V1 { cpu, .. } | Self::V2(cpu)) = self;
@@ -92,7 +92,7 @@ impl Cgroup {
                 text(folder, "memory.current"),
             ),
         };
-        Counters {
+        CgroupCounters {
             used_us,
             periods: field("nr_periods"),
             throttled_periods: field("nr_throttled"),
@@ -102,7 +102,7 @@ impl Cgroup {
     }
 }
 
-impl Counters {
+impl CgroupCounters {
     pub(super) fn usage_since(&self, before: Option<&Self>, elapsed_s: f64) -> Usage {
         let rise = |counter: fn(&Self) -> Option<u64>| {
             Some(counter(self)?.checked_sub(counter(before?)?)? as f64)
@@ -132,7 +132,7 @@ mod tests {
     }
 
     /// Half a core's quota, with a quarter of the periods throttled.
-    fn v1(root: &Path, used_ms: u64, periods: u64) -> Counters {
+    fn v1(root: &Path, used_ms: u64, periods: u64) -> CgroupCounters {
         write(
             root,
             &[
@@ -149,7 +149,7 @@ mod tests {
         Cgroup::at(&root.join("cpu/pod")).read()
     }
 
-    fn v2(root: &Path, used_ms: u64, periods: u64) -> Counters {
+    fn v2(root: &Path, used_ms: u64, periods: u64) -> CgroupCounters {
         let stat = format!(
             "usage_usec {used_ms}000\nnr_periods {periods}\nnr_throttled {}\n",
             periods / 4

@@ -7,16 +7,16 @@ use std::{
 };
 
 use common::spec::Objective;
+use demo::load::RequestOutcome;
 use serde::Serialize;
 use sim::{Measures, Tally};
-use demo::load::Outcome;
 
-use super::ticker::Totals;
+use super::ticker::DecisionTotals;
 
 /// No request outlives its time-out, so a window this old is complete.
 const WINDOW_CLOSES_AFTER_S: u64 = 120;
 
-pub(super) struct Score {
+pub(super) struct ClientScore {
     objective: Objective,
     counted: Mutex<Counted>,
 }
@@ -29,7 +29,7 @@ struct Counted {
 }
 
 #[derive(Serialize)]
-pub(super) struct Summary {
+pub(super) struct DemoSummary {
     requests: u64,
     duration_s: f64,
     budget_pct: f64,
@@ -45,12 +45,12 @@ impl Counted {
     }
 }
 
-impl Score {
+impl ClientScore {
     pub(super) fn new(objective: Objective) -> Self {
         Self { objective, counted: Mutex::default() }
     }
 
-    pub(super) fn add(&self, outcome: Outcome) {
+    pub(super) fn add(&self, outcome: RequestOutcome) {
         let mut counted = self.counted.lock().unwrap_or_else(PoisonError::into_inner);
         counted.tally.add_request(outcome.latency_s, outcome.ok);
         let window = counted.open_windows.entry(outcome.arrival_s as u64).or_default();
@@ -64,7 +64,7 @@ impl Score {
         );
     }
 
-    pub(super) fn summary(&self, totals: &Totals) -> Summary {
+    pub(super) fn summary(&self, totals: &DecisionTotals) -> DemoSummary {
         let mut counted = self.counted.lock().unwrap_or_else(PoisonError::into_inner);
         counted.close_windows_before(u64::MAX, &self.objective);
         let measures = Measures {
@@ -74,7 +74,7 @@ impl Score {
             threshold_updates: totals.threshold_updates,
             ..counted.tally.measures()
         };
-        Summary {
+        DemoSummary {
             requests: measures.requests,
             duration_s: totals.seconds,
             budget_pct: 100.0 * self.objective.budget,
@@ -83,7 +83,7 @@ impl Score {
     }
 }
 
-impl fmt::Display for Summary {
+impl fmt::Display for DemoSummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Measures {
             failed,

@@ -12,7 +12,7 @@ const LINE_EVERY: u64 = 2;
 const MAX_BAR: usize = 40;
 
 #[derive(Default)]
-pub(super) struct Totals {
+pub(super) struct DecisionTotals {
     pub(super) seconds: f64,
     pub(super) replica_s: f64,
     pub(super) peak_replicas: u32,
@@ -25,13 +25,19 @@ pub(super) struct Ticker {
     decisions: Subscription,
     uses_stderr: bool,
     last: Option<Decision>,
-    pub(super) totals: Totals,
+    pub(super) totals: DecisionTotals,
 }
 
 impl Ticker {
     pub(super) fn new(bus: &Bus, config: &Config, uses_stderr: bool) -> Self {
         let decisions = bus.subscribe([format!("simuscale.decision.{}.service.*", config.cluster)]);
-        Self { bus: bus.clone(), decisions, uses_stderr, last: None, totals: Totals::default() }
+        Self {
+            bus: bus.clone(),
+            decisions,
+            uses_stderr,
+            last: None,
+            totals: DecisionTotals::default(),
+        }
     }
 
     /// A closed pipe must not end the demo before it has stopped its replicas.

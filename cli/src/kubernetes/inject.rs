@@ -30,7 +30,7 @@ pub(crate) struct Args {
     #[arg(long)]
     port: Option<String>,
     #[command(flatten)]
-    settings: sidecar::Settings,
+    settings: sidecar::SidecarSettings,
 }
 
 pub(super) fn inject(mut objects: Vec<Value>, args: &Args) -> anyhow::Result<Rewritten> {

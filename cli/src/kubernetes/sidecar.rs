@@ -13,7 +13,7 @@ const STOP_WITHIN_S: u32 = 10;
 const SHORTEST_DRAIN_S: u32 = 5;
 
 #[derive(clap::Args)]
-pub(super) struct Settings {
+pub(super) struct SidecarSettings {
     /// The image built from kubernetes/Containerfile
     #[arg(long, env = "SIMUSCALE_IMAGE")]
     image: String,
@@ -44,7 +44,7 @@ pub(super) fn upstream_of(sidecar: &Value) -> Option<Upstream> {
 }
 
 pub(super) fn container(
-    settings: &Settings,
+    settings: &SidecarSettings,
     scaler: &str,
     upstream: &Upstream,
     grace_s: u32,

@@ -27,7 +27,7 @@ pub(crate) struct Coordinator {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Target {
+pub(crate) struct ServiceSelector {
     /// NAME or CLUSTER/NAME; may be left out if there is only one
     pub(super) service: Option<String>,
     #[command(flatten)]
@@ -104,7 +104,7 @@ impl Coordinator {
     }
 }
 
-impl Target {
+impl ServiceSelector {
     /// The service in each cluster that matches.
     pub(super) fn find(&self) -> anyhow::Result<Vec<ServiceView>> {
         let all: Vec<ServiceView> = self.coordinator.get("services")?;

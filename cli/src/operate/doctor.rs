@@ -21,17 +21,17 @@ pub(crate) struct DoctorArgs {
 }
 
 #[derive(Serialize)]
-struct Finding {
+struct Checkup {
     check: &'static str,
     ok: bool,
     text: String,
 }
 
 #[derive(Default)]
-struct Findings(Vec<Finding>);
+struct Findings(Vec<Checkup>);
 
 impl Findings {
-    /// Each problem is a finding of its own; with none, `if_well` is.
+    /// Adds a failed checkup for each problem or, if there is none, a passed one that says `if_well`.
     fn add(
         &mut self,
         check: &'static str,
@@ -39,13 +39,13 @@ impl Findings {
         if_well: &str,
     ) {
         let before = self.0.len();
-        self.0.extend(problems.into_iter().map(|problem| Finding {
+        self.0.extend(problems.into_iter().map(|problem| Checkup {
             check,
             ok: false,
             text: output::printable(&problem),
         }));
         if self.0.len() == before {
-            self.0.push(Finding { check, ok: true, text: if_well.to_owned() });
+            self.0.push(Checkup { check, ok: true, text: if_well.to_owned() });
         }
     }
 }
@@ -74,7 +74,7 @@ pub(super) fn run(args: &DoctorArgs) -> anyhow::Result<ExitCode> {
         Ok((system, nodes, services)) => examine(&mut findings, &system, &nodes, &services),
         Err(error) => findings.add("coordinator", [format!("{error:#}")], ""),
     }
-    let line = |finding: &Finding| {
+    let line = |finding: &Checkup| {
         format!(
             "{} {:14} {}\n",
             if finding.ok { "ok  " } else { "FAIL" },

@@ -2,17 +2,17 @@
 
 use common::message::Tuning;
 use coordinator::view::{ChangeView, ServiceView};
-use sim::tuner::Candidate;
 use output::printable;
+use sim::tuner::Candidate;
 
 use super::{
-    client::Target,
+    client::ServiceSelector,
     text::{self, milliseconds, percent},
 };
 
 const CANDIDATES_SHOWN: usize = 8;
 
-pub(super) fn run(target: &Target) -> anyhow::Result<()> {
+pub(super) fn run(target: &ServiceSelector) -> anyhow::Result<()> {
     let in_full = |view: &ServiceView| {
         target.coordinator.get(&format!("services/{}/{}", view.cluster, view.service))
     };
@@ -22,8 +22,12 @@ pub(super) fn run(target: &Target) -> anyhow::Result<()> {
 
 fn explain(view: &ServiceView) -> String {
     let stale = if view.stale { " STALE: its autoscaler is silent." } else { "" };
-    let title =
-        format!("{}/{}, as of {} ago.{stale}", view.cluster, view.service, output::rough_span(view.age_s));
+    let title = format!(
+        "{}/{}, as of {} ago.{stale}",
+        view.cluster,
+        view.service,
+        output::rough_span(view.age_s)
+    );
     let sections = [
         ("Objective", objective(view)),
         ("Count", count(view)),
@@ -104,7 +108,9 @@ fn inputs(view: &ServiceView) -> Vec<String> {
         ),
     ];
     lines.extend(
-        outlook.cycle_s.map(|cycle_s| format!("The load repeats every {}.", output::rough_span(cycle_s))),
+        outlook
+            .cycle_s
+            .map(|cycle_s| format!("The load repeats every {}.", output::rough_span(cycle_s))),
     );
     lines
 }

@@ -9,7 +9,7 @@ use common::{
 use coordinator::{Order, view::ServiceView};
 
 use super::{
-    client::{Coordinator, Target},
+    client::{Coordinator, ServiceSelector},
     text,
 };
 
@@ -18,46 +18,46 @@ const WEEKDAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Stop scaling: the count stays as it is
-    Pause(Target),
+    Pause(ServiceSelector),
     /// Scale again after `pause`
-    Resume(Target),
+    Resume(ServiceSelector),
     /// Hold a count for a while
     Pin {
         #[command(flatten)]
-        target: Named,
+        target: NamedService,
         replicas: u32,
         /// When the pin expires
         #[arg(long = "for", default_value = "1h")]
         duration: Seconds,
     },
     /// End a pin early
-    Unpin(Target),
+    Unpin(ServiceSelector),
     /// Switch between applying decisions and only recording them
     Mode {
         #[command(flatten)]
-        target: Named,
+        target: NamedService,
         #[arg(value_parser = ["active", "shadow", "configured"])]
         mode: String,
     },
     /// Set higher minimums for certain local times; with no span, clear them
     Schedule {
         #[command(flatten)]
-        target: Named,
+        target: NamedService,
         /// Such as "mon-fri 08:00-18:00 Europe/Vienna 6"; days may also be "sat,sun" or "daily"
         #[arg(value_parser = parse_span)]
         spans: Vec<ScheduledMinimum>,
     },
     /// Pin, roll back or release the tuner's thresholds
     #[command(subcommand)]
-    Thresholds(Thresholds),
+    Thresholds(ThresholdsCommand),
 }
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Thresholds {
+pub(crate) enum ThresholdsCommand {
     /// Keep the thresholds in force, or the given ones
     Pin {
         #[command(flatten)]
-        target: Target,
+        target: ServiceSelector,
         /// For `auto` and `demand`: spare capacity, in standard deviations of the load
         #[arg(long, requires = "hold")]
         headroom: Option<f64>,
@@ -69,29 +69,29 @@ pub(crate) enum Thresholds {
         latency: Option<Seconds>,
     },
     /// Go back to the thresholds before the last change, and pin them
-    Rollback(Target),
+    Rollback(ServiceSelector),
     /// Hand the thresholds back to the tuner
-    Unpin(Target),
+    Unpin(ServiceSelector),
 }
 
-/// A target whose name cannot be left out, since another argument follows it.
+/// A service whose name cannot be left out, since another argument follows it.
 #[derive(clap::Args)]
-pub(crate) struct Named {
+pub(crate) struct NamedService {
     /// NAME or CLUSTER/NAME
     service: String,
     #[command(flatten)]
     coordinator: Coordinator,
 }
 
-impl From<Named> for Target {
-    fn from(named: Named) -> Self {
+impl From<NamedService> for ServiceSelector {
+    fn from(named: NamedService) -> Self {
         Self { service: Some(named.service), coordinator: named.coordinator }
     }
 }
 
 impl Command {
     pub(super) fn run(self) -> anyhow::Result<()> {
-        let (target, order): (Target, Order) = match self {
+        let (target, order): (ServiceSelector, Order) = match self {
             Self::Pause(target) => (target, Order::Pause),
             Self::Resume(target) => (target, Order::Resume),
             Self::Pin { target, replicas, duration } => {
@@ -107,7 +107,7 @@ impl Command {
                 (target.into(), Order::Mode { mode })
             }
             Self::Schedule { target, spans } => (target.into(), Order::Schedule { spans }),
-            Self::Thresholds(Thresholds::Pin { target, headroom, hold, latency }) => {
+            Self::Thresholds(ThresholdsCommand::Pin { target, headroom, hold, latency }) => {
                 let demand = headroom.zip(hold).map(|(headroom, hold)| {
                     Tuning::Demand(DemandTuning { headroom, hold_s: hold.0 })
                 });
@@ -119,8 +119,10 @@ impl Command {
                     },
                 )
             }
-            Self::Thresholds(Thresholds::Rollback(target)) => (target, Order::RollBackThresholds),
-            Self::Thresholds(Thresholds::Unpin(target)) => (target, Order::UnpinThresholds),
+            Self::Thresholds(ThresholdsCommand::Rollback(target)) => {
+                (target, Order::RollBackThresholds)
+            }
+            Self::Thresholds(ThresholdsCommand::Unpin(target)) => (target, Order::UnpinThresholds),
         };
         let give = |view: &ServiceView| {
             target

@@ -35,8 +35,9 @@ pub(super) fn run(coordinator: &Coordinator) -> anyhow::Result<()> {
 fn row(view: &ServiceView) -> Vec<String> {
     let objective = view.spec.objective;
     let thresholds = view.thresholds.as_ref().map(|thresholds| {
-        let age =
-            thresholds.age_s.map_or(String::new(), |age_s| format!(", {} old", output::rough_span(age_s)));
+        let age = thresholds
+            .age_s
+            .map_or(String::new(), |age_s| format!(", {} old", output::rough_span(age_s)));
         format!("{} (v{}{age})", thresholds.text, thresholds.version)
     });
     let conditions = view.conditions.iter().map(|condition| output::printable(&condition.name));

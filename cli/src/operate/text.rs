@@ -33,7 +33,9 @@ pub(super) fn overrulings(view: &ServiceView) -> Vec<String> {
     let all = [
         (view.spec.mode == common::spec::Mode::Shadow).then(|| "shadow mode".to_owned()),
         view.orders.paused.then(|| "paused".to_owned()),
-        pin.map(|pin| format!("pinned at {} for {}", pin.replicas, rough_span(left_s(pin.until_unix_s)))),
+        pin.map(|pin| {
+            format!("pinned at {} for {}", pin.replicas, rough_span(left_s(pin.until_unix_s)))
+        }),
         view.thresholds
             .as_ref()
             .filter(|thresholds| thresholds.pinned)

@@ -12,8 +12,8 @@ use common::{
     },
     process,
 };
-use serde_json::{Value, json};
 use output::printable;
+use serde_json::{Value, json};
 
 use super::text::milliseconds;
 

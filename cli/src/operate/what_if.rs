@@ -2,10 +2,10 @@
 
 use coordinator::view::{Answer, Question, ServiceView, Simulated};
 
-use super::{client::Target, text};
+use super::{client::ServiceSelector, text};
 
 /// Without a question, what happened is compared with what others would have done.
-pub(super) fn run(target: &Target, question: Option<Question>) -> anyhow::Result<()> {
+pub(super) fn run(target: &ServiceSelector, question: Option<Question>) -> anyhow::Result<()> {
     let views = target.find()?;
     let ask = |view| target.coordinator.post(view, "what-if", &question.unwrap_or_default());
     let answers: Vec<Answer> = views.iter().map(ask).collect::<Result<_, _>>()?;
@@ -18,7 +18,7 @@ pub(super) fn run(target: &Target, question: Option<Question>) -> anyhow::Result
 fn describe(view: &ServiceView, answer: &Answer, is_hypothetical: bool) -> String {
     let [simulated_ours, fixed, hpa] = &answer.simulated;
     let observed = answer.observed;
-    // In shadow mode what was observed is another autoscaler's doing.
+    // In shadow mode another autoscaler set the observed count, so ours has to be simulated.
     let is_ours_observed = view.writes && !is_hypothetical;
     let ours = if is_ours_observed { observed.mean_replicas } else { simulated_ours.mean_replicas };
     let row = |name: String, violation_pct: Option<f64>, replicas: f64| {

@@ -5,7 +5,7 @@ use html_escape::encode_text;
 
 use super::{
     MEASURE_NAMES, Row,
-    course::{Bucket, Course},
+    timeline::{ChartBucket, ChartedRun},
 };
 use crate::{
     chart::{Chart, Mark, Series},
@@ -40,10 +40,10 @@ impl Page<'_> {
             .map(|trial| Row {
                 name: trial.policy.to_string(),
                 trial: *trial,
-                course: Course::new(0.0),
+                course: ChartedRun::new(0.0),
             })
             .collect();
-        let percentile_ms = |bucket: &Bucket| {
+        let percentile_ms = |bucket: &ChartBucket| {
             Some(1e3 * (bucket.latency.quantile_s(percentile / 100.0)? + bucket.network_s))
         };
         Ok(format!(
@@ -80,7 +80,7 @@ impl Page<'_> {
         y_label: &str,
         shared: Option<&str>,
         limit: Option<f64>,
-        figure: impl Fn(&Bucket) -> Option<f64>,
+        figure: impl Fn(&ChartBucket) -> Option<f64>,
     ) -> anyhow::Result<String> {
         let end_s = self.rows[0].course.buckets.last().map_or(0.0, |last| last.start_s);
         let units = [("days", 86_400.0), ("hours", 3_600.0), ("minutes", 60.0)];

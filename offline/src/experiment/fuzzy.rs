@@ -39,7 +39,7 @@ pub struct Args {
 }
 
 #[derive(Debug, Serialize)]
-struct Row {
+struct ControllerResult {
     pattern: &'static str,
     policy: &'static str,
     violation_pct: f64,
@@ -69,7 +69,7 @@ fn run_row(
     (name, policy, pretrain): (&'static str, Policy, bool),
     plays: u32,
     repeats: &Repeats,
-) -> Row {
+) -> ControllerResult {
     let mut spec = ServiceSpec {
         policy,
         slots: Some(SLOTS),
@@ -95,7 +95,7 @@ fn run_row(
         })
     };
     let runs: Vec<_> = repeats.seeds().map(run).collect();
-    Row {
+    ControllerResult {
         pattern: pattern.name(),
         policy: name,
         violation_pct: mean(&runs, |run| run.violation_pct),
@@ -116,10 +116,10 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
     let rows = settings
         .into_par_iter()
         .map(|(pattern, contender)| run_row(pattern, contender, PLAYS, &args.repeats));
-    let rows: Vec<Row> = rows.inspect(|_| progress.inc(1)).collect();
+    let rows: Vec<ControllerResult> = rows.inspect(|_| progress.inc(1)).collect();
     progress.finish_and_clear();
 
-    let cells = |row: &Row| {
+    let cells = |row: &ControllerResult| {
         let violations = [row.violation_pct, row.first_ten_minutes_violation_pct]
             .map(|pct| format!("{pct:.1}%"));
         let figures = [

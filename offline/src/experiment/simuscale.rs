@@ -42,9 +42,9 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Row {
+struct PolicyResult {
     policy: Policy,
-    /// In S1, S2 and S3.
+    /// One for each of the paper's three scenarios, S1 to S3.
     violation_pct: [f64; 3],
     mean_replicas: [f64; 3],
     p95_ms: [f64; 3],
@@ -114,7 +114,7 @@ fn run_row(
     stations: &[Traffic],
     policy: Policy,
     repeats: &Repeats,
-) -> anyhow::Result<Row> {
+) -> anyhow::Result<PolicyResult> {
     let mut runs: [Vec<Measures>; 3] = Default::default();
     for (runs, pair) in runs.iter_mut().zip(SCENARIOS) {
         let mut scenario = testbed.clone();
@@ -128,7 +128,7 @@ fn run_row(
         }
     }
     let by_scenario = |figure: fn(&Measures) -> f64| runs.each_ref().map(|runs| mean(runs, figure));
-    Ok(Row {
+    Ok(PolicyResult {
         policy,
         violation_pct: by_scenario(|run| run.violation_pct),
         mean_replicas: by_scenario(|run| run.mean_replicas),
@@ -136,8 +136,8 @@ fn run_row(
     })
 }
 
-fn claims(rows: &[Row]) -> Vec<Claim> {
-    let claim = |claim, paper_pct, threshold_s, mode, figure: fn(&Row) -> f64| {
+fn claims(rows: &[PolicyResult]) -> Vec<Claim> {
+    let claim = |claim, paper_pct, threshold_s, mode, figure: fn(&PolicyResult) -> f64| {
         let of = |policy| rows.iter().find(|row| row.policy == policy).map_or(f64::NAN, figure);
         let (with, without) = (
             of(tuned(threshold_s, PaperSearch::Gradient, mode, HORIZONS_S[0])),
@@ -149,7 +149,7 @@ fn claims(rows: &[Row]) -> Vec<Claim> {
             ours_pct: if with == without { 0.0 } else { 100.0 * (1.0 - with / without) },
         }
     };
-    let violations = |row: &Row| row.violation_pct.iter().sum();
+    let violations = |row: &PolicyResult| row.violation_pct.iter().sum();
     vec![
         claim(
             "fewer violations from 600ms, balanced-perf",
@@ -190,11 +190,12 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
     let progress = output::progress("Simulating", policies.len() as u64);
     let rows =
         policies.into_par_iter().map(|policy| run_row(&testbed, &stations, policy, &args.repeats));
-    let rows: Vec<Row> = rows.inspect(|_| progress.inc(1)).collect::<anyhow::Result<_>>()?;
+    let rows: Vec<PolicyResult> =
+        rows.inspect(|_| progress.inc(1)).collect::<anyhow::Result<_>>()?;
     progress.finish_and_clear();
 
     let claims = claims(&rows);
-    let row_cells = |row: &Row| {
+    let row_cells = |row: &PolicyResult| {
         let (violations, replicas) = (
             row.violation_pct.map(|pct| format!("{pct:.1}%")),
             row.mean_replicas.map(|count| format!("{count:.1}")),

@@ -5,9 +5,7 @@ use std::path::Path;
 use sim::fit::quantile;
 use textplots::{Plot, Shape};
 
-use crate::{
-    chart::{Chart, Mark, Series},
-};
+use crate::chart::{Chart, Mark, Series};
 
 const BINS: usize = 40;
 

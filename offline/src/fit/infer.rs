@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use sim::fit::{self, Distance, Family, Inference, Inferred, Swarm};
 
 use super::{
-    ColumnArgs, DISTANCE_NAMES, Drawing, SPREAD_NAMES, distance_cells, distances_json, mean_s, model_cells,
-    model_json, sample_cells,
+    ColumnArgs, DISTANCE_NAMES, Drawing, SPREAD_NAMES, distance_cells, distances_json, mean_s,
+    model_cells, model_json, sample_cells,
 };
 use crate::run_args::RunArgs;
 

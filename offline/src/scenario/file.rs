@@ -10,7 +10,7 @@ use common::{
 use serde::{Deserialize, de::IgnoredAny};
 
 #[derive(Deserialize)]
-pub(super) struct Versioned {
+pub(super) struct ScenarioVersion {
     pub(super) version: Option<u32>,
 }
 

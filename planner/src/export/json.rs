@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Export, Exporter};
 use crate::diagnosis::{shortfalls, unplaced};
 use crate::model::MIB;
-use crate::plan::{Plan, Totals};
+use crate::plan::{Demand, Plan};
 use crate::solve::Layout;
 
 const VERSION: u32 = 1;
@@ -46,7 +46,7 @@ fn mib(bytes: u64) -> Value {
     if bytes.is_multiple_of(MIB) { json!(bytes / MIB) } else { json!(bytes as f64 / MIB as f64) }
 }
 
-fn totals(totals: &Totals) -> Value {
+fn totals(totals: &Demand) -> Value {
     json!({
         "workloads": totals.workloads,
         "pods": totals.pods,

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{Export, Exporter};
 use crate::import::kubernetes::template_pointer;
-use crate::model::{HOSTNAME_LABEL, Node, Workload};
+use crate::model::{HOSTNAME_LABEL, PlanNode, Workload};
 use crate::plan::Plan;
 use crate::quantity::{show_cpu, show_memory};
 use crate::selector::Test;
@@ -31,7 +31,8 @@ impl Exporter for Manifests {
         plan.ensure_placed()?;
         let names =
             plan.app.objects.iter().filter_map(|object| object["metadata"]["name"].as_str());
-        let mut writer = Writer { names: names.map(String::from).collect(), warnings: Vec::new() };
+        let mut writer =
+            ManifestWriter { names: names.map(String::from).collect(), warnings: Vec::new() };
         let mut objects: Vec<Vec<Value>> =
             plan.app.objects.iter().map(|o| vec![o.clone()]).collect();
         for (index, workload) in plan.app.workloads.iter().enumerate() {
@@ -50,18 +51,18 @@ impl Exporter for Manifests {
     }
 }
 
-struct Writer {
+struct ManifestWriter {
     /// Object names that are taken.
     names: HashSet<String>,
     warnings: Vec<String>,
 }
 
-impl Writer {
+impl ManifestWriter {
     fn pin(
         &mut self,
         source: &Value,
         workload: &Workload,
-        homes: &[(&Node, u32)],
+        homes: &[(&PlanNode, u32)],
     ) -> Result<Vec<Value>> {
         let mut object = source.clone();
         if workload.is_daemon && workload.object.is_some() && workload.required.is_empty() {
@@ -93,7 +94,7 @@ impl Writer {
     }
 
     /// The first part keeps the name and the selector, which Kubernetes does not let change.
-    fn split(&mut self, source: &Value, homes: &[(&Node, u32)]) -> Result<Vec<Value>> {
+    fn split(&mut self, source: &Value, homes: &[(&PlanNode, u32)]) -> Result<Vec<Value>> {
         let name = source["metadata"]["name"].as_str().unwrap_or("part");
         let mut parts = Vec::new();
         for home in homes {
@@ -188,7 +189,7 @@ fn set_replicas(object: &mut Value, workload: &Workload) -> Result<()> {
 
 /// Terms are alternatives and a `matchFields` test takes one name, so each of the template's own
 /// terms is repeated for each node. Names need no label, which a node might lack.
-fn confine(template: &mut Value, homes: &[(&Node, u32)]) -> Result<()> {
+fn confine(template: &mut Value, homes: &[(&PlanNode, u32)]) -> Result<()> {
     let terms = at(&mut template["spec"], &NODE_TERMS)?;
     let own = terms.as_array().cloned().unwrap_or_else(|| vec![json!({})]);
     let mut confined = Vec::new();
@@ -241,7 +242,7 @@ fn require_labels(template: &mut Value, workload: &Workload) -> Result<()> {
 fn spread_evenly(
     template: &mut Value,
     workload: &Workload,
-    homes: &[(&Node, u32)],
+    homes: &[(&PlanNode, u32)],
 ) -> Result<bool> {
     let is_even = homes.iter().all(|(_, count)| *count == homes[0].1);
     let labels = template["metadata"]["labels"].clone();

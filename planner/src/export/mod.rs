@@ -44,7 +44,7 @@ impl Format {
         match self {
             Self::Manifests => &manifests::Manifests,
             Self::Json => &json::Json,
-            Self::Scenario => &scenario::Scenario,
+            Self::Scenario => &scenario::ScenarioExporter,
         }
     }
 }

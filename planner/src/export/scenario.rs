@@ -6,7 +6,7 @@ use std::fmt::Write;
 use anyhow::{Result, ensure};
 
 use super::{Export, Exporter};
-use crate::model::{MIB, Node};
+use crate::model::{MIB, PlanNode};
 use crate::plan::Plan;
 
 const HEADER: &str = "\
@@ -20,9 +20,9 @@ const MAX_NAME_CHARS: usize = 63;
 const RPS_PER_REPLICA: f64 = 5.0;
 const CLUSTER_LABELS: [&str; 4] = ["cluster", "tier", "topology.kubernetes.io/region", "location"];
 
-pub(super) struct Scenario;
+pub(super) struct ScenarioExporter;
 
-impl Exporter for Scenario {
+impl Exporter for ScenarioExporter {
     fn export(&self, plan: &Plan) -> Result<Export> {
         plan.ensure_placed()?;
         let node_names = legal_names(plan.nodes.iter().map(|node| node.name.as_str()));
@@ -82,7 +82,7 @@ fn write_size(toml: &mut String, millicores: u64, mib: u64) -> std::fmt::Result 
     writeln!(toml, "cpu = {:?}\nmemory = \"{mib}Mi\"", millicores as f64 / 1000.0)
 }
 
-fn cluster_of(node: &Node) -> &str {
+fn cluster_of(node: &PlanNode) -> &str {
     let labelled = || CLUSTER_LABELS.iter().find_map(|key| node.label(key));
     node.cluster.as_deref().or_else(labelled).unwrap_or("default")
 }

@@ -7,9 +7,9 @@ use super::{Draft, Importer, pod_spec};
 use crate::model::{Application, Workload};
 use crate::yaml::{count, is_stated, labels, text};
 
-pub(super) struct Kubernetes;
+pub(super) struct KubernetesImporter;
 
-impl Importer for Kubernetes {
+impl Importer for KubernetesImporter {
     fn recognises(&self, document: &Value) -> bool {
         document["kind"].is_string()
     }

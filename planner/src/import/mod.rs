@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::model::{Application, MissingFigure, Resources, Workload};
+use crate::model::{Application, CpuAndMemory, MissingFigure, Workload};
 use crate::yaml::{self, Dialect};
 pub(crate) use helm::HelmArgs;
 
@@ -25,7 +25,7 @@ trait Importer {
 
 /// OAM comes before Kubernetes, whose test its documents pass too.
 const IMPORTERS: [&dyn Importer; 4] =
-    [&oam::Oam, &kubernetes::Kubernetes, &sam::Sam, &compose::Compose];
+    [&oam::Oam, &kubernetes::KubernetesImporter, &sam::Sam, &compose::Compose];
 
 /// CPU and memory as the source states them.
 #[derive(Clone, Copy, Default)]
@@ -42,8 +42,8 @@ impl Stated {
         }
     }
 
-    fn unwrap_or(self, fallback: Resources) -> Resources {
-        Resources {
+    fn unwrap_or(self, fallback: CpuAndMemory) -> CpuAndMemory {
+        CpuAndMemory {
             cpu_millicores: self.cpu_millicores.unwrap_or(fallback.cpu_millicores),
             memory_bytes: self.memory_bytes.unwrap_or(fallback.memory_bytes),
         }
@@ -53,12 +53,17 @@ impl Stated {
 /// An application while it is being read.
 struct Draft {
     app: Application,
-    defaults: Resources,
+    defaults: CpuAndMemory,
 }
 
 impl Draft {
     /// Fills the gaps in `stated` from the defaults, and lists them.
-    fn complete(&mut self, stated: Stated, workload: &str, container: Option<String>) -> Resources {
+    fn complete(
+        &mut self,
+        stated: Stated,
+        workload: &str,
+        container: Option<String>,
+    ) -> CpuAndMemory {
         for (resource, figure) in [("cpu", stated.cpu_millicores), ("memory", stated.memory_bytes)]
         {
             if figure.is_none() {
@@ -84,7 +89,7 @@ impl Draft {
 }
 
 /// Reads a file, a folder, a Helm chart or, for `-`, standard input.
-pub(crate) fn load(path: &Path, helm: &HelmArgs, defaults: Resources) -> Result<Application> {
+pub(crate) fn load(path: &Path, helm: &HelmArgs, defaults: CpuAndMemory) -> Result<Application> {
     let mut draft = Draft { app: Application::default(), defaults };
     let is_chart = helm::is_chart(path);
     ensure!(

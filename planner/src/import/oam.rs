@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::kubernetes::Kubernetes;
+use super::kubernetes::KubernetesImporter;
 use super::{Draft, Importer, pod_spec};
 use crate::model::Workload;
 use crate::yaml::{count, is_stated, list, text};
@@ -47,7 +47,9 @@ fn add_component(name: &str, component: &Value, draft: &mut Draft) -> Result<()>
     let kind = component["type"].as_str().unwrap_or_default();
     let properties = &component["properties"];
     if kind == "k8s-objects" {
-        return list(&properties["objects"])?.iter().try_for_each(|o| Kubernetes.import(o, draft));
+        return list(&properties["objects"])?
+            .iter()
+            .try_for_each(|o| KubernetesImporter.import(o, draft));
     }
     let is_known = matches!(kind, "webservice" | "worker" | "task" | "cron-task" | "daemon");
     if !is_known && !is_stated(&properties["image"]) {

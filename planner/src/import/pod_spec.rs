@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::{Draft, Stated};
-use crate::model::{AntiAffinity, Resources, Workload};
+use crate::model::{AntiAffinity, CpuAndMemory, Workload};
 use crate::quantity;
 use crate::selector::{NodeTerm, Requirement, Test, Toleration};
 use crate::yaml::{count, entries, field, is_stated, list, text};
@@ -50,7 +50,7 @@ fn requests_or_limits(resources: &Value) -> Result<Stated> {
     Ok(amounts(&resources["requests"])?.or(amounts(&resources["limits"])?))
 }
 
-fn request(spec: &Value, workload: &str, draft: &mut Draft) -> Result<Resources> {
+fn request(spec: &Value, workload: &str, draft: &mut Draft) -> Result<CpuAndMemory> {
     let pod_requests = amounts(&spec["resources"]["requests"])?;
     let pod_limits = amounts(&spec["resources"]["limits"])?;
     // A figure for the whole pod means that none is missing from its containers.
@@ -59,14 +59,14 @@ fn request(spec: &Value, workload: &str, draft: &mut Draft) -> Result<Resources>
         cpu_millicores: covered.cpu_millicores.and(Some(0)),
         memory_bytes: covered.memory_bytes.and(Some(0)),
     };
-    let mut request_of = |container: &Value| -> Result<Resources> {
+    let mut request_of = |container: &Value| -> Result<CpuAndMemory> {
         let name = text(&container["name"]);
         let stated = requests_or_limits(&container["resources"]).with_context(|| {
             format!("container {}", name.as_deref().unwrap_or("without a name"))
         })?;
         Ok(draft.complete(stated.or(covered), workload, name))
     };
-    let (mut running, mut init_peak) = (Resources::default(), Resources::default());
+    let (mut running, mut init_peak) = (CpuAndMemory::default(), CpuAndMemory::default());
     for container in list(&spec["initContainers"])? {
         let with_sidecars = running + request_of(container)?;
         if is_sidecar(container) {
@@ -82,7 +82,7 @@ fn request(spec: &Value, workload: &str, draft: &mut Draft) -> Result<Resources>
         cpu_millicores: Some(total.cpu_millicores).filter(|&amount| amount > 0),
         memory_bytes: Some(total.memory_bytes).filter(|&amount| amount > 0),
     };
-    let overhead = amounts(&spec["overhead"])?.unwrap_or(Resources::default());
+    let overhead = amounts(&spec["overhead"])?.unwrap_or(CpuAndMemory::default());
     Ok(pod_requests.or(of_containers).or(pod_limits).unwrap_or(total) + overhead)
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use super::Inventory;
-use crate::model::{Labels, Node, Resources};
+use crate::model::{CpuAndMemory, Labels, PlanNode};
 use crate::quantity;
 
 const NODES_PATH: &str = "/api/v1/nodes";
@@ -34,12 +34,12 @@ pub(super) fn fetch(coordinator: &str) -> Result<Inventory> {
             continue;
         }
         reported.labels.entry("cluster".into()).or_insert_with(|| reported.cluster.clone());
-        let capacity = Resources {
+        let capacity = CpuAndMemory {
             cpu_millicores: quantity::millicores(&format!("{:.3}", reported.cpu_cores))?,
             memory_bytes: quantity::bytes(&reported.memory_bytes.to_string())?,
         };
         let (labels, cluster) = (reported.labels, Some(reported.cluster));
-        inventory.nodes.push(Node { name, capacity, labels, cluster, ..Node::default() });
+        inventory.nodes.push(PlanNode { name, capacity, labels, cluster, ..PlanNode::default() });
     }
     Ok(inventory)
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use crate::model::{Node, Resources};
+use crate::model::{CpuAndMemory, PlanNode};
 use crate::quantity;
 use crate::selector::Taint;
 use crate::yaml::{self, Dialect, count, entries, field, labels, list, text};
@@ -21,7 +21,7 @@ const RESOURCE_KEYS: [&str; 8] =
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Inventory {
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<PlanNode>,
     /// What the source holds that the plan does not use.
     pub not_modelled: Vec<String>,
 }
@@ -77,8 +77,8 @@ pub(crate) fn parse_cost(figure: &str) -> Result<f64> {
     cost.with_context(|| format!("{figure:?} is not a number from 0 to {MAX_COST}"))
 }
 
-fn capacity(map: &Value, parse_memory: fn(&str) -> Result<u64>) -> Result<Resources> {
-    Ok(Resources {
+fn capacity(map: &Value, parse_memory: fn(&str) -> Result<u64>) -> Result<CpuAndMemory> {
+    Ok(CpuAndMemory {
         cpu_millicores: field(map, "cpu", quantity::millicores)?.context("cpu is missing")?,
         memory_bytes: field(map, "memory", parse_memory)?.context("memory is missing")?,
     })
@@ -95,8 +95,8 @@ fn taints(taints: &Value) -> Result<Vec<Taint>> {
     list(taints).context("taints")?.iter().map(taint).collect()
 }
 
-fn resource(name: &str, entry: &Value) -> Result<Node> {
-    Ok(Node {
+fn resource(name: &str, entry: &Value) -> Result<PlanNode> {
+    Ok(PlanNode {
         name: name.into(),
         capacity: capacity(entry, quantity::node_bytes)?,
         max_pods: count(entry, "pods")?,
@@ -107,7 +107,7 @@ fn resource(name: &str, entry: &Value) -> Result<Node> {
     })
 }
 
-fn kubernetes_node(name: &str, object: &Value) -> Result<Node> {
+fn kubernetes_node(name: &str, object: &Value) -> Result<PlanNode> {
     let status = &object["status"];
     let offered = status.get("allocatable").unwrap_or(&status["capacity"]);
     let mut taints = taints(&object["spec"]["taints"])?;
@@ -122,7 +122,7 @@ fn kubernetes_node(name: &str, object: &Value) -> Result<Node> {
     }
     // Kubernetes writes 1000 pods as `1k`.
     let pods = field(offered, "pods", quantity::bytes)?;
-    Ok(Node {
+    Ok(PlanNode {
         name: name.into(),
         capacity: capacity(offered, quantity::bytes)?,
         max_pods: pods.map(|pods| pods.try_into().unwrap_or(u32::MAX)),

@@ -11,7 +11,7 @@ use super::problem::{Amount, DIMENSIONS, Problem};
 use super::{Stop, milp};
 
 const MAX_NODE_SETS: usize = 150;
-/// Branches to spend on one suggestion: it need not be the best one.
+/// Branch-and-bound steps to spend on one suggestion: it need not be the best one.
 const SUGGESTION_BRANCHES: u64 = 400;
 
 /// The nodes in use must together supply `demand`.
@@ -19,11 +19,11 @@ struct Cover {
     /// Per node; zero outside the set.
     supply: Vec<u64>,
     demand: u64,
-    subject: Subject,
+    subject: CoverSubject,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Subject {
+pub(crate) enum CoverSubject {
     /// A dimension of [`Amount`].
     Resource(usize),
     /// Places for the replicas of a group.
@@ -32,7 +32,7 @@ pub(crate) enum Subject {
 
 /// A proof that not everything fits.
 pub(crate) struct Shortage {
-    pub subject: Subject,
+    pub subject: CoverSubject,
     pub nodes: Vec<usize>,
     pub demand: u64,
     pub supply: u64,
@@ -65,7 +65,7 @@ fn crowded_domains(problem: &Problem) -> impl Iterator<Item = Shortage> {
         });
         let (supply, demand) = (places.min()?, group.replicas.into());
         (supply < demand).then_some(Shortage {
-            subject: Subject::Replicas(index),
+            subject: CoverSubject::Replicas(index),
             nodes,
             demand,
             supply,
@@ -86,7 +86,7 @@ fn covers(problem: &Problem, pods: &[Pod], capacity: &[Amount]) -> Vec<Cover> {
         let demand = inside.fold(Amount::default(), |total, (_, &amount)| plus(total, amount));
         for d in (0..DIMENSIONS).filter(|&d| demand[d] > 0) {
             let supply = problem.nodes().map(|n| if set[n] { capacity[n][d] } else { 0 });
-            let subject = Subject::Resource(d);
+            let subject = CoverSubject::Resource(d);
             covers.push(Cover { supply: supply.collect(), demand: demand[d], subject });
         }
     }
@@ -128,7 +128,7 @@ fn replica_cover(problem: &Problem, index: usize) -> Option<Cover> {
     (demand > 0 && is_telling).then_some(Cover {
         supply,
         demand,
-        subject: Subject::Replicas(index),
+        subject: CoverSubject::Replicas(index),
     })
 }
 
@@ -137,7 +137,7 @@ pub(super) fn least_peak(problem: &Problem, pods: &[Pod], dimensions: &[usize]) 
     let covers = covers(problem, pods, &problem.capacity);
     let on_average = covers
         .iter()
-        .filter(|cover| dimensions.iter().any(|&d| cover.subject == Subject::Resource(d)))
+        .filter(|cover| dimensions.iter().any(|&d| cover.subject == CoverSubject::Resource(d)))
         .map(|cover| thousandths(cover.demand, cover.supply.iter().sum()));
     let alone = pods.iter().filter_map(|pod| {
         let demand = problem.groups[pod.group].demand;
@@ -198,7 +198,7 @@ impl<'a> NodeChoice<'a> {
             let mut row: Vec<_> = shares
                 .map(|(&used, &supply)| (used, (supply as f64 / demand).min(ceiling)))
                 .collect();
-            if matches!(cover.subject, Subject::Resource(d) if d < DIMENSIONS - 1) {
+            if matches!(cover.subject, CoverSubject::Resource(d) if d < DIMENSIONS - 1) {
                 row.extend(margin.map(|margin| (margin, -1.0)));
             }
             model.add_constraint(row, ComparisonOp::Ge, 1.0);

@@ -11,7 +11,7 @@ use super::greedy::Greedy;
 use super::objective::{Criterion, FULL};
 use super::packer::{Pod, pack};
 use super::problem::Amount;
-use super::{CPU, Layout, MEMORY, Outcome, Problem, Solver, Status, Stop, milp, shortages};
+use super::{CPU, Layout, MEMORY, PlanStatus, Problem, Solved, Solver, Stop, milp, shortages};
 
 const FIRST_STEPS: u64 = 500;
 const MAX_STEPS: u64 = 200_000;
@@ -23,20 +23,20 @@ pub(super) struct Exact {
 }
 
 impl Solver for Exact {
-    fn solve(&self, problem: &Problem, stop: Stop, on_better: &mut dyn FnMut(&Layout)) -> Outcome {
+    fn solve(&self, problem: &Problem, stop: Stop, on_better: &mut dyn FnMut(&Layout)) -> Solved {
         let [by_cpu, by_memory] = [CPU, MEMORY].map(|by| Greedy { by }.place(problem));
         let best = std::cmp::min_by_key(by_cpu, by_memory, |layout| {
             let placed: u32 = layout.entries().map(|(_, _, count)| count).sum();
             (std::cmp::Reverse(placed), problem.score(layout))
         });
         let rng = SmallRng::seed_from_u64(self.seed);
-        let mut search = Search { problem, best, rng, steps: FIRST_STEPS, on_better };
+        let mut search = ExactSearch { problem, best, rng, steps: FIRST_STEPS, on_better };
         let status = search.run(stop);
-        Outcome { status, layout: search.best }
+        Solved { status, layout: search.best }
     }
 }
 
-struct Search<'a> {
+struct ExactSearch<'a> {
     problem: &'a Problem,
     best: Layout,
     rng: SmallRng,
@@ -45,10 +45,10 @@ struct Search<'a> {
     on_better: &'a mut dyn FnMut(&Layout),
 }
 
-impl Search<'_> {
-    fn run(&mut self, stop: Stop) -> Status {
+impl ExactSearch<'_> {
+    fn run(&mut self, stop: Stop) -> PlanStatus {
         if !self.problem.stranded.is_empty() {
-            return Status::Infeasible;
+            return PlanStatus::Infeasible;
         }
         if let Err(status) = self.place_everything(stop) {
             return status;
@@ -60,23 +60,23 @@ impl Search<'_> {
             let share = if stage + 1 == stages { 1.0 } else { 0.6 };
             is_proved &= self.minimise(stage, stop.within(stop.remaining().mul_f64(share)));
         }
-        if is_proved { Status::Optimal } else { Status::Feasible }
+        if is_proved { PlanStatus::Optimal } else { PlanStatus::Feasible }
     }
 
-    fn place_everything(&mut self, stop: Stop) -> Result<(), Status> {
+    fn place_everything(&mut self, stop: Stop) -> Result<(), PlanStatus> {
         let problem = self.problem;
         if self.best.is_complete(problem) {
             return Ok(());
         }
         if !shortages(problem).is_empty() {
-            return Err(Status::Infeasible);
+            return Err(PlanStatus::Infeasible);
         }
         let (started, pods) = (Instant::now(), Pod::unplaced(problem));
         let capacity = self.capacity_of(|_| true);
         while !stop.is_due() {
             let attempt = |_| pack(problem, &pods, &capacity, self.steps, &mut self.rng, stop);
             let finding = match (0..FAILURES_PER_TURN).find_map(attempt) {
-                Some(layout) => milp::Finding { layout: Some(layout), is_final: false },
+                Some(layout) => milp::MilpResult { layout: Some(layout), is_final: false },
                 None => self.proof_turn(&[], started, stop),
             };
             if let Some(layout) = finding.layout {
@@ -84,10 +84,10 @@ impl Search<'_> {
                 return Ok(());
             }
             if finding.is_final {
-                return Err(Status::Infeasible);
+                return Err(PlanStatus::Infeasible);
             }
         }
-        Err(Status::Unknown)
+        Err(PlanStatus::Unknown)
     }
 
     /// Lowers one criterion without raising an earlier one. True if it is proved least.
@@ -116,7 +116,7 @@ impl Search<'_> {
         }
     }
 
-    fn proof_turn(&mut self, limits: &[u64], started: Instant, stop: Stop) -> milp::Finding {
+    fn proof_turn(&mut self, limits: &[u64], started: Instant, stop: Stop) -> milp::MilpResult {
         self.steps = (self.steps * 2).min(MAX_STEPS);
         let share = if milp::is_small(self.problem) { 1.0 } else { 0.15 };
         let turn = started.elapsed().mul_f64(share).max(SHORTEST_PROOF_TURN);
@@ -193,7 +193,7 @@ impl Search<'_> {
                 capacity
             }
         };
-        // A fresh start gets out of corners that pods kept apart have painted themselves into.
+        // Separation rules can leave no single move that helps, so every third try starts afresh.
         if failures % 3 == 2 {
             pods.iter_mut().for_each(|pod| pod.node = None);
         }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::objective::{Criterion, thousandths};
-use super::{Layout, Outcome, Problem, Solver, Status, Stop, shortages};
+use super::{Layout, PlanStatus, Problem, Solved, Solver, Stop, shortages};
 
 pub(super) struct Greedy {
     /// The resource by which pods and nodes are sorted.
@@ -11,16 +11,16 @@ pub(super) struct Greedy {
 }
 
 impl Solver for Greedy {
-    fn solve(&self, problem: &Problem, _: Stop, _: &mut dyn FnMut(&Layout)) -> Outcome {
+    fn solve(&self, problem: &Problem, _: Stop, _: &mut dyn FnMut(&Layout)) -> Solved {
         let layout = self.place(problem);
         let status = if problem.stranded.is_empty() && layout.is_complete(problem) {
-            Status::Feasible
+            PlanStatus::Feasible
         } else if problem.stranded.is_empty() && shortages(problem).is_empty() {
-            Status::Unknown
+            PlanStatus::Unknown
         } else {
-            Status::Infeasible
+            PlanStatus::Infeasible
         };
-        Outcome { status, layout }
+        Solved { status, layout }
     }
 }
 

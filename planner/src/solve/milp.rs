@@ -18,10 +18,10 @@ const MAX_VARIABLES: usize = 20_000;
 /// Up to this many, a proof is likely enough to pay for extra rows and extra time.
 const SMALL_VARIABLES: usize = 600;
 
-type Row = Vec<(Variable, f64)>;
+type LinearTerms = Vec<(Variable, f64)>;
 
 #[derive(Default)]
-pub(super) struct Finding {
+pub(super) struct MilpResult {
     pub layout: Option<Layout>,
     /// Proved: within the limits there is nothing better than `layout`, or nothing at all.
     pub is_final: bool,
@@ -36,9 +36,9 @@ fn variables(problem: &Problem) -> usize {
 }
 
 /// Finds a plan whose first criteria are at most `limits`, minimising the last of them.
-pub(super) fn search(problem: &Problem, limits: &[u64], stop: Stop) -> Finding {
+pub(super) fn search(problem: &Problem, limits: &[u64], stop: Stop) -> MilpResult {
     if variables(problem) > MAX_VARIABLES || stop.is_due() {
-        return Finding::default();
+        return MilpResult::default();
     }
     // Conflicts tend to lie among a few awkward pods. With the others divisible, the solver does
     // not lose itself in their countless arrangements before it finds the conflict.
@@ -46,17 +46,17 @@ pub(super) fn search(problem: &Problem, limits: &[u64], stop: Stop) -> Finding {
     for whole in [awkward.len() / 8, awkward.len() / 3] {
         let relaxed = Model::new(problem, limits, &awkward[..whole]).programme;
         match run(&relaxed, stop.within(stop.remaining() / 2)) {
-            Err(microlp::Error::Infeasible) => return Finding { layout: None, is_final: true },
-            _ if stop.is_due() => return Finding::default(),
+            Err(microlp::Error::Infeasible) => return MilpResult { layout: None, is_final: true },
+            _ if stop.is_due() => return MilpResult::default(),
             _ => {}
         }
     }
     let model = Model::new(problem, limits, &awkward);
     let solution = match run(&model.programme, stop) {
         Ok(SolveOutcome::Solution(solution)) => solution,
-        Err(microlp::Error::Infeasible) => return Finding { layout: None, is_final: true },
+        Err(microlp::Error::Infeasible) => return MilpResult { layout: None, is_final: true },
         // Out of time, or a numerical failure: neither proves anything.
-        Ok(SolveOutcome::Interrupted(_)) | Err(_) => return Finding::default(),
+        Ok(SolveOutcome::Interrupted(_)) | Err(_) => return MilpResult::default(),
     };
     let pods = model.counts.iter().enumerate().flat_map(|(group, row)| {
         let counts = row.iter().enumerate().filter_map(|(node, count)| Some((node, (*count)?)));
@@ -69,7 +69,10 @@ pub(super) fn search(problem: &Problem, limits: &[u64], stop: Stop) -> Finding {
     let layout = Layout::checked(problem, pods).filter(|layout| {
         problem.score(layout).iter().zip(limits).all(|(value, limit)| value <= limit)
     });
-    Finding { is_final: layout.is_some() && solution.status() == SolutionStatus::Optimal, layout }
+    MilpResult {
+        is_final: layout.is_some() && solution.status() == SolutionStatus::Optimal,
+        layout,
+    }
 }
 
 /// Groups in order of how few of their pods the whole fleet could hold.
@@ -140,17 +143,17 @@ impl<'a> Model<'a> {
         model
     }
 
-    fn at_most_zero(&mut self, mut row: Row, less: Variable, times: f64) {
+    fn at_most_zero(&mut self, mut row: LinearTerms, less: Variable, times: f64) {
         row.push((less, -times));
         self.programme.add_constraint(row, ComparisonOp::Le, 0.0);
     }
 
-    fn pods_in(&self, group: usize, nodes: impl IntoIterator<Item = usize>) -> Row {
+    fn pods_in(&self, group: usize, nodes: impl IntoIterator<Item = usize>) -> LinearTerms {
         nodes.into_iter().filter_map(|node| Some((self.counts[group][node]?, 1.0))).collect()
     }
 
     /// A node's load, in thousandths of its capacity.
-    fn load(&self, node: usize, dimension: usize) -> Row {
+    fn load(&self, node: usize, dimension: usize) -> LinearTerms {
         let scale = FULL as f64 / self.problem.capacity[node][dimension].max(1) as f64;
         let terms = self.problem.groups.iter().zip(&self.counts).filter_map(|(group, row)| {
             let demand = group.demand[dimension];
@@ -205,7 +208,7 @@ impl<'a> Model<'a> {
     fn limit(&mut self, criterion: &Criterion, limit: u64, minimise: bool) {
         let value = self.programme.add_integer_var(minimise.into(), (0.0, limit as f64));
         let nodes = self.problem.nodes();
-        let rows: Vec<Row> = match criterion {
+        let rows: Vec<LinearTerms> = match criterion {
             Criterion::Penalty(penalty) => {
                 let cells = self.counts.iter().flatten().zip(penalty.iter().flatten());
                 vec![cells.filter_map(|(count, &each)| Some(((*count)?, each.into()))).collect()]

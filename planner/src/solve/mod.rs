@@ -17,14 +17,14 @@ use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 
-pub(crate) use cover::{Shortage, Subject, shortages};
+pub(crate) use cover::{CoverSubject, Shortage, shortages};
 pub(crate) use layout::Layout;
-pub(crate) use objective::Objective;
+pub(crate) use objective::PlanObjective;
 pub(crate) use problem::{CPU, MEMORY, Problem};
 
 pub(crate) trait Solver {
     /// Calls `on_better` with each complete plan that beats the ones before it.
-    fn solve(&self, problem: &Problem, stop: Stop, on_better: &mut dyn FnMut(&Layout)) -> Outcome;
+    fn solve(&self, problem: &Problem, stop: Stop, on_better: &mut dyn FnMut(&Layout)) -> Solved;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -59,7 +59,7 @@ fn write_flag_value(choice: &impl ValueEnum, out: &mut fmt::Formatter) -> fmt::R
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Status {
+pub(crate) enum PlanStatus {
     /// Proved: no plan is better.
     Optimal,
     Feasible,
@@ -69,7 +69,7 @@ pub(crate) enum Status {
     Unknown,
 }
 
-impl Status {
+impl PlanStatus {
     pub fn name(self) -> &'static str {
         match self {
             Self::Optimal => "optimal",
@@ -84,8 +84,8 @@ impl Status {
     }
 }
 
-pub(crate) struct Outcome {
-    pub status: Status,
+pub(crate) struct Solved {
+    pub status: PlanStatus,
     /// Partial unless the status says that everything is placed.
     pub layout: Layout,
 }

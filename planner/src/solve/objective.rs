@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::layout::Layout;
 use super::problem::{CPU, MEMORY, Problem};
 use crate::adjust::Preference;
-use crate::model::{Node, Workload};
+use crate::model::{PlanNode, Workload};
 
 /// A full node, in the unit of [`Criterion::Peak`].
 pub(super) const FULL: u64 = 1000;
@@ -17,7 +17,7 @@ const MAX_WEIGHT: f64 = 1e6;
 const TAINT_PENALTY: u32 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub(crate) enum Objective {
+pub(crate) enum PlanObjective {
     /// Use as few nodes as possible
     FewestNodes,
     /// Minimise the summed `cost` of the nodes in use
@@ -36,7 +36,7 @@ pub(crate) enum Objective {
     MostIdleBoth,
 }
 
-impl fmt::Display for Objective {
+impl fmt::Display for PlanObjective {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         super::write_flag_value(self, out)
     }
@@ -80,40 +80,40 @@ pub(super) fn thousandths(load: u64, capacity: u64) -> u64 {
 pub(super) fn criteria(
     problem: &Problem,
     workloads: &[Workload],
-    nodes: &[Node],
-    objective: Objective,
+    nodes: &[PlanNode],
+    objective: PlanObjective,
     preferences: &[Preference],
 ) -> Result<Vec<Criterion>> {
-    let rank = |group: usize, node: &Node| {
+    let rank = |group: usize, node: &PlanNode| {
         let own = preferences.iter().filter(|each| each.workload == Some(group));
         let general = preferences.iter().filter(|each| each.workload.is_none());
         own.chain(general).take_while(|each| !each.matches(node)).count() as u32
     };
-    let unmet_wishes = |group: usize, node: &Node| {
+    let unmet_wishes = |group: usize, node: &PlanNode| {
         let workload = &workloads[group];
         let unmet = workload.preferred.iter().filter(|(term, _)| !term.matches(node));
         unmet.map(|(_, weight)| weight).sum::<u32>()
             + TAINT_PENALTY * workload.untolerated(node).count() as u32
     };
     let goal = match objective {
-        Objective::FewestNodes => Criterion::NodeWeight(vec![1; nodes.len()]),
-        Objective::LeastCost => node_weights(nodes.iter().map(cost).collect::<Result<_>>()?),
-        Objective::LeastIdleCpu => node_weights(sizes(problem, CPU)),
-        Objective::LeastIdleMemory => node_weights(sizes(problem, MEMORY)),
-        Objective::LeastIdleBoth => {
+        PlanObjective::FewestNodes => Criterion::NodeWeight(vec![1; nodes.len()]),
+        PlanObjective::LeastCost => node_weights(nodes.iter().map(cost).collect::<Result<_>>()?),
+        PlanObjective::LeastIdleCpu => node_weights(sizes(problem, CPU)),
+        PlanObjective::LeastIdleMemory => node_weights(sizes(problem, MEMORY)),
+        PlanObjective::LeastIdleBoth => {
             let (cpu, memory) = (shares(sizes(problem, CPU)), shares(sizes(problem, MEMORY)));
             node_weights(cpu.zip(memory).map(|(cpu, memory)| (cpu + memory) * MAX_WEIGHT).collect())
         }
-        Objective::MostIdleCpu => Criterion::Peak(&[CPU]),
-        Objective::MostIdleMemory => Criterion::Peak(&[MEMORY]),
-        Objective::MostIdleBoth => Criterion::Peak(&[CPU, MEMORY]),
+        PlanObjective::MostIdleCpu => Criterion::Peak(&[CPU]),
+        PlanObjective::MostIdleMemory => Criterion::Peak(&[MEMORY]),
+        PlanObjective::MostIdleBoth => Criterion::Peak(&[CPU, MEMORY]),
     };
     let ordered =
         [penalty(problem, nodes, rank), Some(goal), penalty(problem, nodes, unmet_wishes)];
     Ok(ordered.into_iter().flatten().collect())
 }
 
-fn cost(node: &Node) -> Result<f64> {
+fn cost(node: &PlanNode) -> Result<f64> {
     node.cost.with_context(|| format!("least-cost needs a cost for node {}", node.name))
 }
 
@@ -130,7 +130,8 @@ pub(super) fn gcd(a: u128, b: u128) -> u128 {
     if b == 0 { a } else { gcd(b, a % b) }
 }
 
-/// The smallest whole numbers in these proportions, so that "one less" is a real step.
+/// The smallest whole numbers in these proportions, so that a plan that is better at all is
+/// better by at least 1.
 fn node_weights(values: Vec<f64>) -> Criterion {
     let millionths: Vec<u128> = values.iter().map(|value| (value * 1e6).round() as u128).collect();
     let divisor = millionths.iter().copied().fold(0, gcd).max(1) as f64;
@@ -142,8 +143,8 @@ fn node_weights(values: Vec<f64>) -> Criterion {
 /// Each group's best allowed node gets zero. `None` when no group can tell its nodes apart.
 fn penalty(
     problem: &Problem,
-    nodes: &[Node],
-    of: impl Fn(usize, &Node) -> u32,
+    nodes: &[PlanNode],
+    of: impl Fn(usize, &PlanNode) -> u32,
 ) -> Option<Criterion> {
     let rows = problem.groups.iter().enumerate().map(|(index, group)| {
         let is_option = |node: usize| group.replicas > 0 && group.allowed[node];

@@ -11,11 +11,11 @@ use rand::prelude::*;
 use super::problem::{Amount, DIMENSIONS, Problem};
 use super::{Layout, Stop};
 
-/// Each attempt draws its own: no one rate suits every instance.
+/// How fast an overload's weight grows. Each attempt draws a rate, since none suits every problem.
 const WEIGHT_GROWTH: std::ops::Range<f64> = 1.5..8.0;
 const MAX_WEIGHT: f64 = 1e4;
 
-type Vector = [f64; DIMENSIONS];
+type PerResource = [f64; DIMENSIONS];
 
 #[derive(Clone)]
 pub(super) struct Pod {
@@ -61,19 +61,19 @@ struct Packer<'a> {
     problem: &'a Problem,
     pods: &'a [Pod],
     open: Vec<usize>,
-    demand: Vec<Vector>,
+    demand: Vec<PerResource>,
     /// Load less capacity, per node. Whole numbers below 2^53, so exact.
-    excess: Vec<Vector>,
-    weights: Vec<Vector>,
-    /// One over the mean pod, so that resources compare.
-    base_weights: Vector,
+    excess: Vec<PerResource>,
+    weights: Vec<PerResource>,
+    /// One over the mean pod's request, which puts CPU and memory on one scale.
+    base_weights: PerResource,
     residents: Vec<Vec<usize>>,
     layout: Layout,
     growth: f64,
 }
 
-/// `pod` goes to `to`, and `partner` comes back.
-struct Exchange {
+/// `pod` moves to the node `to`, and `partner`, if any, moves from there to `pod`'s node.
+struct Swap {
     pod: usize,
     to: usize,
     partner: Option<usize>,
@@ -86,7 +86,7 @@ impl<'a> Packer<'a> {
         capacity: &[Option<Amount>],
         growth: f64,
     ) -> Self {
-        let demand: Vec<Vector> =
+        let demand: Vec<PerResource> =
             pods.iter().map(|pod| problem.groups[pod.group].demand.map(|d| d as f64)).collect();
         let base_weights = std::array::from_fn(|d| {
             pods.len() as f64 / demand.iter().map(|each| each[d]).sum::<f64>().max(1.0)
@@ -144,7 +144,7 @@ impl<'a> Packer<'a> {
     }
 
     /// The node's weighted overload if its load grew by `change`.
-    fn overload(&self, node: usize, change: Vector) -> f64 {
+    fn overload(&self, node: usize, change: PerResource) -> f64 {
         let (excess, weights) = (&self.excess[node], &self.weights[node]);
         let part = |d: usize| weights[d] * (excess[d] + change[d]).max(0.0);
         part(0) + part(1) + part(2)
@@ -163,7 +163,7 @@ impl<'a> Packer<'a> {
     }
 
     fn relieve(&mut self, node: usize) {
-        let Some(Exchange { pod, to, partner }) = self.best_exchange(node) else {
+        let Some(Swap { pod, to, partner }) = self.best_exchange(node) else {
             return self.reweigh(node);
         };
         self.remove(pod, node);
@@ -197,10 +197,10 @@ impl<'a> Packer<'a> {
         }
     }
 
-    fn best_exchange(&mut self, from: usize) -> Option<Exchange> {
-        let nothing = Vector::default();
+    fn best_exchange(&mut self, from: usize) -> Option<Swap> {
+        let nothing = PerResource::default();
         let (mut best, mut best_gain) = (None, 1e-9);
-        // Lent out, so that trial moves can change it while the rest is borrowed.
+        // The layout is taken out of `self`, so that trial moves can change it while `self` is borrowed.
         let mut layout = std::mem::take(&mut self.layout);
         for &to in self.open.iter().filter(|&&to| to != from) {
             let before = self.overload(from, nothing) + self.overload(to, nothing);
@@ -215,7 +215,7 @@ impl<'a> Packer<'a> {
                     let gain = before
                         - self.overload(to, sent)
                         - self.overload(from, minus(nothing, sent));
-                    let exchange = Exchange { pod, to, partner };
+                    let exchange = Swap { pod, to, partner };
                     if gain > best_gain + before * 1e-12
                         && self.is_legal(&exchange, from, &mut layout)
                     {
@@ -228,7 +228,7 @@ impl<'a> Packer<'a> {
         best
     }
 
-    fn is_legal(&self, exchange: &Exchange, from: usize, layout: &mut Layout) -> bool {
+    fn is_legal(&self, exchange: &Swap, from: usize, layout: &mut Layout) -> bool {
         let (problem, to) = (self.problem, exchange.to);
         let pod = &self.pods[exchange.pod];
         if !pod.permitted[to] {
@@ -244,6 +244,6 @@ impl<'a> Packer<'a> {
     }
 }
 
-fn minus(a: Vector, b: Vector) -> Vector {
+fn minus(a: PerResource, b: PerResource) -> PerResource {
     [a[0] - b[0], a[1] - b[1], a[2] - b[2]]
 }

@@ -5,11 +5,11 @@ use std::cell::OnceCell;
 use anyhow::{Result, ensure};
 
 use super::layout::Layout;
-use super::objective::{self, Criterion, Objective};
+use super::objective::{self, Criterion, PlanObjective};
 use super::reach;
 use super::separation::{self, Rule, Topology};
 use crate::adjust::Preference;
-use crate::model::{Node, Resources, Workload};
+use crate::model::{CpuAndMemory, PlanNode, Workload};
 
 const MAX_WORKLOADS: usize = 5000;
 const MAX_PODS: u64 = 30_000;
@@ -57,8 +57,8 @@ pub(crate) struct Problem {
 impl Problem {
     pub fn new(
         workloads: &[Workload],
-        nodes: &[Node],
-        objective: Objective,
+        nodes: &[PlanNode],
+        objective: PlanObjective,
         preferences: &[Preference],
     ) -> Result<Self> {
         let replicas = |workload: &Workload| if workload.is_daemon { 0 } else { workload.replicas };
@@ -76,7 +76,8 @@ impl Problem {
             rules,
         });
         let every_pod = pods + workloads.len() as u64;
-        let slots = |node: &Node| node.max_pods.map_or(every_pod, |max| every_pod.min(max.into()));
+        let slots =
+            |node: &PlanNode| node.max_pods.map_or(every_pod, |max| every_pod.min(max.into()));
         let mut problem = Self {
             groups: groups.collect(),
             capacity: nodes.iter().map(|node| amount(node.capacity, slots(node))).collect(),
@@ -125,6 +126,6 @@ impl Problem {
     }
 }
 
-fn amount(resources: Resources, pods: u64) -> Amount {
+fn amount(resources: CpuAndMemory, pods: u64) -> Amount {
     [resources.cpu_millicores, resources.memory_bytes, pods]
 }

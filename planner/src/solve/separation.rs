@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{AntiAffinity, Node, Workload};
+use crate::model::{AntiAffinity, PlanNode, Workload};
 
 /// A pod may join a domain only while it holds fewer than `limit` pods of the group `other`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,7 +43,7 @@ impl Topology {
 const EACH_NODE: usize = 0;
 
 /// The topologies in use, and each workload's rules. A rule between two is stored with both.
-pub(super) fn rules(workloads: &[Workload], nodes: &[Node]) -> (Vec<Topology>, Vec<Vec<Rule>>) {
+pub(super) fn rules(workloads: &[Workload], nodes: &[PlanNode]) -> (Vec<Topology>, Vec<Vec<Rule>>) {
     let mut topologies = vec![Topology::new(nodes.iter().map(|node| Some(node.name.as_str())))];
     let mut by_key = BTreeMap::new();
     let mut rules = vec![BTreeSet::new(); workloads.len()];

@@ -12,9 +12,9 @@ use sim::Second;
 
 const POINTS: f64 = 400.0;
 
-pub(super) struct Timeline(io::Result<BufWriter<File>>);
+pub(super) struct TimelineFile(io::Result<BufWriter<File>>);
 
-impl Timeline {
+impl TimelineFile {
     pub(super) fn create(path: &Path) -> anyhow::Result<Self> {
         let mut file = BufWriter::new(
             File::create(path).with_context(|| format!("cannot write {}", path.display()))?,
@@ -39,7 +39,7 @@ impl Timeline {
 }
 
 #[derive(Default)]
-pub(super) struct Bucket {
+pub(super) struct ChartBucket {
     pub(super) start_s: f64,
     pub(super) seconds: f64,
     pub(super) requests: f64,
@@ -48,22 +48,22 @@ pub(super) struct Bucket {
     pub(super) network_s: f64,
 }
 
-pub(super) struct Course {
+pub(super) struct ChartedRun {
     pub(super) bucket_s: f64,
-    pub(super) buckets: Vec<Bucket>,
+    pub(super) buckets: Vec<ChartBucket>,
 }
 
-impl Course {
+impl ChartedRun {
     pub(super) fn new(duration_s: f64) -> Self {
         Self { bucket_s: (duration_s / POINTS).ceil().max(1.0), buckets: Vec::new() }
     }
 
     pub(super) fn add(&mut self, second: &Second<'_>, spec: &ServiceSpec) {
         if second.start_s % self.bucket_s == 0.0 {
-            self.buckets.push(Bucket {
+            self.buckets.push(ChartBucket {
                 start_s: second.start_s,
                 network_s: spec.network_s,
-                ..Bucket::default()
+                ..ChartBucket::default()
             });
         }
         let (Some(bucket), seen) = (self.buckets.last_mut(), &second.step.observation) else {
