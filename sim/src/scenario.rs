@@ -3,10 +3,10 @@
 //! Clusters, nodes and services refer to each other by their positions in the [`Scenario`].
 
 mod deployment;
+mod event_loop;
 mod journeys;
 mod placement;
 mod routes;
-mod world;
 
 use common::{Name, service_time::ServiceTime, spec::ServiceSpec};
 use control::scheduler::{NodeLoad, Resources};
@@ -85,7 +85,7 @@ pub struct DeploymentOutcome {
 impl Scenario {
     /// `on_second` is for showing progress. An error names what cannot be set up.
     pub fn run(&self, seed: u64, on_second: &mut dyn FnMut()) -> Result<Outcome, String> {
-        Ok(world::World::new(self, seed)?.run(on_second))
+        Ok(event_loop::EventLoop::new(self, seed)?.run(on_second))
     }
 
     /// `None` if the clusters are not linked.

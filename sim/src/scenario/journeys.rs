@@ -15,36 +15,6 @@ pub(super) struct Journey {
     pub(super) own_work_s: Option<f64>,
 }
 
-/// The open journeys, each under the tag that its requests carry.
-#[derive(Default)]
-pub(super) struct Journeys {
-    slots: Vec<Journey>,
-    free: Vec<u32>,
-}
-
-impl Journeys {
-    pub(super) fn open(&mut self, journey: Journey) -> u32 {
-        let tag = self.free.pop().unwrap_or_else(|| {
-            self.slots.push(journey);
-            self.slots.len() as u32 - 1
-        });
-        self.slots[tag as usize] = journey;
-        tag
-    }
-
-    pub(super) fn get(&mut self, tag: u32) -> &mut Journey {
-        &mut self.slots[tag as usize]
-    }
-
-    pub(super) fn close(&mut self, tag: u32) {
-        self.free.push(tag);
-    }
-
-    pub(super) fn open_count(&self) -> usize {
-        self.slots.len() - self.free.len()
-    }
-}
-
 #[derive(Default)]
 struct Window {
     arrivals: f64,

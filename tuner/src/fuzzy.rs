@@ -4,18 +4,22 @@
 //! best of several learners' tables is then improved one rule at a time: first on made-up load, and
 //! later on the load that has been seen.
 
-mod course;
+mod workload;
 
 use std::collections::VecDeque;
 
 use common::{
-    message::{FuzzyTable, Sight, Step, Tuning},
-    spec::ServiceSpec,
+    message::{FuzzyTable, Sight, Tuning},
+    spec::{Policy, ServiceSpec},
 };
 
-use super::{Candidate, Cause, Round, Twin};
-use crate::{Rng, seeded};
-use course::{Course, MAX_SECONDS};
+use twin::{Rng, Twin, seeded};
+
+use crate::{
+    Cause, Round,
+    search::{Evidence, Search},
+};
+use workload::{MAX_SECONDS, Workload, table_of};
 
 const LEARNERS: u32 = 4;
 /// A twin whose capacity has moved by more than this needs another table, at most every few rounds.
@@ -24,7 +28,7 @@ const ROUNDS_BETWEEN_TRAININGS: u32 = 3;
 /// The table is improved on the load seen, and what it has learned live is saved, this often.
 const REVIEW_ROUNDS: u32 = 30;
 
-pub(super) struct Trainer {
+struct Trainer {
     spec: ServiceSpec,
     rng: Rng,
     seen_rps: VecDeque<f64>,
@@ -35,28 +39,23 @@ pub(super) struct Trainer {
     trained: Option<(u32, f64)>,
 }
 
-fn table_of(candidate: &mut Candidate) -> Option<&mut FuzzyTable> {
-    if let Tuning::Fuzzy(table) = &mut candidate.tuning { Some(table) } else { None }
+pub(crate) fn search(spec: &ServiceSpec, seed: u64) -> Option<Box<dyn Search>> {
+    let trainer = || Trainer {
+        spec: spec.clone(),
+        rng: seeded(seed, 6),
+        seen_rps: VecDeque::new(),
+        unsent: None,
+        rounds: 0,
+        trained: None,
+    };
+    (spec.policy == Policy::Fuzzy).then(|| Box::new(trainer()) as _)
 }
 
-impl Trainer {
-    pub(super) fn new(spec: ServiceSpec, seed: u64) -> Self {
-        Self {
-            spec,
-            rng: seeded(seed, 6),
-            seen_rps: VecDeque::new(),
-            unsent: None,
-            rounds: 0,
-            trained: None,
-        }
-    }
-
-    pub(super) fn round(
-        &mut self,
-        steps: &[Step],
-        twin: &Twin,
-        in_force: &FuzzyTable,
-    ) -> Option<Round> {
+impl Search for Trainer {
+    fn round(&mut self, evidence: &Evidence<'_>) -> Option<Round> {
+        let Evidence { steps, twin, in_force: Tuning::Fuzzy(in_force), .. } = *evidence else {
+            return None;
+        };
         let seen =
             steps.iter().map(|step| &step.observation).filter(|seen| seen.sight == Sight::Full);
         self.seen_rps.extend(seen.map(|seen| seen.rps));
@@ -78,10 +77,12 @@ impl Trainer {
         if needs_training || self.rounds.is_multiple_of(REVIEW_ROUNDS) {
             self.unsent = self.review(twin, in_force, needs_training);
         }
-        let previous = Tuning::Fuzzy(Box::new(in_force.clone()));
+        let previous = evidence.in_force.clone();
         self.unsent.clone().map(|round| Round { previous, ..round })
     }
+}
 
+impl Trainer {
     fn review(
         &mut self,
         twin: &Twin,
@@ -91,15 +92,15 @@ impl Trainer {
         let (spec, rng) = (&self.spec, &mut self.rng);
         let mut candidates = Vec::new();
         let (cause, mut chosen) = if needs_training {
-            let (lesson, exam) =
-                (Course::new(spec, twin, &[], rng), Course::new(spec, twin, &[], rng));
-            candidates = exam.examine_all(lesson.teach(LEARNERS));
-            (Cause::Trained, exam.improve(exam.best_of(&candidates)?.clone()))
+            let (training, validation) =
+                (Workload::new(spec, twin, &[], rng), Workload::new(spec, twin, &[], rng));
+            candidates = validation.evaluate_all(training.train(LEARNERS));
+            (Cause::Trained, validation.improve(validation.best_of(&candidates)?.clone()))
         } else {
-            let exam = Course::new(spec, twin, self.seen_rps.make_contiguous(), rng);
-            candidates.push(exam.examine(in_force.clone()));
+            let validation = Workload::new(spec, twin, self.seen_rps.make_contiguous(), rng);
+            candidates.push(validation.evaluate(in_force.clone()));
             let improved = if spec.fuzzy.pretrain {
-                exam.improve(candidates[0].clone())
+                validation.improve(candidates[0].clone())
             } else {
                 candidates[0].clone()
             };

@@ -3,7 +3,7 @@
 use common::{message::DemandTuning, spec::Objective};
 
 use super::{budget::Windows, shadow::Replay};
-use crate::tuner::TwinCheck;
+use crate::TwinCheck;
 
 /// Tuning stops above the first error, and resumes below the second.
 const WRONG_ABOVE: f64 = 0.35;

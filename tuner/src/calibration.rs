@@ -1,14 +1,7 @@
-//! A service's digital twin, and how it is kept fitted to telemetry.
+//! Keeps a twin fitted to telemetry.
 
-use common::{Sketch, message::Step, service_time::ServiceTime};
-use rand::RngExt;
-use serde::{Deserialize, Serialize};
-
-use crate::{
-    Rng,
-    pool::{ReplicaModel, Request},
-    traffic::next_of_uniform,
-};
+use common::{Sketch, message::Step};
+use twin::Twin;
 
 const SHAPE_POINTS: usize = 512;
 /// The shape comes from the last one to two generations of this many unqueued requests.
@@ -16,51 +9,14 @@ const GENERATION_REQUESTS: u64 = 5_000;
 /// A mean that moves by more than this within one round is another service.
 const DEPLOY_CHANGE: f64 = 0.15;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Twin {
-    pub service_s: f64,
-    pub slots: u32,
-    pub startup_s: f64,
-    /// Equally likely service times, ascending, scaled to a mean of 1.
-    shape: Vec<f64>,
-}
-
-impl Twin {
-    pub fn replica(&self) -> ReplicaModel {
-        ReplicaModel::new(self.slots, self.startup_s)
-    }
-
-    pub fn service_time(&self) -> ServiceTime {
-        ServiceTime::Empirical { quantiles_s: self.times_s().collect() }
-    }
-
-    pub(super) fn times_s(&self) -> impl DoubleEndedIterator<Item = f64> + ExactSizeIterator {
-        self.shape.iter().map(|share| share * self.service_s)
-    }
-
-    /// `count` requests at random moments of the second that begins at `start_s`.
-    pub(super) fn draw_second(&self, start_s: f64, count: u32, rng: &mut Rng) -> Vec<Request> {
-        let mut arrival_s = start_s;
-        let draw = |left| {
-            arrival_s = next_of_uniform(rng, arrival_s, start_s + 1.0, left);
-            Request {
-                arrival_s,
-                work_s: self.service_s * self.shape[rng.random_range(0..self.shape.len())],
-                tag: 0,
-            }
-        };
-        (1..=count).rev().map(draw).collect()
-    }
-}
-
 #[derive(Default)]
-pub(super) struct Learner {
+pub(super) struct Calibration {
     current: Sketch,
     previous: Sketch,
     twin: Option<Twin>,
 }
 
-impl Learner {
+impl Calibration {
     pub(super) fn twin(&self) -> Option<&Twin> {
         self.twin.as_ref()
     }
@@ -93,13 +49,9 @@ impl Learner {
             has_moved(f64::from(twin.slots), f64::from(capacity.slots_at_most))
         });
         // A saturated service has no unqueued requests, so it keeps the shape that it had.
-        let shape = shape_of(&times).or(before.map(|twin| twin.shape));
-        self.twin = shape.map(|shape| Twin {
-            service_s,
-            slots: capacity.slots_at_most,
-            startup_s: capacity.startup_s,
-            shape,
-        });
+        let shape = shape_of(&times).or(before.map(|twin| twin.shape().to_vec()));
+        self.twin = shape
+            .map(|shape| Twin::new(service_s, capacity.slots_at_most, capacity.startup_s, shape));
         is_another || slots_moved
     }
 }

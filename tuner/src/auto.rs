@@ -9,11 +9,14 @@ mod watchdog;
 
 use common::{
     message::{Condition, DemandTuning, Reason, Sight, Step, Tuning},
-    spec::{Mode, ServiceSpec},
+    spec::{Mode, Policy, ServiceSpec},
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Round, Twin};
+use crate::{
+    Cause, Round,
+    search::{Evidence, Search},
+};
 use budget::Budget;
 use choice::Scores;
 use shadow::Shadows;
@@ -32,11 +35,11 @@ pub struct Memory {
     scores: Scores,
 }
 
-pub(super) struct Auto {
+struct Auto {
     /// As simulated, where our decisions always apply.
     spec: ServiceSpec,
     is_shadow_mode: bool,
-    pub(super) memory: Memory,
+    memory: Memory,
     shadows: Shadows,
     watchdog: Watchdog,
 }
@@ -65,8 +68,12 @@ fn is_tunable(step: &Step) -> bool {
         && !step.verdict.conditions.iter().any(is_beyond_replicas)
 }
 
+pub(crate) fn search(spec: &ServiceSpec, seed: u64) -> Option<Box<dyn Search>> {
+    (spec.policy == Policy::Auto).then(|| Box::new(Auto::new(spec.clone(), seed)) as _)
+}
+
 impl Auto {
-    pub(super) fn new(spec: ServiceSpec, seed: u64) -> Self {
+    fn new(spec: ServiceSpec, seed: u64) -> Self {
         let is_shadow_mode = spec.mode == Mode::Shadow;
         Self {
             spec: ServiceSpec { mode: Mode::Active, ..spec },
@@ -76,21 +83,25 @@ impl Auto {
             watchdog: Watchdog::default(),
         }
     }
+}
 
-    pub(super) fn restore(&mut self, memory: Memory) {
+impl Search for Auto {
+    fn memory(&self) -> Option<Memory> {
+        Some(self.memory.clone())
+    }
+
+    fn restore(&mut self, memory: Memory) {
         self.memory = Memory {
             scores: if memory.scores.fits_grid() { memory.scores } else { Scores::default() },
             ..memory
         };
     }
 
-    pub(super) fn round(
-        &mut self,
-        steps: &[Step],
-        twin: &Twin,
-        was_refitted: bool,
-        in_force: DemandTuning,
-    ) -> Option<Round> {
+    fn round(&mut self, evidence: &Evidence<'_>) -> Option<Round> {
+        let Evidence { steps, twin, was_refitted, in_force: &Tuning::Demand(in_force) } = *evidence
+        else {
+            return None;
+        };
         if was_refitted {
             self.memory.scores.fade(0.3);
         }
@@ -134,7 +145,9 @@ impl Auto {
             twin: check,
         })
     }
+}
 
+impl Auto {
     fn step_toward(&mut self, best: DemandTuning, in_force: DemandTuning) -> (Cause, DemandTuning) {
         let most_down = if self.watchdog.is_cooling_off() { 0.0 } else { MAX_STEP_DOWN };
         let step = (best.headroom - in_force.headroom).clamp(-most_down, MAX_STEP_UP);

@@ -4,15 +4,17 @@ use std::collections::VecDeque;
 
 use common::{
     message::{Counts, Reason, Sight, Step, Tuning},
-    spec::{PaperMode, PaperSearch, PaperTuner, ServiceSpec},
+    spec::{PaperMode, PaperSearch, PaperTuner, Policy, ServiceSpec},
 };
 use rand::RngExt;
 
-use super::{
-    Cause, Round, Twin,
-    rehearsal::{Outcome, Rehearsal},
+use twin::{Rng, pool::Request, seeded};
+
+use crate::{
+    Cause, Round,
+    rehearsal::{Rehearsal, Rehearsed},
+    search::{Evidence, Search},
 };
-use crate::{Rng, pool::Request, seeded};
 
 const RANDOM_SETS: usize = 5;
 const RANDOM_SPREAD: f64 = 0.15;
@@ -30,7 +32,7 @@ const RANGE: (f64, f64) = (0.25, 3.0);
 const THINNED_RPS: f64 = 200.0;
 const THINNED_REPLICAS: f64 = 20.0;
 
-pub(super) struct Paper {
+struct Paper {
     spec: ServiceSpec,
     settings: PaperTuner,
     rng: Rng,
@@ -38,13 +40,25 @@ pub(super) struct Paper {
     recent_rps: VecDeque<f64>,
 }
 
-impl Paper {
-    pub(super) fn new(spec: ServiceSpec, settings: PaperTuner, seed: u64) -> Self {
-        Self { spec, settings, rng: seeded(seed, 5), recent_rps: VecDeque::new() }
-    }
+pub(crate) fn search(spec: &ServiceSpec, seed: u64) -> Option<Box<dyn Search>> {
+    let Policy::Latency { tuner: Some(settings), .. } = spec.policy else { return None };
+    Some(Box::new(Paper {
+        spec: spec.clone(),
+        settings,
+        rng: seeded(seed, 5),
+        recent_rps: VecDeque::new(),
+    }))
+}
 
+impl Search for Paper {
     /// Searches once a horizon, as the paper's longer simulations also give fewer updates.
-    pub(super) fn round(&mut self, steps: &[Step], twin: &Twin, in_force_s: f64) -> Option<Round> {
+    fn round(&mut self, evidence: &Evidence<'_>) -> Option<Round> {
+        let Evidence {
+            steps, twin, in_force: &Tuning::Latency { threshold_s: in_force_s }, ..
+        } = *evidence
+        else {
+            return None;
+        };
         let is_usable = |step: &&Step| {
             step.observation.sight == Sight::Full
                 && !matches!(
@@ -89,7 +103,9 @@ impl Paper {
         }
         Some(round)
     }
+}
 
+impl Paper {
     fn search(&mut self, rehearsal: &Rehearsal<'_>, in_force_s: f64) -> Round {
         let (objective_s, mode) = (self.spec.objective.latency_s, self.settings.mode);
         let lowest_s = (in_force_s / MAX_FACTOR).max((RANGE.0 * objective_s).min(in_force_s));
@@ -144,7 +160,7 @@ fn descend(
     })
 }
 
-fn cost(mode: PaperMode, spec: &ServiceSpec, outcome: &Outcome) -> f64 {
+fn cost(mode: PaperMode, spec: &ServiceSpec, outcome: &Rehearsed) -> f64 {
     let (performance_weight, resource_weight) = match mode {
         PaperMode::Performance => (1.0, 0.0),
         PaperMode::Balanced => (0.5, 1.0),

@@ -10,6 +10,7 @@ use std::collections::{BinaryHeap, VecDeque};
 use common::{message::Counts, spec::Balancer};
 use replica::{Due, Job, Phase, Replica};
 use rotation::Rotation;
+use slab::Slab;
 
 use crate::Rng;
 
@@ -78,8 +79,7 @@ pub struct Pool {
     /// `(ready_s, replica)`, oldest first.
     starting: VecDeque<(f64, u32)>,
     draining: u32,
-    jobs: Vec<Job>,
-    free_jobs: Vec<u32>,
+    jobs: Slab<Job>,
     ends: BinaryHeap<Due>,
     /// Requests at the balancer: the shared queue, or those that wait for a first replica.
     held: VecDeque<Request>,
@@ -116,8 +116,7 @@ impl Pool {
             rotation: Rotation::default(),
             starting: VecDeque::new(),
             draining: 0,
-            jobs: Vec::new(),
-            free_jobs: Vec::new(),
+            jobs: Slab::new(),
             ends: BinaryHeap::new(),
             held: VecDeque::new(),
             open: 0,
@@ -208,8 +207,12 @@ impl Pool {
     /// Starts or stops replicas, all at one site, until `count` are starting or ready.
     pub fn scale_to(&mut self, count: u32) {
         let alive = self.counts().alive();
-        (alive..count).for_each(|_| self.start(Site::default()));
-        (count..alive).for_each(|_| _ = self.stop(|_| true));
+        for _ in alive..count {
+            self.start(Site::default());
+        }
+        for _ in count..alive {
+            self.stop(|_| true);
+        }
     }
 
     /// When [`Self::advance`] next has something to do.
@@ -342,11 +345,7 @@ impl Pool {
             outstanding: replica.outstanding,
             replica: index,
         };
-        let job_index = self.free_jobs.pop().unwrap_or_else(|| {
-            self.jobs.push(job);
-            self.jobs.len() as u32 - 1
-        });
-        self.jobs[job_index as usize] = job;
+        let job_index = self.jobs.insert(job) as u32;
         if has_slot {
             self.begin(job_index, index);
         } else {
@@ -380,7 +379,8 @@ impl Pool {
 
     #[inline]
     fn finish(&mut self, end: Due, done: &mut impl FnMut(Finished)) {
-        let job = self.jobs[end.job() as usize];
+        // With shared cores an end may have been planned anew, and its job may be gone.
+        let Some(&job) = self.jobs.get(end.job() as usize) else { return };
         let index = job.replica as usize;
         if let Some(cores) = self.model.cores {
             if self.replicas[index].cores.next != Some(end) {
@@ -390,7 +390,7 @@ impl Pool {
         }
         self.move_to(end.time_s());
         self.set_working(job.replica, -1);
-        self.free_jobs.push(end.job());
+        self.jobs.remove(end.job() as usize);
         self.replicas[index].outstanding -= 1;
         self.open -= 1;
         let latency_s = self.now_s - job.request.arrival_s + self.replicas[index].site.round_trip_s;
@@ -410,7 +410,7 @@ impl Pool {
             } else {
                 // Its client has gone, so it is dropped unserved.
                 self.replicas[index].outstanding -= 1;
-                self.free_jobs.push(next);
+                self.jobs.remove(next as usize);
                 self.fail(request, done);
             }
         }

@@ -9,33 +9,34 @@ use rand::RngExt;
 use rand_distr::Poisson;
 use rayon::prelude::*;
 
-use super::table_of;
-use crate::{
-    Rng,
-    pool::Request,
-    tuner::{Candidate, Twin, rehearsal::Rehearsal},
-};
+use twin::{Rng, Twin, pool::Request};
 
-/// A course ends at this length or this many requests.
+use crate::{Candidate, rehearsal::Rehearsal};
+
+/// A workload ends at this length or this many requests.
 pub(super) const MAX_SECONDS: usize = 1_800;
 const MAX_REQUESTS: f64 = 100_000.0;
 const MAX_RPS: f64 = 10_000.0;
 /// Made-up load holds a level or ramps to the next for this long.
 const STRETCH_S: std::ops::Range<u32> = 30..150;
-const REPEATS_OF_A_LESSON: u32 = 2;
+const EPOCHS: u32 = 2;
 /// By response time: a fair one removes no replica, and a bad one adds some.
 const LEAST_COLUMNS: [usize; 3] = [0, 2, 3];
 const MAX_CHANGED_RULES: usize = 4;
 /// A changed rule must do better by this factor, or it only fits the noise.
 const LEAST_GAIN: f64 = 0.98;
 
-pub(super) struct Course<'a> {
+pub(super) struct Workload<'a> {
     spec: &'a ServiceSpec,
     twin: &'a Twin,
     seconds: Vec<Vec<Request>>,
 }
 
-impl<'a> Course<'a> {
+pub(super) fn table_of(candidate: &mut Candidate) -> Option<&mut FuzzyTable> {
+    if let Tuning::Fuzzy(table) = &mut candidate.tuning { Some(table) } else { None }
+}
+
+impl<'a> Workload<'a> {
     /// Ends with the seconds seen. What they leave is filled with random levels, jumps and ramps
     /// across the workload's sets, since the traffic to come is unknown.
     pub(super) fn new(
@@ -86,12 +87,11 @@ impl<'a> Course<'a> {
     }
 
     /// The tables of learners that each begin from nothing, or from the starting rules.
-    pub(super) fn teach(&self, learners: u32) -> Vec<FuzzyTable> {
+    pub(super) fn train(&self, learners: u32) -> Vec<FuzzyTable> {
         let learn =
             |learner: u32| {
-                (0..REPEATS_OF_A_LESSON).try_fold(FuzzyTable::default(), |table, repeat| {
-                    let seed =
-                        self.spec.fuzzy.seed.wrapping_add(learner * REPEATS_OF_A_LESSON + repeat);
+                (0..EPOCHS).try_fold(FuzzyTable::default(), |table, repeat| {
+                    let seed = self.spec.fuzzy.seed.wrapping_add(learner * EPOCHS + repeat);
                     table_of(&mut self.rehearse(
                         FuzzySettings { exploration: None, seed, ..self.spec.fuzzy },
                         table,
@@ -103,13 +103,13 @@ impl<'a> Course<'a> {
     }
 
     /// Runs a table as it is, without exploring or learning.
-    pub(super) fn examine(&self, table: FuzzyTable) -> Candidate {
+    pub(super) fn evaluate(&self, table: FuzzyTable) -> Candidate {
         let settings = FuzzySettings { exploration: Some(Share(0.0)), ..self.spec.fuzzy };
         self.rehearse(settings, FuzzyTable { pretrained: true, ..table })
     }
 
-    pub(super) fn examine_all(&self, tables: Vec<FuzzyTable>) -> Vec<Candidate> {
-        tables.into_par_iter().map(|table| self.examine(table)).collect()
+    pub(super) fn evaluate_all(&self, tables: Vec<FuzzyTable>) -> Vec<Candidate> {
+        tables.into_par_iter().map(|table| self.evaluate(table)).collect()
     }
 
     /// The replicas' share of the maximum; any violations beyond the budget outweigh it.
@@ -125,8 +125,8 @@ impl<'a> Course<'a> {
     /// Changes one rule's action at a time, for as long as that helps.
     pub(super) fn improve(&self, mut best: Candidate) -> Candidate {
         for _ in 0..MAX_CHANGED_RULES {
-            let neighbours =
-                self.examine_all(table_of(&mut best).map_or(Vec::new(), |table| neighbours(table)));
+            let neighbours = self
+                .evaluate_all(table_of(&mut best).map_or(Vec::new(), |table| neighbours(table)));
             match self
                 .best_of(&neighbours)
                 .filter(|better| self.cost(better) < LEAST_GAIN * self.cost(&best))

@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// From the end of a report's second until its decision takes effect: two hops on the bus.
-pub(crate) const DECISION_DELAY_S: f64 = 0.01;
+pub const DECISION_DELAY_S: f64 = 0.01;
 
 #[derive(Clone, Debug)]
 pub struct Plant {

@@ -6,12 +6,13 @@ use common::{
 };
 use control::{Scaler, Situation};
 
-use super::{Candidate, Twin};
-use crate::{
-    Measures, Plant, Tally,
+use twin::{
+    Measures, Plant, Tally, Twin,
     pool::{Request, Site},
     seeded,
 };
+
+use crate::Candidate;
 
 pub(super) struct Rehearsal<'a> {
     pub(super) spec: &'a ServiceSpec,
@@ -22,7 +23,7 @@ pub(super) struct Rehearsal<'a> {
 }
 
 /// How thresholds fared.
-pub(super) struct Outcome {
+pub(super) struct Rehearsed {
     /// With the thresholds as they were at the end.
     pub(super) candidate: Candidate,
     /// The objective's percentile over the whole rehearsal.
@@ -30,12 +31,14 @@ pub(super) struct Outcome {
 }
 
 impl Rehearsal<'_> {
-    pub(super) fn run(&self, tuning: &Tuning) -> Outcome {
+    pub(super) fn run(&self, tuning: &Tuning) -> Rehearsed {
         let Self { spec, twin, replicas, seconds } = *self;
         let mut plant = Plant::new(0.0, spec, twin.replica(), replicas.ready, true, seeded(0, 2));
         // Replicas that are starting are on average halfway.
         plant.pool.model.startup_s = twin.startup_s / 2.0;
-        (0..replicas.starting).for_each(|_| plant.pool.start(Site::default()));
+        for _ in 0..replicas.starting {
+            plant.pool.start(Site::default());
+        }
         plant.pool.model.startup_s = twin.startup_s;
 
         let capacity = Capacity {
@@ -80,7 +83,7 @@ impl Rehearsal<'_> {
             starts_per_hour: 3_600.0 * (plant.pool.starts() - u64::from(replicas.starting)) as f64
                 / length_s,
         };
-        Outcome {
+        Rehearsed {
             candidate,
             percentile_s: tally.quantile_ms(spec.objective.percentile / 100.0) / 1e3,
         }

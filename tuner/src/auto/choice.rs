@@ -4,7 +4,7 @@ use common::message::{DemandTuning, Tuning};
 use serde::{Deserialize, Serialize};
 
 use super::budget::{Aim, Windows};
-use crate::tuner::Candidate;
+use crate::Candidate;
 
 const SCORE_MEMORY_S: f64 = 2400.0;
 /// Windows of a typical service that every shadow is credited with, so that no share is zero.

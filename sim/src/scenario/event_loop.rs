@@ -6,17 +6,18 @@ use std::{
 };
 
 use rand::RngExt;
+use slab::Slab;
+use twin::DECISION_DELAY_S;
 
 use super::{
     EntryOutcome, Outcome, Scenario,
     deployment::Deployment,
-    journeys::{Clients, Journey, Journeys},
+    journeys::{Clients, Journey},
     placement::Placer,
     routes::{Hop, Routes},
 };
 use crate::{
     Arrival,
-    plant::DECISION_DELAY_S,
     pool::{Finished, Request},
     seeded,
 };
@@ -41,14 +42,15 @@ struct Source<'a> {
     next_work_s: Option<f64>,
 }
 
-pub(super) struct World<'a> {
+pub(super) struct EventLoop<'a> {
     scenario: &'a Scenario,
     placer: Placer<'a>,
     deployments: Vec<Deployment<'a>>,
     /// By deployment: its earliest [`Event::Wake`].
     wakes_s: Vec<f64>,
     sources: Vec<Source<'a>>,
-    journeys: Journeys,
+    /// By the tag that their requests carry.
+    journeys: Slab<Journey>,
     /// By service.
     clients: BTreeMap<usize, Clients>,
     /// Times are never negative, so their bits order as they do.
@@ -56,7 +58,7 @@ pub(super) struct World<'a> {
     finished: Vec<Finished>,
 }
 
-impl<'a> World<'a> {
+impl<'a> EventLoop<'a> {
     pub(super) fn new(scenario: &'a Scenario, seed: u64) -> Result<Self, String> {
         let routes = Routes::new(scenario)?;
         // The first source and deployment take the seed itself, and so draw as a backtest does.
@@ -85,7 +87,7 @@ impl<'a> World<'a> {
             deployments,
             clients: sources.iter().map(|source| (source.service, Clients::default())).collect(),
             sources,
-            journeys: Journeys::default(),
+            journeys: Slab::new(),
             events: BinaryHeap::new(),
             finished: Vec::new(),
         })
@@ -115,9 +117,7 @@ impl<'a> World<'a> {
                 clients.judge_ended_windows(&scenario.services[*service].spec)
             });
             on_second();
-            if end_s >= last_s + longest_objective_s.ceil() as u64
-                && self.journeys.open_count() == 0
-            {
+            if end_s >= last_s + longest_objective_s.ceil() as u64 && self.journeys.is_empty() {
                 break;
             }
         }
@@ -160,14 +160,14 @@ impl<'a> World<'a> {
     }
 
     fn enter(&mut self, source: usize, now_s: f64) {
-        let tag = self.journeys.open(Journey {
+        let tag = self.journeys.insert(Journey {
             source,
             hop: 0,
             began_s: now_s,
             own_work_s: self.sources[source].next_work_s,
-        });
+        }) as u32;
         self.clients.entry(self.sources[source].service).or_default().begin(now_s);
-        if self.journeys.open_count() > MAX_OPEN_JOURNEYS {
+        if self.journeys.len() > MAX_OPEN_JOURNEYS {
             self.end(tag, now_s, false)
         } else {
             self.reach(tag, now_s)
@@ -176,7 +176,7 @@ impl<'a> World<'a> {
     }
 
     fn reach(&mut self, tag: u32, now_s: f64) {
-        let journey = self.journeys.get(tag);
+        let journey = &mut self.journeys[tag as usize];
         let index = self.sources[journey.source].hops[journey.hop].deployment;
         let deployment = &mut self.deployments[index];
         let work_s = journey.own_work_s.take().unwrap_or_else(|| deployment.draw_work_s());
@@ -197,7 +197,8 @@ impl<'a> World<'a> {
         }
         while let Some(finished) = self.finished.pop() {
             self.deployments[index].record(&finished);
-            let (tag, journey) = (finished.request.tag, self.journeys.get(finished.request.tag));
+            let (tag, journey) =
+                (finished.request.tag, &mut self.journeys[finished.request.tag as usize]);
             let hops = &self.sources[journey.source].hops;
             let left_s =
                 finished.request.arrival_s + finished.latency_s + hops[journey.hop].network_s;
@@ -211,7 +212,7 @@ impl<'a> World<'a> {
     }
 
     fn end(&mut self, tag: u32, ended_s: f64, ok: bool) {
-        let Journey { source, began_s, .. } = *self.journeys.get(tag);
+        let Journey { source, began_s, .. } = self.journeys.remove(tag as usize);
         let service = self.sources[source].service;
         self.clients.entry(service).or_default().end(
             &self.scenario.services[service].spec,
@@ -219,7 +220,6 @@ impl<'a> World<'a> {
             ended_s - began_s,
             ok,
         );
-        self.journeys.close(tag);
     }
 
     fn outcome(&self, duration_s: f64) -> Outcome {

@@ -12,11 +12,10 @@ use super::{
     choice::{Score, Scores, grid},
     fluid::Fluid,
 };
-use crate::{
-    Plant, Rng,
+use twin::{
+    Plant, Rng, Twin,
     pool::{Request, Site},
     seeded,
-    tuner::Twin,
 };
 
 /// Above the first rate requests are simulated as a fluid, and below the second one by one again.

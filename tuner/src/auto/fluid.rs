@@ -10,7 +10,7 @@ use common::{
     spec::ServiceSpec,
 };
 
-use crate::tuner::Twin;
+use crate::Twin;
 
 pub(super) struct Fluid {
     ready: u32,

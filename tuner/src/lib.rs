@@ -1,0 +1,85 @@
+//! Tuners: they watch a service's decisions, try other thresholds on its twin, and pick.
+//!
+//! The coordinator and the backtest drive them alike: [`Tuner::observe`] each second, and
+//! [`Tuner::round`] every [`ROUND_S`].
+
+mod auto;
+mod calibration;
+mod fuzzy;
+mod paper;
+mod rehearsal;
+mod round;
+mod search;
+
+use common::{
+    message::{Step, Tuning},
+    spec::ServiceSpec,
+};
+
+pub use auto::Memory;
+pub use round::{Candidate, Cause, Round, TwinCheck};
+pub use twin::Twin;
+
+use calibration::Calibration;
+use search::{Constructor, Evidence, Search};
+
+const SEARCHES: &[Constructor] = &[auto::search, paper::search, fuzzy::search];
+
+pub const ROUND_S: u64 = 10;
+/// If rounds fall behind, older seconds are dropped.
+const MAX_WAITING_STEPS: usize = 120;
+
+pub struct Tuner {
+    waiting: std::collections::VecDeque<Step>,
+    calibration: Calibration,
+    /// `None` for a policy without thresholds. Its twin is still fitted, for what-if questions.
+    search: Option<Box<dyn Search>>,
+}
+
+impl Tuner {
+    pub fn new(spec: &ServiceSpec, seed: u64) -> Self {
+        let search = SEARCHES.iter().find_map(|make| make(spec, seed));
+        Self { waiting: Default::default(), calibration: Calibration::default(), search }
+    }
+
+    /// Whether the policy has thresholds that this tuner picks.
+    pub fn tunes(&self) -> bool {
+        self.search.is_some()
+    }
+
+    /// Cheap: the work waits for the round.
+    pub fn observe(&mut self, step: &Step) {
+        if self.waiting.len() >= MAX_WAITING_STEPS {
+            self.waiting.pop_front();
+        }
+        self.waiting.push_back(step.clone());
+    }
+
+    /// `None` until a request has been timed. `in_force` is what the autoscaler has acknowledged.
+    pub fn round(&mut self, in_force: Option<&Tuning>) -> Option<Round> {
+        let steps: Vec<Step> = self.waiting.drain(..).collect();
+        let was_refitted = self.calibration.learn(&steps);
+        let twin = self.calibration.twin()?;
+        self.search.as_mut()?.round(&Evidence {
+            steps: &steps,
+            twin,
+            was_refitted,
+            in_force: in_force?,
+        })
+    }
+
+    pub fn twin(&self) -> Option<&Twin> {
+        self.calibration.twin()
+    }
+
+    /// What should outlive a restart.
+    pub fn memory(&self) -> Option<Memory> {
+        self.search.as_ref()?.memory()
+    }
+
+    pub fn restore(&mut self, memory: Memory) {
+        if let Some(search) = &mut self.search {
+            search.restore(memory);
+        }
+    }
+}

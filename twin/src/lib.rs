@@ -1,0 +1,20 @@
+//! The queueing engine, the models of services and traffic that it runs, and their fitting.
+//! It has no I/O and no clock, and every run is reproducible from its seed.
+
+pub mod fit;
+mod measures;
+mod meter;
+mod model;
+mod pattern;
+mod plant;
+pub mod pool;
+mod sampler;
+mod traffic;
+
+pub use measures::{Measures, Tally};
+pub use meter::Meter;
+pub use model::Twin;
+pub use pattern::Pattern;
+pub use plant::{DECISION_DELAY_S, Plant};
+pub use sampler::{Rng, Sampler, seeded};
+pub use traffic::{Arrival, Traffic};
