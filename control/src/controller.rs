@@ -8,7 +8,7 @@ use common::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Decider, Target, intake::Intake, ownership::Ownership};
+use crate::{Target, intake::Intake, learning_policy::LearningPolicy, ownership::Ownership};
 
 /// Ticks follow the reports, so that none waits, within these bounds.
 const EARLIEST_TICK_S: f64 = 0.7;
@@ -40,7 +40,7 @@ pub enum Input {
 
 /// The result of a tick.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Outcome {
+pub struct TickOutcome {
     pub step: Step,
     /// Whether the count is to be applied.
     pub writes: bool,
@@ -72,7 +72,7 @@ impl Rejection {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Controller {
     intake: Intake,
-    decider: Decider,
+    policy: LearningPolicy,
     ownership: Ownership,
     target: Option<Target>,
     target_error: Option<String>,
@@ -96,7 +96,7 @@ impl Controller {
         Self {
             intake: Intake::default(),
             configured_mode: spec.mode,
-            decider: Decider::new(spec),
+            policy: LearningPolicy::new(spec),
             ownership: Ownership::default(),
             target: None,
             target_error: None,
@@ -116,12 +116,12 @@ impl Controller {
 
     /// The settings in force, the operator's overrides included.
     pub fn spec(&self) -> ServiceSpec {
-        let spec = self.decider.spec();
+        let spec = self.policy.spec();
         ServiceSpec { mode: self.orders.mode.unwrap_or(self.configured_mode), ..spec.clone() }
     }
 
     pub fn tuning(&self) -> Option<Tuning> {
-        self.decider.tuning()
+        self.policy.tuning()
     }
 
     pub fn orders(&self) -> &Orders {
@@ -144,21 +144,21 @@ impl Controller {
     }
 
     /// Only a tick has an outcome.
-    pub fn handle(&mut self, now_s: f64, input: &Input) -> Result<Option<Outcome>, Rejection> {
+    pub fn handle(&mut self, now_s: f64, input: &Input) -> Result<Option<TickOutcome>, Rejection> {
         let require =
             |holds: bool, otherwise: Rejection| if holds { Ok(()) } else { Err(otherwise) };
         match input {
             Input::Report(report) => {
                 require(report.is_sane(), Rejection::OutOfRange)?;
-                self.intake.absorb(now_s, report, self.decider.spec())?;
+                self.intake.absorb(now_s, report, self.policy.spec())?;
             }
             Input::Target(target) => self.take_target(now_s, target),
             Input::TargetError(error) => self.target_error = Some(error.clone()),
             Input::Thresholds(thresholds) => {
                 require(thresholds.is_sane(), Rejection::OutOfRange)?;
                 require(thresholds.version > self.thresholds_version, Rejection::Duplicate)?;
-                require(self.decider.tune(&thresholds.tuning), Rejection::OtherPolicy)?;
-                self.decider.assume(thresholds.slots, thresholds.startup_s);
+                require(self.policy.tune(&thresholds.tuning), Rejection::OtherPolicy)?;
+                self.policy.assume(thresholds.slots, thresholds.startup_s);
                 self.thresholds_version = thresholds.version;
             }
             Input::Overrides(overrides) => {
@@ -170,7 +170,7 @@ impl Controller {
             Input::Spec(spec) => {
                 require(spec.validate().is_ok(), Rejection::OutOfRange)?;
                 self.configured_mode = spec.mode;
-                self.decider.set_spec(spec.clone());
+                self.policy.set_spec(spec.clone());
             }
             Input::Leading(is_leading) => self.is_leading = *is_leading,
             Input::Tick { unix_s, scheduled_minimum } => {
@@ -181,7 +181,7 @@ impl Controller {
     }
 
     fn take_target(&mut self, now_s: f64, target: &Target) {
-        let min_replicas = self.decider.spec().min_replicas;
+        let min_replicas = self.policy.spec().min_replicas;
         let changed_to = self.ownership.observe(now_s, target, min_replicas, self.wrote_last);
         if self.target.is_none() {
             let running = target.counts.alive();
@@ -195,7 +195,7 @@ impl Controller {
         (self.target, self.target_error) = (Some(target.clone()), None);
     }
 
-    fn tick(&mut self, now_s: f64, unix_s: f64, scheduled_minimum: u32) -> Outcome {
+    fn tick(&mut self, now_s: f64, unix_s: f64, scheduled_minimum: u32) -> TickOutcome {
         self.ticked_s = now_s;
         let (spec, unknown) = (self.spec(), Target::default());
         let target = self.target.as_ref().unwrap_or(&unknown);
@@ -218,8 +218,8 @@ impl Controller {
         } else if target.desired.is_none() && now_s - self.adopting_since_s < ADOPT_FOR_S {
             self.current = self.current.max(actual.min(spec.max_replicas));
         }
-        self.decider.set_mode(if may_write { Mode::Active } else { Mode::Shadow });
-        let mut step = self.decider.step(now_s, self.current, seen);
+        self.policy.set_mode(if may_write { Mode::Active } else { Mode::Shadow });
+        let mut step = self.policy.step(now_s, self.current, seen);
 
         let verdict = &mut step.verdict;
         let pin = self.orders.pin.filter(|pin| unix_s < pin.until_unix_s);
@@ -253,7 +253,7 @@ impl Controller {
                 .then(|| format!("an agent's clock is off by {skew_s:+.0} s")),
         ];
         (self.current, self.wrote_last) = (verdict.replicas, may_write);
-        Outcome {
+        TickOutcome {
             step,
             writes: may_write && !self.ownership.is_set_to_zero,
             notes: notes.into_iter().flatten().collect(),

@@ -15,7 +15,7 @@ use common::{
 };
 use serde::{Deserialize, Serialize};
 
-pub use ledger::Ledger;
+pub use ledger::WindowLedger;
 use reporter::Reporter;
 pub(crate) use reporter::Timeline;
 

@@ -3,26 +3,34 @@
 //! It has three layers, each cloneable and serialisable:
 //!
 //! - [`Controller`] merges agents' reports, and obeys the operator and the platform.
-//! - [`Decider`] learns capacity and forecasts load from one merged observation a second.
-//! - [`Scaler`] is the policy under its guards. The tuner runs many of these side by side.
+//! - [`LearningPolicy`] learns capacity and forecasts load from one merged observation a second.
+//! - [`GuardedPolicy`] is the policy under its guards. Tuners rehearse these on the twin.
 
 mod controller;
-mod decider;
 pub mod fleet;
 mod guard;
+mod guarded_policy;
 mod intake;
 pub mod leadership;
 mod learn;
+mod learning_policy;
 mod ownership;
 mod policy;
-mod scaler;
+mod rule;
 pub mod scheduler;
 mod target;
 mod window;
 
-pub use controller::{Controller, Input, Outcome, Rejection};
-pub use decider::Decider;
-pub use intake::Ledger;
-pub use policy::workload_sets;
-pub use scaler::{Scaler, Situation};
+pub use controller::{Controller, Input, Rejection, TickOutcome};
+pub use guarded_policy::GuardedPolicy;
+pub use intake::WindowLedger;
+pub use learning_policy::LearningPolicy;
+pub use policy::fuzzy::workload_sets;
+pub use rule::{Needs, Situation};
 pub use target::Target;
+
+// The names of release 0.1.
+pub use {
+    GuardedPolicy as Scaler, LearningPolicy as Decider, TickOutcome as Outcome,
+    WindowLedger as Ledger,
+};

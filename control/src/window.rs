@@ -49,14 +49,15 @@ impl Recent<f64> {
     }
 }
 
-/// An exponentially weighted mean, unbiased from its first value.
+/// An exponentially weighted moving average, unbiased from its first value:
+/// `Σ kᵃ sum ÷ Σ kᵃ weight` over the ages `a` in seconds, with `k = memory ÷ (memory + 1)`.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Fading {
+pub(crate) struct Ewma {
     sum: f64,
     pub(crate) weight: f64,
 }
 
-impl Fading {
+impl Ewma {
     /// Call once a second; `memory_s` is the mean age of what is remembered.
     pub(crate) fn add(&mut self, sum: f64, weight: f64, memory_s: f64) {
         let kept = memory_s / (memory_s + 1.0);

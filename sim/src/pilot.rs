@@ -4,19 +4,19 @@ use common::{
     message::{Observation, Step, Tuning},
     spec::{Policy, ServiceSpec},
 };
-use control::Decider;
+use control::LearningPolicy;
 
 use crate::tuner::{ROUND_S, Round, Tuner};
 
 pub(crate) struct Pilot {
-    decider: Decider,
+    decider: LearningPolicy,
     tuner: Option<Tuner>,
     sent: Option<Tuning>,
     pub(crate) threshold_updates: u32,
 }
 
 pub(crate) fn reads_latencies(policy: Policy) -> bool {
-    !matches!(policy, Policy::Fixed(_) | Policy::Hpa { .. } | Policy::Kpa { .. })
+    control::Needs::of(policy).latencies
 }
 
 /// The replicas that are ready at the start.
@@ -33,7 +33,7 @@ impl Pilot {
         }
         spec.fuzzy.seed = spec.fuzzy.seed.wrapping_mul(0x9e37_79b9) ^ seed as u32;
         let tuner = Some(Tuner::new(&spec, seed)).filter(Tuner::tunes);
-        Self { decider: Decider::new(spec), tuner, sent: None, threshold_updates: 0 }
+        Self { decider: LearningPolicy::new(spec), tuner, sent: None, threshold_updates: 0 }
     }
 
     /// Decides at the end of the second that ends at `end_s`.

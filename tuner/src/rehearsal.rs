@@ -4,7 +4,7 @@ use common::{
     message::{Capacity, Counts, Outlook, Tuning},
     spec::ServiceSpec,
 };
-use control::{Scaler, Situation};
+use control::{GuardedPolicy, Situation};
 
 use twin::{
     Measures, Plant, Tally, Twin,
@@ -48,7 +48,8 @@ impl Rehearsal<'_> {
             startup_s: twin.startup_s,
             ..Capacity::default()
         };
-        let (mut scaler, mut tally) = (Scaler::continuing(spec.policy, tuning), Tally::default());
+        let (mut policy, mut tally) =
+            (GuardedPolicy::continuing(spec.policy, tuning), Tally::default());
         let mut current = replicas.ready + replicas.starting;
         let mut serve = |plant: &mut Plant, count, requests: &[Request]| {
             let seen = plant.run_second(count, requests, |done| {
@@ -68,7 +69,7 @@ impl Rehearsal<'_> {
                 capacity: &capacity,
                 outlook: &outlook,
             };
-            current = scaler.decide(&now).replicas;
+            current = policy.decide(&now).replicas;
         }
         let (length_s, replica_s) = (seconds.len().max(1) as f64, plant.pool.integrals().replica_s);
         // A queue left at the end is the candidate's doing too.
@@ -77,7 +78,7 @@ impl Rehearsal<'_> {
         }
         let Measures { violation_pct, .. } = tally.measures();
         let candidate = Candidate {
-            tuning: scaler.tuning().unwrap_or_else(|| tuning.clone()),
+            tuning: policy.tuning().unwrap_or_else(|| tuning.clone()),
             violation_pct,
             mean_replicas: replica_s / length_s,
             starts_per_hour: 3_600.0 * (plant.pool.starts() - u64::from(replicas.starting)) as f64

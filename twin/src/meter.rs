@@ -4,7 +4,7 @@ use common::{
     message::{Cpu, LoadBin, Observation},
     spec::{Objective, ServiceSpec},
 };
-use control::Ledger;
+use control::WindowLedger;
 
 use crate::pool::{Finished, Integrals, Pool};
 
@@ -15,7 +15,7 @@ pub struct Meter {
     /// Whether to fill sketches and load bins, which are most of the cost and which not all policies read.
     is_detailed: bool,
     second_end_s: f64,
-    ledger: Ledger,
+    ledger: WindowLedger,
     /// Requests of the running second that have succeeded in time.
     fast_now: u32,
     seen: Observation,
@@ -24,7 +24,7 @@ pub struct Meter {
 
 impl Meter {
     pub fn new(now_s: f64, spec: &ServiceSpec, is_detailed: bool) -> Self {
-        let mut ledger = Ledger::default();
+        let mut ledger = WindowLedger::default();
         ledger.open_window();
         Self {
             objective: spec.objective,

@@ -3,36 +3,65 @@ use std::{fmt, str::FromStr};
 use super::MAX_REPLICAS;
 use crate::units::{Seconds, Share};
 
-const SPELLINGS: &str = "auto, demand, fixed:12, latency:600ms[:random|gradient[:MODE[:HORIZON]]], hpa:70%[:DOWN_WINDOW], kpa:70% or fuzzy";
+const SPELLINGS_WITH_SETTINGS: &str =
+    "fixed:12, latency:600ms[:random|gradient[:MODE[:HORIZON]]], hpa:70%[:DOWN_WINDOW] or kpa:70%";
 const HPA_DOWN_WINDOW_S: f64 = 300.0;
 const PAPER_HORIZON_S: f64 = 30.0;
 
-/// How a service's replica count is chosen.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Policy {
-    /// The demand policy, tuned by the coordinator.
-    #[default]
-    Auto,
-    /// The demand policy with its starting thresholds.
-    Demand,
-    Fixed(u32),
-    /// The SimuScale paper's rule: replicas × p95 ÷ threshold.
-    Latency {
-        threshold_s: f64,
-        tuner: Option<PaperTuner>,
-    },
-    /// Kubernetes' Horizontal Pod Autoscaler on CPU utilisation.
-    Hpa {
-        target: f64,
-        down_window_s: f64,
-    },
-    /// Knative's autoscaler on concurrency, as a share of a replica's slots.
-    Kpa {
-        target: f64,
-    },
-    /// Fuzzy Q-learning.
-    Fuzzy,
+/// The list of policies, handed to the macro `$consumer`.
+///
+/// An entry is the policy's word, which is also its module in `control/src/policy`, and its variant of
+/// [`Policy`], which is also its type there. A policy without settings needs nothing else here.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! list_policies {
+    ($consumer:ident) => {
+        $consumer! {
+            /// Sized by the twin, to keep the objective.
+            #[default]
+            auto: Auto,
+            /// Sized for the load, with a fixed headroom.
+            demand: Demand,
+            fixed: Fixed(count: u32),
+            /// The SimuScale paper's rule: replicas × p95 ÷ threshold.
+            latency: Latency { threshold_s: f64, tuner: Option<PaperTuner> },
+            /// Kubernetes' Horizontal Pod Autoscaler on CPU utilisation.
+            hpa: Hpa { target: f64, down_window_s: f64 },
+            /// Knative's autoscaler on concurrency, as a share of a replica's slots.
+            kpa: Kpa { target: f64 },
+            /// Fuzzy Q-learning.
+            fuzzy: Fuzzy,
+        }
+    };
 }
+
+macro_rules! declare_policy {
+    (@plain $variant:ident) => { Some(Policy::$variant) };
+    (@plain $variant:ident $($settings:ident)+) => { None };
+    ($(
+        $(#[$meta:meta])*
+        $word:ident: $variant:ident $(($only:ident: $only_type:ty))? $({ $($name:ident: $type:ty),* })?,
+    )*) => {
+        /// How a service's replica count is chosen.
+        #[derive(Clone, Copy, Debug, Default, PartialEq)]
+        pub enum Policy {
+            $($(#[$meta])* $variant $(($only_type))? $({ $($name: $type),* })?,)*
+        }
+
+        /// The policies that are spelled by their word alone; `None` for each that has settings.
+        const PLAIN: &[Option<Policy>] = &[$(declare_policy!(@plain $variant $($only)? $($($name)*)?),)*];
+
+        impl Policy {
+            fn word(self) -> &'static str {
+                match self {
+                    $(Self::$variant { .. } => stringify!($word),)*
+                }
+            }
+        }
+    };
+}
+
+list_policies!(declare_policy);
 
 /// One of the SimuScale paper's ways to tune the latency threshold.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -96,9 +125,6 @@ impl FromStr for Policy {
     fn from_str(text: &str) -> Result<Self, String> {
         let lowercase = text.to_lowercase();
         Ok(match lowercase.split(':').map(str::trim).collect::<Vec<_>>()[..] {
-            ["auto"] => Self::Auto,
-            ["demand"] => Self::Demand,
-            ["fuzzy"] => Self::Fuzzy,
             ["fixed", count] => match count.parse() {
                 Ok(count @ 1..=MAX_REPLICAS) => Self::Fixed(count),
                 _ => return Err(format!("{text:?} needs a count from 1 to {MAX_REPLICAS}")),
@@ -125,7 +151,16 @@ impl FromStr for Policy {
                 Self::Hpa { target: target(share)?, down_window_s: seconds_within(window, 0.0)? }
             }
             ["kpa", share] => Self::Kpa { target: target(share)? },
-            _ => return Err(format!("{text:?} is not a policy: use {SPELLINGS}")),
+            _ => {
+                let mut plain = PLAIN.iter().flatten().copied();
+                let words: Vec<&str> = plain.clone().map(Self::word).collect();
+                plain.find(|policy| policy.word() == lowercase.trim()).ok_or_else(|| {
+                    format!(
+                        "{text:?} is not a policy: use {}, {SPELLINGS_WITH_SETTINGS}",
+                        words.join(", ")
+                    )
+                })?
+            }
         })
     }
 }
@@ -133,9 +168,6 @@ impl FromStr for Policy {
 impl fmt::Display for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&match *self {
-            Self::Auto => "auto".to_owned(),
-            Self::Demand => "demand".to_owned(),
-            Self::Fuzzy => "fuzzy".to_owned(),
             Self::Fixed(count) => format!("fixed:{count}"),
             Self::Latency { threshold_s, tuner: None } => {
                 format!("latency:{}", Seconds(threshold_s))
@@ -156,6 +188,7 @@ impl fmt::Display for Policy {
                 format!("hpa:{}:{}", Share(target), Seconds(down_window_s))
             }
             Self::Kpa { target } => format!("kpa:{}", Share(target)),
+            plain => plain.word().to_owned(),
         })
     }
 }

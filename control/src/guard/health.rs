@@ -4,9 +4,9 @@ use common::message::{Condition, Reason, Sight};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Situation,
-    policy::{Proposal, replicas_for_load},
-    window::Fading,
+    policy::demand::replicas_for_load,
+    rule::{Proposal, Situation},
+    window::Ewma,
 };
 
 /// Seconds of full sight needed before any scale-in, after a start or an outage.
@@ -20,9 +20,9 @@ pub(crate) struct Health {
     seen_s: f64,
     unseen_s: f64,
 
-    failed_share: Fading,
+    failed_share: Ewma,
     /// The busiest replica's share of requests beyond its fair one, out of the most that it could be.
-    unevenness: Fading,
+    unevenness: Ewma,
     unready_step_s: Option<f64>,
 }
 

@@ -3,7 +3,7 @@
 use common::message::Reason;
 use serde::{Deserialize, Serialize};
 
-use crate::{Situation, policy::Proposal};
+use crate::rule::{Proposal, Situation};
 const SETTLED_AFTER_S: f64 = 300.0;
 
 /// Under a load that stays level, a count that had to go up does not come down again.

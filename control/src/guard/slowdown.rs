@@ -11,7 +11,10 @@
 use common::message::{Condition, Reason};
 use serde::{Deserialize, Serialize};
 
-use crate::{Situation, policy::Proposal, window::Fading};
+use crate::{
+    rule::{Proposal, Situation},
+    window::Ewma,
+};
 
 /// A service time this many times the proven one is a slowdown.
 const SLOWDOWN_RATIO: f64 = 1.3;
@@ -28,8 +31,8 @@ pub(crate) struct Slowdown {
     state: State,
     /// The service time at which more replicas are known to add throughput.
     proven_s: Option<f64>,
-    throughput: Fading,
-    violations: Fading,
+    throughput: Ewma,
+    violations: Ewma,
     last_ready: u32,
     /// When the ready count last rose, and the ready replicas that are older than a warm-up.
     grown: Option<(f64, u32)>,

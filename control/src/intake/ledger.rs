@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 /// A window is judged once the objective's latency has passed. Whatever has not succeeded by then
 /// is too slow, so requests that fail or never end need no report of their own.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct WindowLedger {
     /// `(arrivals, fast)`, newest first.
     open: VecDeque<(f64, f64)>,
 }
 
-impl Ledger {
+impl WindowLedger {
     pub fn open_window(&mut self) {
         self.open.push_front((0.0, 0.0));
     }

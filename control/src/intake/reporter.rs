@@ -8,7 +8,7 @@ use common::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::Ledger;
+use super::WindowLedger;
 use crate::Rejection;
 
 /// A report older than this says nothing about now.
@@ -89,7 +89,7 @@ pub(super) struct Reporter {
     pub(super) is_throttled: bool,
     pending: Pending,
     rates: [f64; 3],
-    ledger: Ledger,
+    ledger: WindowLedger,
     settled: VecDeque<(f64, f64)>,
 }
 
@@ -115,7 +115,7 @@ impl Reporter {
             is_throttled: false,
             pending: Pending::default(),
             rates: [0.0; 3],
-            ledger: Ledger::default(),
+            ledger: WindowLedger::default(),
             settled: VecDeque::new(),
         }
     }
@@ -136,7 +136,7 @@ impl Reporter {
             usages.filter_map(|usage| usage.throttled_share).any(|share| share > 0.25);
         if !follows_last || report.traffic.is_none() {
             // The missing report held the fate of the open windows' requests.
-            self.ledger = Ledger::default();
+            self.ledger = WindowLedger::default();
         }
         self.latest = report.traffic.as_ref().map(|traffic| {
             self.source = Some(traffic.source);

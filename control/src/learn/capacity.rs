@@ -7,7 +7,7 @@ use common::{
 use serde::{Deserialize, Serialize};
 
 use super::slots::{SlotEstimator, dispersion, expected_stretch};
-use crate::window::Fading;
+use crate::window::Ewma;
 
 const UNMEASURED_STARTUP_S: f64 = 10.0;
 const FAST_MEMORY_S: f64 = 2.0;
@@ -19,12 +19,12 @@ const LEAST_CHANGE: f64 = 0.15;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct CapacityEstimator {
     slots: SlotEstimator,
-    fast_service_s: Fading,
-    slow_service_s: Fading,
+    fast_service_s: Ewma,
+    slow_service_s: Ewma,
     /// The effective number of requests behind `fast_service_s`.
     fast_requests: f64,
-    dispersion: Fading,
-    too_slow_unqueued: Fading,
+    dispersion: Ewma,
+    too_slow_unqueued: Ewma,
     startup_s: Option<f64>,
 }
 
@@ -75,8 +75,8 @@ impl CapacityEstimator {
         self.slots.observe(&seen.by_load, timeout_s);
         if self.slots.range.1 < before.1 {
             // Queueing was being counted as work.
-            self.slow_service_s = Fading::default();
-            self.fast_service_s = Fading::default();
+            self.slow_service_s = Ewma::default();
+            self.fast_service_s = Ewma::default();
         }
         self.slots.range
     }
@@ -103,7 +103,7 @@ impl CapacityEstimator {
             let requests = self.fast_service_s.weight.max(0.25 * self.fast_requests);
             if (fast_s / slow_s).ln().abs() > LEAST_CHANGE + 3.5 * (dispersion / requests).sqrt() {
                 self.slow_service_s = self.fast_service_s;
-                self.too_slow_unqueued = Fading::default();
+                self.too_slow_unqueued = Ewma::default();
             }
         }
     }

@@ -9,7 +9,7 @@ use common::message::Outlook;
 use serde::{Deserialize, Serialize};
 
 use super::cycle::Cycle;
-use crate::window::{Fading, Recent};
+use crate::window::{Ewma, Recent};
 
 const MEMORIES_S: [f64; 6] = [1.0, 4.0, 12.0, 40.0, 150.0, 600.0];
 /// The mean that the others correct.
@@ -42,7 +42,7 @@ struct Issued {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Forecaster {
-    means: [Fading; MEMORIES_S.len()],
+    means: [Ewma; MEMORIES_S.len()],
     rates: Recent<f64>,
     /// One for patterns of up to 100 minutes, one for those of up to 25 hours.
     cycles: [Cycle; 2],
@@ -50,8 +50,8 @@ pub(crate) struct Forecaster {
     gram: [Vector; FEATURES],
     moments: Vector,
     weights: Vector,
-    recent_error: Fading,
-    usual_error: Fading,
+    recent_error: Ewma,
+    usual_error: Ewma,
     steady_s: f64,
 }
 
@@ -71,8 +71,8 @@ impl Default for Forecaster {
             gram: Default::default(),
             moments: Vector::default(),
             weights: prior_weights(10),
-            recent_error: Fading::default(),
-            usual_error: Fading::default(),
+            recent_error: Ewma::default(),
+            usual_error: Ewma::default(),
             steady_s: 0.0,
         }
     }

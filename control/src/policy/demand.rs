@@ -1,11 +1,13 @@
 //! The demand policy: enough replicas for the load one start-up time ahead, with headroom for the
 //! forecast's error and for queueing, plus what clears the backlog.
 
-use common::message::{DemandTuning, Reason};
+use common::message::{DemandTuning, Reason, Tuning};
 use serde::{Deserialize, Serialize};
 
-use super::{Proposal, whole_replicas};
-use crate::{Situation, guard::Advice, window::TrailingMax};
+use crate::{
+    rule::{Advice, Needs, Proposal, Rule, Situation, whole_replicas},
+    window::TrailingMax,
+};
 
 /// A queue of up to this many times what the objective allows clears before a start could help.
 const HARMLESS_QUEUE: f64 = 1.3;
@@ -24,7 +26,7 @@ const LOAD_ALONE_HEADROOM: f64 = 1.0;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Demand {
-    pub(super) tuning: DemandTuning,
+    tuning: DemandTuning,
     held: TrailingMax,
     idle_s: f64,
     last_step: Option<LastStep>,
@@ -83,8 +85,13 @@ fn worth_keeping(needed: f64) -> u32 {
 }
 
 impl Demand {
-    pub(super) fn new(tuning: DemandTuning) -> Self {
-        Self { tuning, held: TrailingMax::default(), idle_s: 0.0, last_step: None }
+    pub(super) fn new() -> Self {
+        Self {
+            tuning: DemandTuning::default(),
+            held: TrailingMax::default(),
+            idle_s: 0.0,
+            last_step: None,
+        }
     }
 
     /// A jump in load shows as forecast errors for long afterwards. While the count that answered it
@@ -119,7 +126,7 @@ impl Demand {
         wanted_slots
     }
 
-    pub(super) fn propose(&mut self, now: &Situation<'_>, advice: &Advice) -> Proposal {
+    fn size(&mut self, now: &Situation<'_>, advice: &Advice) -> Proposal {
         let is_idle = now.seen.rps == 0.0 && now.seen.in_flight == 0.0 && now.seen.streams == 0;
         self.idle_s = if is_idle { self.idle_s + 1.0 } else { 0.0 };
         if is_idle
@@ -172,5 +179,25 @@ impl Demand {
         } else {
             Proposal::new(now.current, Reason::Fits)
         }
+    }
+}
+
+impl Rule for Demand {
+    fn needs(&self) -> Needs {
+        Needs::ALL
+    }
+
+    fn tuning(&self) -> Option<Tuning> {
+        Some(Tuning::Demand(self.tuning))
+    }
+
+    fn tune(&mut self, tuning: &Tuning) -> bool {
+        let Tuning::Demand(tuning) = tuning else { return false };
+        self.tuning = *tuning;
+        true
+    }
+
+    fn propose(&mut self, now: &Situation<'_>, advice: &Advice) -> Option<Proposal> {
+        Some(self.size(now, advice))
     }
 }

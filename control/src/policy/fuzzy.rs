@@ -4,13 +4,15 @@ mod learning;
 
 use common::{
     Sketch,
-    message::{FuzzyTable, Reason},
+    message::{FuzzyTable, Reason, Tuning},
     spec::ServiceSpec,
 };
 use serde::{Deserialize, Serialize};
 
-use super::Proposal;
-use crate::{Situation, window::Every};
+use crate::{
+    rule::{Advice, Needs, Proposal, Rule, Situation},
+    window::Every,
+};
 use learning::{Choice, firing, utility};
 
 const LEAST_EXPLORATION: f64 = 0.2;
@@ -26,7 +28,7 @@ const WATCH_S: f64 = 2.0;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Fuzzy {
-    pub(super) table: FuzzyTable,
+    table: FuzzyTable,
     /// The last choice, and the utility when it was made.
     pending: Option<(Choice, f64)>,
     calm_updates: u32,
@@ -51,12 +53,28 @@ pub fn workload_sets(spec: &ServiceSpec, replica_rps: f64) -> [f64; 3] {
 }
 
 impl Fuzzy {
-    /// The last action was another table's, so nothing is learned from it.
-    pub(super) fn replace_table(&mut self, table: &FuzzyTable) {
-        (self.table, self.pending) = (table.clone(), None);
+    pub(super) fn new() -> Self {
+        Self::default()
+    }
+}
+
+impl Rule for Fuzzy {
+    fn needs(&self) -> Needs {
+        Needs::ALL
     }
 
-    pub(super) fn propose(&mut self, now: &Situation<'_>) -> Option<Proposal> {
+    fn tuning(&self) -> Option<Tuning> {
+        Some(Tuning::Fuzzy(Box::new(self.table.clone())))
+    }
+
+    fn tune(&mut self, tuning: &Tuning) -> bool {
+        let Tuning::Fuzzy(table) = tuning else { return false };
+        // The last action was another table's, so nothing is learned from it.
+        (self.table, self.pending) = ((**table).clone(), None);
+        true
+    }
+
+    fn propose(&mut self, now: &Situation<'_>, _: &Advice) -> Option<Proposal> {
         let (spec, settings) = (now.spec, &now.spec.fuzzy);
         self.interval.seconds += 1.0;
         self.interval.requests += now.seen.rps;
@@ -93,7 +111,9 @@ impl Fuzzy {
         let change = (choice.action() * f64::from(step)).round() as i32;
         Some(Proposal::new(now.current.saturating_add_signed(change), Reason::Rules))
     }
+}
 
+impl Fuzzy {
     fn exploration(&self, spec: &ServiceSpec) -> f64 {
         let least = spec.fuzzy.exploration.map(|share| share.0);
         if self.table.pretrained {

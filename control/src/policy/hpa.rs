@@ -3,9 +3,8 @@
 use common::message::Reason;
 use serde::{Deserialize, Serialize};
 
-use super::{Proposal, whole_replicas};
 use crate::{
-    Situation,
+    rule::{Advice, Needs, Proposal, Rule, Situation, whole_replicas},
     window::{Every, Recent, TrailingMax},
 };
 
@@ -40,18 +39,23 @@ impl Hpa {
             evaluation: Every::default(),
         }
     }
+}
 
-    pub(super) fn propose(&mut self, now: &Situation<'_>) -> Option<Proposal> {
+impl Rule for Hpa {
+    fn needs(&self) -> Needs {
+        Needs::NONE
+    }
+
+    fn propose(&mut self, now: &Situation<'_>, _: &Advice) -> Option<Proposal> {
         // The count that it finds is its first advice, which holds off a scale-in for one window.
         let advice = self.advice.get_or_insert_with(|| {
             let mut advice = TrailingMax::default();
             advice.push(now.now_s - 1.0, f64::from(now.current), self.down_window_s);
             advice
         });
-        now.seen
-            .cpu
-            .into_iter()
-            .for_each(|cpu| self.cpu_shares.push(cpu.mean_share, PERIOD_S as usize));
+        if let Some(cpu) = now.seen.cpu {
+            self.cpu_shares.push(cpu.mean_share, PERIOD_S as usize);
+        }
         if !self.evaluation.is_due(PERIOD_S) {
             return None;
         }

@@ -3,9 +3,8 @@
 use common::message::Reason;
 use serde::{Deserialize, Serialize};
 
-use super::{Proposal, whole_replicas};
 use crate::{
-    Situation,
+    rule::{Advice, Needs, Proposal, Rule, Situation, whole_replicas},
     window::{Every, Recent},
 };
 
@@ -32,8 +31,14 @@ impl Kpa {
     pub(super) fn new(target: f64) -> Self {
         Self { target, concurrency: Recent::default(), panic: None, evaluation: Every::default() }
     }
+}
 
-    pub(super) fn propose(&mut self, now: &Situation<'_>) -> Option<Proposal> {
+impl Rule for Kpa {
+    fn needs(&self) -> Needs {
+        Needs::NONE
+    }
+
+    fn propose(&mut self, now: &Situation<'_>, _: &Advice) -> Option<Proposal> {
         if self.concurrency.get(0).is_none() && now.current > 1 {
             // It starts in panic, so that it keeps what it finds while its window fills.
             self.panic = Some(Panic { since_s: now.now_s, highest: now.current });

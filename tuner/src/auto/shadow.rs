@@ -4,7 +4,7 @@ use common::{
     message::{DemandTuning, Observation, Step, Tuning},
     spec::{Policy, ServiceSpec},
 };
-use control::{Scaler, Situation};
+use control::{GuardedPolicy, Situation};
 use rand::RngExt;
 
 use super::{
@@ -31,7 +31,7 @@ enum World {
 
 struct Shadow {
     world: World,
-    scaler: Scaler,
+    scaler: GuardedPolicy,
     replicas: u32,
 }
 
@@ -208,7 +208,7 @@ impl Shadows {
             }
             None => Shadow {
                 world: world(real),
-                scaler: Scaler::continuing(Policy::Demand, &Tuning::Demand(tuning)),
+                scaler: GuardedPolicy::continuing(Policy::Demand, &Tuning::Demand(tuning)),
                 replicas: real.replicas.alive(),
             },
         };

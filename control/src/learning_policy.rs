@@ -1,28 +1,29 @@
-//! From one observation a second to a replica count.
+//! A guarded policy with the estimators that inform it: from one observation a second to a replica count.
 
 use common::{
     message::{Observation, Outlook, Sight, Step, Tuning},
-    spec::{Mode, Policy, ServiceSpec},
+    spec::{Mode, ServiceSpec},
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Scaler, Situation,
+    guarded_policy::GuardedPolicy,
     learn::{CapacityEstimator, Forecaster},
+    rule::Situation,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Decider {
+pub struct LearningPolicy {
     spec: ServiceSpec,
     estimator: CapacityEstimator,
     forecaster: Forecaster,
-    scaler: Scaler,
+    policy: GuardedPolicy,
 }
 
-impl Decider {
+impl LearningPolicy {
     pub fn new(spec: ServiceSpec) -> Self {
         Self {
-            scaler: Scaler::new(spec.policy),
+            policy: GuardedPolicy::new(spec.policy),
             spec,
             estimator: CapacityEstimator::default(),
             forecaster: Forecaster::default(),
@@ -36,7 +37,7 @@ impl Decider {
     /// What has been learned is kept; the policy starts afresh only if it is another.
     pub fn set_spec(&mut self, spec: ServiceSpec) {
         if spec.policy != self.spec.policy {
-            self.scaler = Scaler::new(spec.policy);
+            self.policy = GuardedPolicy::new(spec.policy);
         }
         self.spec = spec;
     }
@@ -46,12 +47,12 @@ impl Decider {
     }
 
     pub fn tuning(&self) -> Option<Tuning> {
-        self.scaler.tuning()
+        self.policy.tuning()
     }
 
     /// False, changing nothing, if the settings are out of range or another policy's.
     pub fn tune(&mut self, tuning: &Tuning) -> bool {
-        self.scaler.tune(tuning)
+        self.policy.tune(tuning)
     }
 
     /// Figures to use until they have been measured.
@@ -63,11 +64,11 @@ impl Decider {
     pub fn step(&mut self, now_s: f64, current: u32, observation: Observation) -> Step {
         let capacity = self.estimator.observe(&self.spec, &observation);
         let rps = observation.rps;
-        let outlook = match self.spec.policy {
-            Policy::Auto | Policy::Demand | Policy::Fuzzy => self
-                .forecaster
-                .observe((observation.sight != Sight::Blind).then_some(rps), capacity.startup_s),
-            _ => Outlook { rps, ahead_rps: rps, ..Outlook::default() },
+        let outlook = if self.policy.needs().forecast {
+            let known_rps = (observation.sight != Sight::Blind).then_some(rps);
+            self.forecaster.observe(known_rps, capacity.startup_s)
+        } else {
+            Outlook { rps, ahead_rps: rps, ..Outlook::default() }
         };
         let situation = Situation {
             now_s,
@@ -77,7 +78,7 @@ impl Decider {
             capacity: &capacity,
             outlook: &outlook,
         };
-        let verdict = self.scaler.decide(&situation);
+        let verdict = self.policy.decide(&situation);
         Step { observation, capacity, outlook, verdict }
     }
 }

@@ -1,43 +1,32 @@
 //! A policy under its guards and bounds.
 
 use common::{
-    message::{Capacity, Condition, Observation, Outlook, Reason, Sight, Tuning, Verdict},
-    spec::{Mode, Policy, ServiceSpec},
+    message::{Condition, Reason, Sight, Tuning, Verdict},
+    spec::{Mode, Policy},
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    guard::{Advice, Health, Settle, Slowdown},
-    policy::{PolicyState, Proposal},
+    guard::{Health, Settle, Slowdown},
+    policy::AnyRule,
+    rule::{Advice, Needs, Proposal, Situation},
     window::TrailingMax,
 };
 
-/// Everything that one decision may depend on.
-pub struct Situation<'a> {
-    pub now_s: f64,
-    /// The count last decided: ready, starting and not yet started replicas.
-    pub current: u32,
-    pub spec: &'a ServiceSpec,
-    pub seen: &'a Observation,
-    pub capacity: &'a Capacity,
-    pub outlook: &'a Outlook,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Scaler {
-    policy: PolicyState,
+pub struct GuardedPolicy {
+    policy: AnyRule,
     health: Health,
     slowdown: Slowdown,
     settle: Settle,
     operator_hold: TrailingMax,
 }
 
-impl Scaler {
+impl GuardedPolicy {
     pub fn new(policy: Policy) -> Self {
-        let policy = PolicyState::new(policy);
+        let policy = AnyRule::new(policy);
         let mut health = Health::default();
-        if policy.is_peer() && !matches!(policy, PolicyState::Latency(_)) {
-            // These keep what they find for a window of their own.
+        if !policy.get().needs().start_window {
             health.skip_window();
         }
         Self {
@@ -49,28 +38,32 @@ impl Scaler {
         }
     }
 
-    /// A scaler for a simulation that continues a running one, and so need not wait for a window.
+    /// For a simulation that continues a running service, and so need not wait for a window of data.
     pub fn continuing(policy: Policy, tuning: &Tuning) -> Self {
-        let mut scaler = Self::new(policy);
-        scaler.health.skip_window();
-        scaler.tune(tuning);
-        scaler
+        let mut guarded = Self::new(policy);
+        guarded.health.skip_window();
+        guarded.tune(tuning);
+        guarded
+    }
+
+    pub(crate) fn needs(&self) -> Needs {
+        self.policy.get().needs()
     }
 
     pub fn tuning(&self) -> Option<Tuning> {
-        self.policy.tuning()
+        self.policy.get().tuning()
     }
 
     /// False, changing nothing, if the settings are out of range or another policy's.
     pub fn tune(&mut self, tuning: &Tuning) -> bool {
-        tuning.is_sane() && self.policy.tune(tuning)
+        tuning.is_sane() && self.policy.get_mut().tune(tuning)
     }
 
     /// Call once a second.
     pub fn decide(&mut self, now: &Situation<'_>) -> Verdict {
         let mut conditions = Vec::new();
         self.health.observe(now, &mut conditions);
-        let is_guarded = !self.policy.is_peer() && now.seen.sight != Sight::Blind;
+        let is_guarded = self.needs().guards && now.seen.sight != Sight::Blind;
         if is_guarded {
             self.slowdown.observe(now, &mut conditions);
         }
@@ -85,7 +78,11 @@ impl Scaler {
         };
         let proposal = match now.seen.sight {
             Sight::Blind => Proposal::new(now.current, Reason::NoData),
-            Sight::Full | Sight::Partial => self.policy.propose(now, &advice),
+            Sight::Full | Sight::Partial => self
+                .policy
+                .get_mut()
+                .propose(now, &advice)
+                .unwrap_or(Proposal::new(now.current, Reason::Interval)),
         };
 
         let mut wish = proposal;

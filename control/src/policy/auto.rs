@@ -1,0 +1,3 @@
+//! The demand policy, with thresholds from the coordinator.
+
+pub(crate) use super::demand::Demand as Auto;
