@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 use common::{
     Name,
     message::{Grant, Overrides, Thresholds},
-    state::{self, Saver},
+    state::{Saver, StateFile},
 };
 use control::Input;
 use serde::{Deserialize, Serialize};
@@ -24,8 +24,7 @@ pub(crate) struct Store(Saver<Accepted>);
 
 impl Store {
     pub(crate) fn open(path: PathBuf) -> anyhow::Result<Self> {
-        let accepted = state::load(&path, STATE_VERSION)?.unwrap_or_default();
-        Ok(Self(Saver::spawn(path, STATE_VERSION, accepted)))
+        StateFile::new(path, STATE_VERSION).open().map(Self)
     }
 
     /// The inputs that bring a new controller to where the last one was.

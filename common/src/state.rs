@@ -13,9 +13,10 @@ use tokio::{sync::watch, task::JoinHandle};
 
 /// Changes that come closer together than this are saved as one.
 const SAVE_GAP: Duration = Duration::from_millis(200);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
-struct Stored<T> {
+struct Envelope<T> {
     version: u32,
     state: T,
 }
@@ -27,7 +28,7 @@ pub fn load<T: DeserializeOwned>(path: &Path, version: u32) -> anyhow::Result<Op
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             other => other?,
         };
-        let stored: Stored<serde_json::Value> = serde_json::from_slice(&bytes)?;
+        let stored: Envelope<serde_json::Value> = serde_json::from_slice(&bytes)?;
         ensure!(
             stored.version <= version,
             "its version, {}, needs a newer SimuScale",
@@ -43,11 +44,61 @@ pub fn save<T: Serialize>(path: &Path, version: u32, state: &T) -> anyhow::Resul
         // A fixed name, so that kills leave at most one stray file.
         let next = path.with_extension("next");
         let mut file = File::create(&next)?;
-        file.write_all(&serde_json::to_vec_pretty(&Stored { version, state })?)?;
+        file.write_all(&serde_json::to_vec_pretty(&Envelope { version, state })?)?;
         file.sync_all()?;
         anyhow::Ok(fs::rename(next, path)?)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Where a role keeps some state, and how it is saved.
+pub struct StateFile {
+    path: PathBuf,
+    version: u32,
+    save_gap: Duration,
+    while_unsaved: &'static str,
+}
+
+impl StateFile {
+    pub fn new(path: PathBuf, version: u32) -> Self {
+        Self { path, version, save_gap: SAVE_GAP, while_unsaved: "going on from memory" }
+    }
+
+    /// Leaves no gap between saves, for state that nobody sends again after a kill.
+    /// `while_unsaved` tells the operator what a failed save puts at risk.
+    pub fn saved_at_once(self, while_unsaved: &'static str) -> Self {
+        Self { save_gap: Duration::ZERO, while_unsaved, ..self }
+    }
+
+    /// Loads the file, or the default if there is none, and saves each later change.
+    pub fn open<T>(self) -> anyhow::Result<Saver<T>>
+    where
+        T: Clone + Default + Serialize + DeserializeOwned + Send + Sync + 'static,
+    {
+        let initial = load(&self.path, self.version)?.unwrap_or_default();
+        Ok(Saver::start(self, initial))
+    }
+
+    async fn save_changes<T>(self, mut changes: watch::Receiver<T>)
+    where
+        T: Clone + Serialize + Send + Sync + 'static,
+    {
+        let mut has_failed = false;
+        while changes.changed().await.is_ok() {
+            let (path, state) = (self.path.clone(), changes.borrow_and_update().clone());
+            let saved = tokio::task::spawn_blocking(move || save(&path, self.version, &state));
+            let error = saved.await.ok().and_then(Result::err);
+            if let (Some(error), false) = (&error, has_failed) {
+                tracing::error!("{error:#}; {}, and trying again", self.while_unsaved);
+            }
+            has_failed = error.is_some();
+            let is_open = changes.has_changed().is_ok();
+            if has_failed && is_open {
+                changes.mark_changed();
+            }
+            tokio::time::sleep(if has_failed { RETRY_AFTER } else { self.save_gap }).await;
+        }
+    }
 }
 
 /// State that is saved in the background after each change, so that a slow or full disk stops nothing.
@@ -58,26 +109,12 @@ pub struct Saver<T> {
 
 impl<T: Clone + Serialize + Send + Sync + 'static> Saver<T> {
     pub fn spawn(path: PathBuf, version: u32, initial: T) -> Self {
-        let (state, mut changes) = watch::channel(initial);
-        let task = tokio::spawn(async move {
-            let mut has_failed = false;
-            while changes.changed().await.is_ok() {
-                let (path, state) = (path.clone(), changes.borrow_and_update().clone());
-                let error = tokio::task::spawn_blocking(move || save(&path, version, &state))
-                    .await
-                    .ok()
-                    .and_then(Result::err);
-                if let (Some(error), false) = (&error, has_failed) {
-                    tracing::error!("{error:#}; going on from memory, and trying again");
-                }
-                has_failed = error.is_some();
-                if has_failed && changes.has_changed().is_ok() {
-                    changes.mark_changed();
-                }
-                tokio::time::sleep(if has_failed { 5 * SAVE_GAP } else { SAVE_GAP }).await;
-            }
-        });
-        Self { state, task }
+        Self::start(StateFile::new(path, version), initial)
+    }
+
+    fn start(file: StateFile, initial: T) -> Self {
+        let (state, changes) = watch::channel(initial);
+        Self { state, task: tokio::spawn(file.save_changes(changes)) }
     }
 
     pub fn read<R>(&self, read: impl FnOnce(&T) -> R) -> R {
@@ -120,6 +157,18 @@ mod tests {
         save(&path, 2, &7).unwrap();
         assert!(format!("{:#}", load::<u32>(&path, 1).unwrap_err()).contains("newer"));
         assert_eq!(load::<u32>(&path, 2).unwrap(), Some(7));
+    }
+
+    #[tokio::test]
+    async fn the_last_change_is_there_at_the_next_opening() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || StateFile::new(folder.path().join("state.json"), 1).open::<Vec<u32>>();
+        let saver = open().unwrap();
+        for number in [1, 2] {
+            saver.change(|numbers| numbers.push(number));
+        }
+        saver.close().await;
+        assert_eq!(open().unwrap().read(Vec::clone), [1, 2]);
     }
 
     #[test]

@@ -12,7 +12,7 @@ use common::{
     config::LiveConfig,
     message::{self, Backfill, ClusterStatus, Decision},
     process::Boot,
-    state::{self, Saver},
+    state::{Saver, StateFile},
 };
 
 use crate::{
@@ -58,17 +58,6 @@ impl SharedWorld {
     }
 }
 
-fn open_saver<T>(path: &Path) -> anyhow::Result<Saver<Stored<T>>>
-where
-    T: Clone + serde::Serialize + serde::de::DeserializeOwned + Send + Sync + 'static,
-{
-    Ok(Saver::spawn(
-        path.to_owned(),
-        STATE_VERSION,
-        state::load(path, STATE_VERSION)?.unwrap_or_default(),
-    ))
-}
-
 fn stored<T: Clone + serde::Serialize + Send + Sync + 'static>(
     saver: &Saver<Stored<T>>,
     key: &Key,
@@ -100,8 +89,8 @@ impl World {
             config,
             tuners,
             savers: Some((
-                open_saver(&folder.join("orders.json"))?,
-                open_saver(&folder.join("tuning.json"))?,
+                StateFile::new(folder.join("orders.json"), STATE_VERSION).open()?,
+                StateFile::new(folder.join("tuning.json"), STATE_VERSION).open()?,
             )),
             seconds: 0,
         })
@@ -229,6 +218,8 @@ impl World {
 
 #[cfg(test)]
 mod tests {
+    use common::state;
+
     use super::*;
 
     /// Reading a sample and writing it again must lose nothing.

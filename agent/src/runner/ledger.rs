@@ -2,8 +2,11 @@
 
 use std::{fs::File, path::Path};
 
-use common::{Name, config::ServiceConfig, state};
-use tokio::{sync::watch, task::JoinHandle};
+use common::{
+    Name,
+    config::ServiceConfig,
+    state::{self, Saver, StateFile},
+};
 
 use super::{
     process,
@@ -17,7 +20,12 @@ const FILE_VERSION: u32 = 1;
 pub(crate) struct ReplicaLedger {
     /// What the last run left, until its service takes it.
     found: Vec<Record>,
-    open: Option<(watch::Sender<Vec<Record>>, JoinHandle<()>, File)>,
+    open: Option<OpenLedger>,
+}
+
+struct OpenLedger {
+    records: Saver<Vec<Record>>,
+    _folder_lock: File,
 }
 
 impl ReplicaLedger {
@@ -26,8 +34,12 @@ impl ReplicaLedger {
         if self.open.is_some() {
             return Ok(());
         }
-        let (lock, path) = (state::lock_folder(folder)?, folder.join("replicas.json"));
-        let stored: Vec<Record> = state::load(&path, FILE_VERSION)?.unwrap_or_default();
+        let lock = state::lock_folder(folder)?;
+        let records: Saver<Vec<Record>> =
+            StateFile::new(folder.join("replicas.json"), FILE_VERSION)
+                .saved_at_once("a restart may replace replicas instead of adopting them")
+                .open()?;
+        let stored = records.read(Vec::clone);
         let is_wanted = |record: &Record| {
             services.iter().any(|service| service.name == record.service && service.has_runner())
         };
@@ -42,20 +54,7 @@ impl ReplicaLedger {
             }
         }
 
-        let (sender, mut changes) = watch::channel(stored);
-        let writer = tokio::spawn(async move {
-            while changes.changed().await.is_ok() {
-                let (path, records) = (path.clone(), changes.borrow_and_update().clone());
-                let saved =
-                    tokio::task::spawn_blocking(move || state::save(&path, FILE_VERSION, &records));
-                if let Ok(Err(error)) = saved.await {
-                    tracing::warn!(
-                        "a restart may replace replicas instead of adopting them: {error:#}"
-                    );
-                }
-            }
-        });
-        self.open = Some((sender, writer, lock));
+        self.open = Some(OpenLedger { records, _folder_lock: lock });
         Ok(())
     }
 
@@ -65,18 +64,17 @@ impl ReplicaLedger {
 
     /// Writes in the background, if anything changed.
     pub(crate) fn record(&self, records: Vec<Record>) {
-        if let Some((sender, ..)) =
-            self.open.as_ref().filter(|(sender, ..)| *sender.borrow() != records)
+        if let Some(open) = &self.open
+            && open.records.read(|saved| *saved != records)
         {
-            sender.send_replace(records);
+            open.records.change(|saved| *saved = records);
         }
     }
 
     /// Waits for the last write.
     pub(crate) async fn close(self) {
-        if let Some((sender, writer, _lock)) = self.open {
-            drop(sender);
-            let _ = writer.await;
+        if let Some(open) = self.open {
+            open.records.close().await;
         }
     }
 }
