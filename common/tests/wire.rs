@@ -63,3 +63,19 @@ fn d2_each_kind_of_bad_message_is_named() {
         Some(Refusal::Malformed)
     );
 }
+
+#[test]
+fn stamps_are_ordered_by_uptime_and_then_by_sequence() {
+    let stamp = |boot_id, uptime_s, sequence| simuscale_common::message::Stamp {
+        boot_id,
+        sequence,
+        uptime_s,
+        unix_s: 0.0,
+    };
+    let held = stamp(1, 50.0, 40);
+    assert!(!held.supersedes(&held), "a duplicate");
+    assert!(stamp(1, 50.0, 41).supersedes(&held), "the next one, at the same instant");
+    assert!(stamp(1, 60.0, 1).supersedes(&held), "numbered anew");
+    assert!(!held.supersedes(&stamp(1, 60.0, 1)), "late, from before the new numbers");
+    assert!(stamp(2, 0.1, 1).supersedes(&held), "after a restart");
+}

@@ -80,10 +80,7 @@ impl Fleet {
     pub fn hear_node(&mut self, now_s: f64, unix_s: f64, report: NodeReport) {
         self.nodes.hear(now_s);
         let known = self.nodes.by_name.get(&report.node);
-        let is_old = known.is_some_and(|node| {
-            node.report.stamp.boot_id == report.stamp.boot_id
-                && node.report.stamp.sequence >= report.stamp.sequence
-        });
+        let is_old = known.is_some_and(|node| !report.stamp.supersedes(&node.report.stamp));
         if is_old || (known.is_none() && self.nodes.by_name.len() >= MAX_NODES) {
             return;
         }

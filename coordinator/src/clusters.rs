@@ -22,9 +22,7 @@ pub(crate) struct Clusters(BTreeMap<Name, (f64, ClusterStatus)>);
 impl Clusters {
     pub(crate) fn hear(&mut self, now_s: f64, status: ClusterStatus) {
         let known = self.0.get(&status.cluster).map(|known| known.1.stamp);
-        let is_old = known.is_some_and(|known| {
-            known.boot_id == status.stamp.boot_id && known.uptime_s >= status.stamp.uptime_s
-        });
+        let is_old = known.is_some_and(|known| !status.stamp.supersedes(&known));
         // An autoscaler that has just started has not yet heard what runs, and would report nothing.
         let is_unsettled = known.is_some()
             && status.stamp.uptime_s < LISTEN_FIRST_S

@@ -102,10 +102,7 @@ impl Service {
     /// False for one that has been seen already.
     pub(crate) fn take_decision(&mut self, links: &Links, decision: &Arc<Decision>) -> bool {
         let before = self.recent.back();
-        if before.is_some_and(|before| {
-            before.stamp.boot_id == decision.stamp.boot_id
-                && before.stamp.uptime_s >= decision.stamp.uptime_s
-        }) {
+        if before.is_some_and(|before| !decision.stamp.supersedes(&before.stamp)) {
             links.bus.count_refused(&decision.service, "duplicate");
             return false;
         }

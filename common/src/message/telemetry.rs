@@ -196,6 +196,16 @@ impl LoadBin {
 }
 
 impl Stamp {
+    /// Whether this message should replace the one stamped `held`, which came on the same subject.
+    ///
+    /// Within one boot, uptime decides, because a sequence can begin again: an autoscaler counts its
+    /// statuses anew after it has stood by. The sequence only orders messages of the same instant.
+    /// Boots have no order, so a message of another boot always counts as newer.
+    pub fn supersedes(&self, held: &Self) -> bool {
+        self.boot_id != held.boot_id
+            || (self.uptime_s, self.sequence) > (held.uptime_s, held.sequence)
+    }
+
     pub(super) fn is_sane(&self) -> bool {
         self.sequence < MAX_COUNTER && up_to(MAX_UNIX_S, [self.uptime_s, self.unix_s])
     }

@@ -174,10 +174,7 @@ impl Placement {
     }
 
     pub(super) fn take_grant(&mut self, grant: Grant) {
-        let is_old = |held: &Grant| {
-            held.stamp.boot_id == grant.stamp.boot_id && held.stamp.sequence >= grant.stamp.sequence
-        };
-        if !self.grant.as_ref().is_some_and(is_old) {
+        if self.grant.as_ref().is_none_or(|held| grant.stamp.supersedes(&held.stamp)) {
             self.grant = Some(grant);
         }
     }
