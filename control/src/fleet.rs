@@ -10,8 +10,8 @@ use common::{
     message::{Assignment, Grant, NodeReport, NodeStatus, Report, ServiceRoom},
 };
 
-pub use global::{Link, grants};
-use placement::Placement;
+pub use global::{ClusterLink, ClusterLink as Link, grants};
+use placement::ServicePlacement;
 
 use crate::{
     Target,
@@ -21,11 +21,11 @@ use crate::{
 /// A node that is silent for this long, while others are heard, is lost.
 const LOST_AFTER_S: f64 = 6.0;
 const FORGET_AFTER_S: f64 = 120.0;
-/// A gap this long in all heartbeats means that we were cut off, not they.
+/// When no agent at all is heard for this long, the fault is taken to be in our own connection.
 const CUT_OFF_S: f64 = 2.5;
 const MAX_NODES: usize = 100_000;
 
-struct Node {
+struct KnownNode {
     report: NodeReport,
     heard_s: f64,
     skew_s: f64,
@@ -33,33 +33,40 @@ struct Node {
 }
 
 #[derive(Default)]
-struct Nodes {
-    by_name: BTreeMap<Name, Node>,
-    /// When any agent was last heard, and since when that has gone on unbroken.
-    heard: Option<(f64, f64)>,
+struct KnownNodes {
+    by_name: BTreeMap<Name, KnownNode>,
+    contact: Option<Contact>,
 }
 
-impl Nodes {
+/// The latest stretch of time in which some agent or other was heard without a break.
+#[derive(Clone, Copy)]
+struct Contact {
+    since_s: f64,
+    last_s: f64,
+}
+
+impl KnownNodes {
     fn hear(&mut self, now_s: f64) {
-        let unbroken = self.heard.filter(|heard| now_s - heard.0 < CUT_OFF_S);
-        self.heard = Some((now_s, unbroken.map_or(now_s, |heard| heard.1)));
+        let unbroken = self.contact.filter(|contact| now_s - contact.last_s < CUT_OFF_S);
+        let since_s = unbroken.map_or(now_s, |contact| contact.since_s);
+        self.contact = Some(Contact { since_s, last_s: now_s });
     }
 
     /// For how long something heard at `heard_s` has been silent while we could hear others.
     fn silence_s(&self, heard_s: f64) -> f64 {
-        self.heard.map_or(0.0, |(last_s, since_s)| last_s - heard_s.max(since_s))
+        self.contact.map_or(0.0, |contact| contact.last_s - heard_s.max(contact.since_s))
     }
 }
 
 pub struct Fleet {
     cluster: Name,
-    nodes: Nodes,
-    services: BTreeMap<Name, Placement>,
+    nodes: KnownNodes,
+    services: BTreeMap<Name, ServicePlacement>,
 }
 
 impl Fleet {
     pub fn new(cluster: Name) -> Self {
-        Self { cluster, nodes: Nodes::default(), services: BTreeMap::new() }
+        Self { cluster, nodes: KnownNodes::default(), services: BTreeMap::new() }
     }
 
     /// Adds a service, or changes what each of its replicas reserves.
@@ -67,7 +74,7 @@ impl Fleet {
         let placement = self
             .services
             .entry(service.clone())
-            .or_insert_with(|| Placement::new(self.cluster.clone()));
+            .or_insert_with(|| ServicePlacement::new(self.cluster.clone()));
         placement.set_request(request, &mut self.nodes);
     }
 
@@ -98,7 +105,7 @@ impl Fleet {
         };
         self.nodes.by_name.insert(
             report.node.clone(),
-            Node { skew_s: report.stamp.unix_s - unix_s, report, heard_s: now_s, load },
+            KnownNode { skew_s: report.stamp.unix_s - unix_s, report, heard_s: now_s, load },
         );
     }
 
@@ -133,21 +140,25 @@ impl Fleet {
 
     /// Drops nodes that have long been silent, and describes the rest.
     pub fn status(&mut self, now_s: f64) -> (Vec<NodeStatus>, BTreeMap<Name, ServiceRoom>) {
-        self.services.values_mut().for_each(|placement| placement.forget_silent(&mut self.nodes));
+        for placement in self.services.values_mut() {
+            placement.forget_silent(&mut self.nodes);
+        }
         let nodes = &mut self.nodes;
-        let is_gone = |node: &Node| {
+        let is_gone = |node: &KnownNode| {
             node.load.replicas == 0
                 && (node.report.leaving || nodes.silence_s(node.heard_s) > FORGET_AFTER_S)
         };
         let gone: Vec<Name> = nodes
             .by_name
             .iter()
-            .filter(|node| is_gone(node.1))
-            .map(|node| node.0.clone())
+            .filter(|(_, node)| is_gone(node))
+            .map(|(name, _)| name.clone())
             .collect();
-        gone.iter().for_each(|name| drop(nodes.by_name.remove(name)));
+        for name in &gone {
+            nodes.by_name.remove(name);
+        }
 
-        let describe = |node: &Node| NodeStatus {
+        let describe = |node: &KnownNode| NodeStatus {
             report: node.report.clone(),
             age_s: now_s - node.heard_s,
             skew_s: node.skew_s,

@@ -9,36 +9,43 @@ use common::{
 
 use crate::scheduler::{Host, spread_overflow};
 
-pub struct Link {
+/// Two clusters that may run replicas for each other.
+pub struct ClusterLink {
     pub between: [Name; 2],
     pub round_trip_s: f64,
 }
 
-/// The grants for one service, from each cluster's last word and whether it is still heard.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Hosting<'a> {
+    host: &'a Name,
+    owner: &'a Name,
+}
+
+/// The grants for one service, from each cluster's last status and whether it is still heard.
 ///
 /// A silent cluster may only be cut off, so what it runs and what runs for it stay as they are.
 pub fn grants(
     service: &Name,
     clusters: &BTreeMap<&Name, (&ServiceRoom, bool)>,
-    links: &[Link],
+    links: &[ClusterLink],
     stamp: Stamp,
 ) -> Vec<Grant> {
-    let is_heard = |cluster: &Name| clusters.get(cluster).is_some_and(|known| known.1);
+    let is_heard = |cluster: &Name| clusters.get(cluster).is_some_and(|(_, is_heard)| *is_heard);
     let mut room: BTreeMap<&Name, u32> =
-        clusters.iter().map(|(name, known)| (*name, known.0.room)).collect();
-    // By (host, owner); begins as what is running, so that one owner cannot displace another.
-    let mut hosted: BTreeMap<(&Name, &Name), u32> = BTreeMap::new();
+        clusters.iter().map(|(name, (known, _))| (*name, known.room)).collect();
+    // It begins as what is running, so that one owner cannot displace another.
+    let mut hosted: BTreeMap<Hosting, u32> = BTreeMap::new();
     for (&host, (known, _)) in clusters {
         for quota in &known.hosting {
-            hosted.insert((host, &quota.owner), quota.replicas);
+            hosted.insert(Hosting { host, owner: &quota.owner }, quota.replicas);
             room.entry(host).and_modify(|free| *free = free.saturating_sub(quota.replicas));
         }
     }
 
-    for (&owner, (asking, _)) in clusters.iter().filter(|cluster| cluster.1.1) {
+    for (&owner, (asking, _)) in clusters.iter().filter(|(name, _)| is_heard(name)) {
         let mut hosts = Vec::new();
-        for (&host, free) in room.iter_mut().filter(|host| *host.0 != owner && is_heard(host.0)) {
-            *free += hosted.remove(&(host, owner)).unwrap_or(0);
+        for (&host, free) in room.iter_mut().filter(|(host, _)| **host != owner && is_heard(host)) {
+            *free += hosted.remove(&Hosting { host, owner }).unwrap_or(0);
             let link = links
                 .iter()
                 .find(|link| link.between.contains(host) && link.between.contains(owner));
@@ -49,19 +56,22 @@ pub fn grants(
             }));
         }
         for (host, replicas) in spread_overflow(asking.overflow, hosts) {
-            hosted.insert((host, owner), replicas);
+            hosted.insert(Hosting { host, owner }, replicas);
             room.entry(host).and_modify(|free| *free -= replicas);
         }
     }
 
     let grant_for = |cluster: &Name| {
-        let others = || clusters.iter().filter(|other| *other.0 != cluster).map(|other| other.1.0);
-        let here = hosted.iter().filter(|quota| quota.0.0 == cluster);
+        let others =
+            || clusters.iter().filter(|(name, _)| **name != cluster).map(|(_, (other, _))| *other);
+        let here = hosted.iter().filter(|(hosting, _)| hosting.host == cluster);
         Grant {
             cluster: cluster.clone(),
             service: service.clone(),
             stamp,
-            host: here.map(|(key, &replicas)| Quota { owner: key.1.clone(), replicas }).collect(),
+            host: here
+                .map(|(hosting, &replicas)| Quota { owner: hosting.owner.clone(), replicas })
+                .collect(),
             in_use: others().flat_map(|other| other.remote_in_use.iter().copied()).collect(),
             remote: others()
                 .flat_map(|other| &other.guests)
@@ -70,12 +80,13 @@ pub fn grants(
                 .collect(),
         }
     };
-    // A cluster that we have never heard, after our own restart, may run replicas that we cannot list.
+    // After our own restart, a linked cluster that is still unheard may run replicas for this one.
+    // A grant that left them out would take them off its routes, so it gets none until then.
     let is_informed = |cluster: &Name| {
         let is_listed = |address| {
             clusters
                 .values()
-                .flat_map(|known| &known.0.guests)
+                .flat_map(|(known, _)| &known.guests)
                 .any(|guest| guest.address == address)
         };
         let has_unheard_link = links.iter().any(|link| {
@@ -85,7 +96,7 @@ pub fn grants(
         !has_unheard_link
             || clusters
                 .get(cluster)
-                .is_some_and(|known| known.0.remote_in_use.iter().copied().all(is_listed))
+                .is_some_and(|(known, _)| known.remote_in_use.iter().copied().all(is_listed))
     };
     clusters
         .keys()

@@ -14,7 +14,7 @@ use common::{
     spec::MAX_REPLICAS,
 };
 
-use super::{FORGET_AFTER_S, LOST_AFTER_S, Nodes};
+use super::{FORGET_AFTER_S, KnownNodes, LOST_AFTER_S};
 use crate::{
     Target,
     scheduler::{self, Resources},
@@ -23,11 +23,11 @@ use crate::{
 /// Long enough for every agent's next report.
 const HEAR_ALL_S: f64 = 2.2;
 
-pub(super) struct Placement {
+pub(super) struct ServicePlacement {
     cluster: Name,
     request: Resources,
-    runners: BTreeMap<Name, Runner>,
-    gateways: BTreeMap<Name, Gateway>,
+    runners: BTreeMap<Name, KnownRunner>,
+    gateways: BTreeMap<Name, KnownGateway>,
     grant: Option<Grant>,
     first_heard_s: Option<f64>,
     startup_s: Option<f64>,
@@ -37,23 +37,23 @@ pub(super) struct Placement {
     last: Option<Assignment>,
 }
 
-struct Runner {
+struct KnownRunner {
     heard_s: f64,
     is_leaving: bool,
     /// Its replicas have been replaced. It is told nothing, since it may still be serving.
     is_given_up: bool,
     report: RunnerReport,
-    /// By owner. Each is reserved on the node.
+    /// How many replicas it is to run for each cluster. Their resources are reserved on the node.
     quotas: BTreeMap<Name, u32>,
 }
 
-struct Gateway {
+struct KnownGateway {
     heard_s: f64,
     in_use: Vec<SocketAddr>,
 }
 
-impl Runner {
-    fn is_alive(&self, nodes: &Nodes) -> bool {
+impl KnownRunner {
+    fn is_alive(&self, nodes: &KnownNodes) -> bool {
         !self.is_leaving && nodes.silence_s(self.heard_s) <= LOST_AFTER_S
     }
 
@@ -70,15 +70,13 @@ impl Runner {
         node: &Name,
         quotas: BTreeMap<Name, u32>,
         request: Resources,
-        nodes: &mut Nodes,
+        nodes: &mut KnownNodes,
     ) {
         let before = self.total();
         self.quotas = quotas;
-        nodes
-            .by_name
-            .get_mut(node)
-            .into_iter()
-            .for_each(|node| node.load.reserve(request, self.total() - before));
+        if let Some(node) = nodes.by_name.get_mut(node) {
+            node.load.reserve(request, self.total() - before);
+        }
     }
 
     fn running(&self) -> BTreeMap<Name, u32> {
@@ -95,12 +93,12 @@ impl Runner {
 fn as_list(quotas: &BTreeMap<Name, u32>) -> Vec<Quota> {
     quotas
         .iter()
-        .filter(|quota| *quota.1 > 0)
+        .filter(|(_, replicas)| **replicas > 0)
         .map(|(owner, &replicas)| Quota { owner: owner.clone(), replicas })
         .collect()
 }
 
-impl Placement {
+impl ServicePlacement {
     pub(super) fn new(cluster: Name) -> Self {
         Self {
             cluster,
@@ -117,7 +115,7 @@ impl Placement {
         }
     }
 
-    pub(super) fn set_request(&mut self, request: Resources, nodes: &mut Nodes) {
+    pub(super) fn set_request(&mut self, request: Resources, nodes: &mut KnownNodes) {
         for (name, runner) in &self.runners {
             if let Some(node) = nodes.by_name.get_mut(name) {
                 node.load.reserve(self.request, -runner.total());
@@ -127,17 +125,17 @@ impl Placement {
         self.request = request;
     }
 
-    pub(super) fn release_all(&mut self, nodes: &mut Nodes) {
-        self.runners.iter_mut().for_each(|(name, runner)| {
-            runner.set_quotas(name, BTreeMap::new(), self.request, nodes)
-        });
+    pub(super) fn release_all(&mut self, nodes: &mut KnownNodes) {
+        for (name, runner) in &mut self.runners {
+            runner.set_quotas(name, BTreeMap::new(), self.request, nodes);
+        }
     }
 
-    pub(super) fn hear(&mut self, now_s: f64, report: &Report, nodes: &mut Nodes) {
+    pub(super) fn hear(&mut self, now_s: f64, report: &Report, nodes: &mut KnownNodes) {
         match &report.traffic {
             Some(traffic) if traffic.source == Source::Gateway && !report.leaving => {
                 let in_use = traffic.backends.iter().map(|backend| backend.address).collect();
-                self.gateways.insert(report.node.clone(), Gateway { heard_s: now_s, in_use });
+                self.gateways.insert(report.node.clone(), KnownGateway { heard_s: now_s, in_use });
             }
             _ => drop(self.gateways.remove(&report.node)),
         }
@@ -148,7 +146,7 @@ impl Placement {
         };
         self.first_heard_s.get_or_insert(now_s);
         let is_new = !self.runners.contains_key(&report.node);
-        let runner = self.runners.entry(report.node.clone()).or_insert_with(|| Runner {
+        let runner = self.runners.entry(report.node.clone()).or_insert_with(|| KnownRunner {
             heard_s: now_s,
             is_leaving: false,
             is_given_up: false,
@@ -179,7 +177,7 @@ impl Placement {
         }
     }
 
-    pub(super) fn forget_silent(&mut self, nodes: &mut Nodes) {
+    pub(super) fn forget_silent(&mut self, nodes: &mut KnownNodes) {
         self.gateways.retain(|_, gateway| nodes.silence_s(gateway.heard_s) <= FORGET_AFTER_S);
         self.runners.retain(|name, runner| {
             let is_gone = nodes.silence_s(runner.heard_s)
@@ -191,7 +189,7 @@ impl Placement {
         });
     }
 
-    fn alive_replicas<'a>(&'a self, nodes: &'a Nodes) -> impl Iterator<Item = &'a Replica> {
+    fn alive_replicas<'a>(&'a self, nodes: &'a KnownNodes) -> impl Iterator<Item = &'a Replica> {
         self.runners
             .values()
             .filter(|runner| runner.is_alive(nodes))
@@ -202,7 +200,7 @@ impl Placement {
         self.grant.iter().flat_map(|grant| &grant.remote)
     }
 
-    pub(super) fn target(&mut self, nodes: &Nodes) -> Option<Target> {
+    pub(super) fn target(&mut self, nodes: &KnownNodes) -> Option<Target> {
         self.first_heard_s?;
         let mut target = Target { startup_s: self.startup_s.take(), ..Target::default() };
         self.remote_replicas().for_each(|replica| target.count(replica.state));
@@ -221,7 +219,7 @@ impl Placement {
         now_s: f64,
         service: &Name,
         desired: Option<u32>,
-        nodes: &mut Nodes,
+        nodes: &mut KnownNodes,
     ) -> Option<Assignment> {
         let is_anything_running =
             self.runners.values().any(|runner| !runner.report.replicas.is_empty());
@@ -231,7 +229,8 @@ impl Placement {
         self.is_writing = desired.is_some();
         match desired {
             Some(desired) => self.place(desired, nodes),
-            // Should we take over, our first word must not give up what runs elsewhere.
+            // A standby counts the replicas in other clusters as wanted, so that its first status
+            // after a takeover does not have them stopped.
             None => {
                 self.overflow = self
                     .remote_replicas()
@@ -240,7 +239,8 @@ impl Placement {
             }
         }
 
-        let listed = self.runners.iter().filter(|runner| self.is_writing && !runner.1.is_given_up);
+        let listed =
+            self.runners.iter().filter(|(_, runner)| self.is_writing && !runner.is_given_up);
         let acknowledged =
             self.runners.values().map(|runner| runner.report.assignment_version).max().unwrap_or(0);
         let mut assignment = Assignment {
@@ -258,7 +258,7 @@ impl Placement {
         Some(self.last.insert(assignment).clone())
     }
 
-    fn place(&mut self, desired: u32, nodes: &mut Nodes) {
+    fn place(&mut self, desired: u32, nodes: &mut KnownNodes) {
         for (name, runner) in &mut self.runners {
             if !runner.is_alive(nodes) {
                 runner.is_given_up = true;
@@ -275,7 +275,7 @@ impl Placement {
                 as u32;
         self.overflow = scheduler::overflow(desired, placed_here, ready_here, elsewhere);
 
-        // Guests stay as they are until the global scheduler has spoken.
+        // Replicas that run here for other clusters stay as they are until a grant has come.
         if let Some(grant) = &self.grant {
             let mut guests: BTreeMap<Name, u32> =
                 self.hosting().into_keys().map(|owner| (owner, 0)).collect();
@@ -286,22 +286,22 @@ impl Placement {
                     .filter(|quota| quota.owner != own)
                     .map(|quota| (quota.owner.clone(), quota.replicas)),
             );
-            guests
-                .into_iter()
-                .for_each(|(owner, replicas)| _ = self.place_for(&owner, replicas, nodes));
+            for (owner, replicas) in guests {
+                self.place_for(&owner, replicas, nodes);
+            }
         }
     }
 
     /// Moves one owner's total toward `wanted`, and returns what fits.
-    fn place_for(&mut self, owner: &Name, wanted: u32, nodes: &mut Nodes) -> u32 {
+    fn place_for(&mut self, owner: &Name, wanted: u32, nodes: &mut KnownNodes) -> u32 {
         let mut placed: u32 = self.runners.values().map(|runner| runner.quota(owner)).sum();
         while placed != wanted {
             let adds = placed < wanted;
-            let eligible = |runner: &Runner| {
+            let eligible = |runner: &KnownRunner| {
                 if adds { runner.is_alive(nodes) } else { runner.quota(owner) > 0 }
             };
             // Cancelling a start loses nothing, and a node on which starts fail should get no more.
-            let is_preferred = |runner: &Runner| {
+            let is_preferred = |runner: &KnownRunner| {
                 let is_serving = |replica: &&Replica| {
                     replica.owner == *owner && replica.state == ReplicaState::Ready
                 };
@@ -309,11 +309,11 @@ impl Placement {
                 if adds { runner.report.failed_starts < 3 } else { runner.quota(owner) > serving() }
             };
             let pick = |only_preferred: bool| {
-                let runners = self.runners.iter().filter(|runner| {
-                    eligible(runner.1) && (!only_preferred || is_preferred(runner.1))
+                let runners = self.runners.iter().filter(|(_, runner)| {
+                    eligible(runner) && (!only_preferred || is_preferred(runner))
                 });
-                let loads = runners
-                    .filter_map(|runner| Some((runner.0, nodes.by_name.get(runner.0)?.load)));
+                let loads =
+                    runners.filter_map(|(name, _)| Some((name, nodes.by_name.get(name)?.load)));
                 if adds {
                     scheduler::pick_node(loads, self.request)
                 } else {
@@ -336,15 +336,16 @@ impl Placement {
         let is_routable = |replica: &&Replica| {
             replica.owner == self.cluster && replica.state == ReplicaState::Ready
         };
-        let local =
-            self.runners.iter().filter(|runner| !runner.1.is_leaving).flat_map(|(node, runner)| {
+        let local = self.runners.iter().filter(|(_, runner)| !runner.is_leaving).flat_map(
+            |(node, runner)| {
                 let replicas = runner.report.replicas.iter().filter(is_routable);
                 replicas.map(|replica| Route {
                     address: replica.address,
                     node: Some(node.clone()),
                     remote: false,
                 })
-            });
+            },
+        );
         let remote = self.remote_replicas().filter(is_routable).map(|replica| Route {
             address: replica.address,
             node: None,
@@ -367,11 +368,11 @@ impl Placement {
             .flat_map(|gateway| &gateway.in_use)
             .chain(guests_in_use)
             .collect();
-        // A gateway's list may be older than the route that we last gave it.
+        // A gateway may have begun to use a replica since its last report, so wait for its next one.
         let unused = self.draining_since_s.iter().filter(|(address, since_s)| {
             now_s - **since_s >= HEAR_ALL_S && !in_use.contains(address)
         });
-        unused.map(|replica| *replica.0).collect()
+        unused.map(|(address, _)| *address).collect()
     }
 
     fn hosting(&self) -> BTreeMap<Name, u32> {
@@ -380,18 +381,18 @@ impl Placement {
             .runners
             .values()
             .flat_map(|runner| &runner.quotas)
-            .filter(|quota| *quota.0 != self.cluster)
+            .filter(|(owner, _)| **owner != self.cluster)
         {
             *hosting.entry(owner.clone()).or_default() += replicas;
         }
         hosting
     }
 
-    pub(super) fn room(&self, nodes: &Nodes) -> ServiceRoom {
+    pub(super) fn room(&self, nodes: &KnownNodes) -> ServiceRoom {
         let alive =
-            self.runners.iter().filter(|runner| self.is_writing && runner.1.is_alive(nodes));
+            self.runners.iter().filter(|(_, runner)| self.is_writing && runner.is_alive(nodes));
         let free = alive
-            .filter_map(|runner| nodes.by_name.get(runner.0))
+            .filter_map(|(name, _)| nodes.by_name.get(name))
             .map(|node| node.load.room_for(self.request));
         let hosting = self.hosting();
         let remote: BTreeSet<_> = self.remote_replicas().map(|replica| &replica.address).collect();
