@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use anyhow::anyhow;
+use common::message::Decision;
 use control::{Input, Target};
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
     time::{Instant, sleep, timeout},
 };
+
+use crate::{cluster::LocalCluster, platform::Deployment};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(45);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -18,7 +21,7 @@ const WISH_KEEPS_FOR: Duration = Duration::from_secs(2);
 pub(crate) trait Actuator: Send + 'static {
     const READ_EVERY: Duration;
 
-    /// Sets `desired`, and leaves `foreign_writes` to the driver.
+    /// The replicas as they are, with `Target::desired` set. The driver counts `foreign_writes`.
     fn read(&mut self) -> impl Future<Output = anyhow::Result<Target>> + Send;
 
     /// False, changing nothing, if the count is no longer `from` or the platform is busy.
@@ -38,6 +41,7 @@ pub(crate) struct Driver {
     inputs: mpsc::Receiver<Input>,
     wish: watch::Sender<Option<Wish>>,
     foreign_writes: u32,
+    has_answered: bool,
     task: JoinSet<()>,
 }
 
@@ -48,10 +52,10 @@ impl Driver {
         driver
     }
 
-    fn with_task<A>(actuator: A) -> (Self, Task<A>) {
+    fn with_task<A>(actuator: A) -> (Self, DriverTask<A>) {
         let (sender, inputs) = mpsc::channel(4);
         let (wish, wishes) = watch::channel(None);
-        let task = Task {
+        let task = DriverTask {
             actuator,
             inputs: sender,
             wishes,
@@ -60,26 +64,40 @@ impl Driver {
             foreign_writes: 0,
             refusal: None,
         };
-        (Self { inputs, wish, foreign_writes: 0, task: JoinSet::new() }, task)
+        (Self { inputs, wish, foreign_writes: 0, has_answered: false, task: JoinSet::new() }, task)
     }
 
-    /// What the platform has said, for the controller to take before its next tick.
-    pub(crate) fn next_input(&mut self) -> Option<Input> {
+    /// `None` withdraws a wish that has not been written yet.
+    fn wish(&self, replicas: Option<u32>) {
+        let (foreign_writes, made) = (self.foreign_writes, Instant::now());
+        self.wish.send_replace(replicas.map(|replicas| Wish { replicas, foreign_writes, made }));
+    }
+}
+
+impl Deployment for Driver {
+    fn next_input(&mut self) -> Option<Input> {
         let input = self.inputs.try_recv().ok()?;
+        self.has_answered = true;
         if let Input::Target(target) = &input {
             self.foreign_writes = target.foreign_writes;
         }
         Some(input)
     }
 
-    /// `None` withdraws a wish that has not been written yet.
-    pub(crate) fn wish(&self, replicas: Option<u32>) {
-        let (foreign_writes, made) = (self.foreign_writes, Instant::now());
-        self.wish.send_replace(replicas.map(|replicas| Wish { replicas, foreign_writes, made }));
+    fn has_answered(&self) -> bool {
+        self.has_answered
+    }
+
+    fn apply(&mut self, decision: &Decision, _is_leading: bool, _: &mut LocalCluster) {
+        self.wish(decision.writes.then_some(decision.step.verdict.replicas));
+    }
+
+    fn withdraw(&mut self) {
+        self.wish(None);
     }
 }
 
-struct Task<A> {
+struct DriverTask<A> {
     actuator: A,
     inputs: mpsc::Sender<Input>,
     wishes: watch::Receiver<Option<Wish>>,
@@ -88,11 +106,11 @@ struct Task<A> {
     /// A write that failed, and may have been applied all the same.
     in_doubt: Option<u32>,
     foreign_writes: u32,
-    refusal: Option<Refusal>,
+    refusal: Option<FailedWrite>,
 }
 
 /// A failed write. Reads go on meanwhile, and must not make it look mended.
-struct Refusal {
+struct FailedWrite {
     replicas: u32,
     text: String,
     pause: Duration,
@@ -108,7 +126,7 @@ fn longer(pause: Duration) -> Duration {
     (2 * pause).min(LONGEST_PAUSE)
 }
 
-impl<A: Actuator> Task<A> {
+impl<A: Actuator> DriverTask<A> {
     async fn run(mut self) {
         let mut pause = A::READ_EVERY;
         while !self.inputs.is_closed() {
@@ -180,8 +198,12 @@ impl<A: Actuator> Task<A> {
                 let pause = longer(self.refusal.as_ref().map_or(A::READ_EVERY, |last| last.pause));
                 let text = format!("cannot set the count to {to}: {text}");
                 self.in_doubt = Some(to);
-                self.refusal =
-                    Some(Refusal { replicas: to, text, pause, retry_at: Instant::now() + pause });
+                self.refusal = Some(FailedWrite {
+                    replicas: to,
+                    text,
+                    pause,
+                    retry_at: Instant::now() + pause,
+                });
             }
         }
         false

@@ -4,12 +4,12 @@ use common::{bus::Bus, config::Config, message::Stamp, process::Boot};
 use control::leadership::Rivalry;
 
 use crate::{
-    kubernetes::Kubernetes,
-    lease::{Bucket, Lease},
+    lease::{LeaderLease, LeaseBucket},
+    platform::Platform,
 };
 
 pub(crate) struct Election {
-    lease: Option<Lease>,
+    lease: Option<LeaderLease>,
     rivalry: Rivalry,
     boot: Boot,
 }
@@ -18,13 +18,13 @@ impl Election {
     pub(crate) fn new(
         config: &Config,
         bus: &Bus,
-        kubernetes: Option<&Kubernetes>,
+        platforms: &[Box<dyn Platform>],
         boot: Boot,
     ) -> Self {
         let client = bus.nats_client().filter(|_| config.autoscaler.lease);
-        let on_the_bus = client.map(|client| Bucket::new(client.clone(), config, boot));
-        let lease = on_the_bus.map(|bucket| Lease::contend(bucket, boot));
-        let lease = lease.or_else(|| Some(kubernetes?.contend(boot)));
+        let on_the_bus = client.map(|client| LeaseBucket::new(client.clone(), config, boot));
+        let lease = on_the_bus.map(|bucket| LeaderLease::contend(bucket, boot));
+        let lease = lease.or_else(|| platforms.iter().find_map(|platform| platform.contend(boot)));
         Self { lease, rivalry: Rivalry::default(), boot }
     }
 

@@ -9,7 +9,7 @@ use control::leadership::LeaseClaim;
 use tokio::{sync::watch, task::JoinHandle, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use jetstream::Bucket;
+pub(crate) use jetstream::LeaseBucket;
 
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
@@ -25,13 +25,13 @@ pub(crate) trait Register: Send + 'static {
     fn write(&mut self, is_ours: bool) -> impl Future<Output = anyhow::Result<bool>> + Send;
 }
 
-pub(crate) struct Lease {
+pub(crate) struct LeaderLease {
     claim: watch::Receiver<LeaseClaim>,
     stop: CancellationToken,
     task: JoinHandle<()>,
 }
 
-impl Lease {
+impl LeaderLease {
     pub(crate) fn contend(register: impl Register, boot: Boot) -> Self {
         let (sender, claim) = watch::channel(LeaseClaim::default());
         let stop = CancellationToken::new();

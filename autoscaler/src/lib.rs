@@ -1,17 +1,17 @@
 //! The autoscaler: it drives one controller per service from the bus, and applies what they decide.
 
 mod actuator;
+mod cluster;
 mod election;
-mod heat;
-mod kubernetes;
 mod lease;
 mod platform;
+mod platforms;
 mod recording;
 mod role;
 mod schedule;
 mod service;
 mod store;
 
-pub use kubernetes::resource::{API_VERSION, KIND, service_name};
+pub use platforms::kubernetes::resource::{API_VERSION, KIND, service_name};
 pub use recording::{Replayed, replay};
 pub use role::run;

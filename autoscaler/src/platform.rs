@@ -1,47 +1,81 @@
-//! Where each service's replicas run.
+//! What the autoscaler needs of a place where replicas run. `platforms.rs` lists those it has.
 
 use std::collections::BTreeMap;
 
-use common::{
-    Name,
-    config::{Config, HeatConfig},
-    spec::ServiceSpec,
-};
-use control::scheduler::Resources;
+use common::{Name, config::ServiceConfig, message::Decision, process::Boot, spec::ServiceSpec};
+use control::{Input, Target};
 
-use crate::kubernetes::Binding;
+use crate::{cluster::LocalCluster, lease::LeaderLease};
 
-/// A service starts afresh when this changes.
-#[derive(Clone, PartialEq)]
-pub(crate) enum Platform {
-    /// On the nodes of our own agents.
-    Fleet,
-    Heat(HeatConfig),
-    Kubernetes(Binding),
-}
+/// All the services of one platform. One that is no longer listed is no longer scaled.
+pub(crate) type WantedServices = BTreeMap<Name, WantedService>;
 
-/// A service that the configuration or a custom resource asks for.
-pub(crate) struct Wanted {
+pub(crate) struct WantedService {
     pub(crate) spec: ServiceSpec,
     pub(crate) initial: u32,
-    /// What a replica reserves on a node of the fleet.
-    pub(crate) request: Resources,
-    pub(crate) platform: Platform,
+    /// It names other replicas than in the platform's last list, so its controller starts afresh.
+    pub(crate) has_moved: bool,
 }
 
-pub(crate) fn configured(config: &Config) -> BTreeMap<Name, Wanted> {
-    let wanted = config.services.iter().filter_map(|service| {
+impl WantedService {
+    /// `None` for a service without an objective.
+    pub(crate) fn configured(service: &ServiceConfig, has_moved: bool) -> Option<Self> {
         let spec = service.spec()?;
-        let wanted = Wanted {
-            initial: service.replicas.initial.unwrap_or(spec.min_replicas),
-            spec,
-            request: Resources {
-                cpu_cores: service.cpu.unwrap_or(0.0),
-                memory_bytes: service.memory.unwrap_or_default().0 as f64,
-            },
-            platform: service.heat.clone().map_or(Platform::Fleet, Platform::Heat),
-        };
-        Some((service.name.clone(), wanted))
-    });
-    wanted.collect()
+        let initial = service.replicas.initial.unwrap_or(spec.min_replicas);
+        Some(Self { spec, initial, has_moved })
+    }
+}
+
+/// The main loop calls these methods, so none of them may wait.
+pub(crate) trait Platform: Send {
+    /// Takes its own `[[service]]` entries out of `unclaimed`, at the start and after each reload.
+    /// `None` if its services do not come from the configuration.
+    fn configure(&mut self, _unclaimed: &mut Vec<&ServiceConfig>) -> Option<WantedServices> {
+        None
+    }
+
+    /// The services that it finds by itself, if they have changed since the last call.
+    fn discover(&mut self) -> Option<WantedServices> {
+        None
+    }
+
+    /// Begins to follow a service's replicas. `None` if its last list did not have the service.
+    fn attach(&self, service: &Name, cluster: &mut LocalCluster) -> Option<Box<dyn Deployment>>;
+
+    /// Applies its last list to a service that is attached and has not moved.
+    fn update(&self, _service: &Name, _cluster: &mut LocalCluster) {}
+
+    /// Contends for the lead, if the platform can keep a lease.
+    fn contend(&self, _boot: Boot) -> Option<LeaderLease> {
+        None
+    }
+
+    fn each_second_as_leader(&self) {}
+}
+
+/// One service's replicas on a platform. For a platform behind an API, `actuator::Driver` is one.
+pub(crate) trait Deployment: Send {
+    /// The next thing that the platform has said of its own accord.
+    fn next_input(&mut self) -> Option<Input> {
+        None
+    }
+
+    /// False while a decision should wait for the platform's first answer.
+    fn has_answered(&self) -> bool {
+        true
+    }
+
+    /// The replicas as they are now, if that is known without waiting. Asked before each decision.
+    fn target_now(&mut self, _cluster: &mut LocalCluster) -> Option<Target> {
+        None
+    }
+
+    /// Takes each decision, also one that is not to be written.
+    fn apply(&mut self, decision: &Decision, is_leading: bool, cluster: &mut LocalCluster);
+
+    /// Withdraws a count that has not been written yet.
+    fn withdraw(&mut self) {}
+
+    /// The service is no longer scaled. Its replicas stay as they are.
+    fn detach(&mut self, _cluster: &mut LocalCluster) {}
 }

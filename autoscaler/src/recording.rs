@@ -25,21 +25,21 @@ struct Header {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Entry {
+pub(crate) struct RecordedLine {
     pub(crate) now_s: f64,
     pub(crate) service: Name,
-    pub(crate) event: Event,
+    pub(crate) event: RecordedEvent,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Event {
+pub(crate) enum RecordedEvent {
     Begin { spec: ServiceSpec, initial: u32 },
     Input { input: Input, outcome: Option<Box<Outcome>> },
 }
 
 pub(crate) struct Recorder {
-    writer: Option<(SyncSender<Entry>, JoinHandle<()>)>,
+    writer: Option<(SyncSender<RecordedLine>, JoinHandle<()>)>,
 }
 
 impl Recorder {
@@ -55,7 +55,7 @@ impl Recorder {
             "\n{}",
             serde_json::to_string(&Header { recording_version: RECORDING_VERSION })?
         )?;
-        let (sender, entries) = sync_channel::<Entry>(QUEUE_ENTRIES);
+        let (sender, entries) = sync_channel::<RecordedLine>(QUEUE_ENTRIES);
         let thread = std::thread::spawn(move || {
             for line in entries.iter().map_while(|entry| serde_json::to_string(&entry).ok()) {
                 size_bytes += line.len() + 1;
@@ -70,7 +70,7 @@ impl Recorder {
     }
 
     /// False once an entry is lost: a recording with a hole would not replay, so it has to end.
-    pub(crate) fn record(&self, entry: Entry) -> bool {
+    pub(crate) fn record(&self, entry: RecordedLine) -> bool {
         let is_taken = self.writer.as_ref().is_some_and(|writer| writer.0.try_send(entry).is_ok());
         if !is_taken {
             tracing::warn!(
@@ -146,12 +146,12 @@ impl Replayed {
     fn apply(
         &mut self,
         controllers: &mut BTreeMap<Name, Controller>,
-        entry: Entry,
+        entry: RecordedLine,
     ) -> anyhow::Result<()> {
-        let Entry { now_s, service, event } = entry;
+        let RecordedLine { now_s, service, event } = entry;
         let (input, recorded) = match event {
-            Event::Input { input, outcome } => (input, outcome.map(|outcome| *outcome)),
-            Event::Begin { spec, initial } => {
+            RecordedEvent::Input { input, outcome } => (input, outcome.map(|outcome| *outcome)),
+            RecordedEvent::Begin { spec, initial } => {
                 spec.validate().map_err(anyhow::Error::msg)?;
                 controllers.insert(service, Controller::new(now_s, spec, initial));
                 return Ok(());
@@ -190,7 +190,9 @@ mod tests {
     fn version_1_opens_whole() {
         let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/samples/recording-v1.jsonl");
         let text = std::fs::read_to_string(sample).unwrap();
-        assert!(text.lines().skip(1).all(|line| serde_json::from_str::<Entry>(line).is_ok()));
+        assert!(
+            text.lines().skip(1).all(|line| serde_json::from_str::<RecordedLine>(line).is_ok())
+        );
         assert_eq!(
             replay(Path::new(sample)).unwrap().decisions,
             text.matches("\"tick\"").count() as u64

@@ -16,21 +16,22 @@ use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    cluster::LocalCluster,
     election::Election,
-    kubernetes::Kubernetes,
-    platform::{self, Platform, Wanted},
+    platform::{Platform, WantedService, WantedServices},
+    platforms,
     recording::Recorder,
-    service::{Context, Service},
+    service::{ScaledService, ServiceContext},
     store::Store,
 };
 
-/// How often ticks that no report has brought on are looked for.
+/// A report usually prompts the next decision. This often, we look for one that is due without.
 const POLL: Duration = Duration::from_millis(50);
 
 struct Autoscaler {
-    context: Context,
-    services: BTreeMap<Name, Service>,
-    fleet: Fleet,
+    context: ServiceContext,
+    services: BTreeMap<Name, ScaledService>,
+    platforms: Vec<Box<dyn Platform>>,
     store: Store,
     election: Election,
     is_leading: bool,
@@ -47,23 +48,22 @@ pub async fn run(
     let _lock = state::lock_folder(&folder)?;
     let mut registry = metrics::registry(&bus);
     let boot = Boot::now();
-    let kubernetes = match &settings.kubernetes {
-        Some(config) => Some(Kubernetes::connect(config).await?),
-        None => None,
-    };
-    let election = Election::new(&settings, &bus, kubernetes.as_ref(), boot);
+    let platforms = platforms::open(&settings).await?;
+    let election = Election::new(&settings, &bus, &platforms, boot);
     let mut autoscaler = Autoscaler {
-        context: Context {
-            cluster: cluster.clone(),
-            boot,
+        context: ServiceContext {
+            cluster: LocalCluster {
+                name: cluster.clone(),
+                bus: bus.clone(),
+                boot,
+                fleet: Fleet::new(cluster.clone()),
+            },
             metrics: ServiceMetrics::registered_in(&mut registry),
             recorder: settings.autoscaler.record.as_deref().map(Recorder::create).transpose()?,
-            bus: bus.clone(),
-            kubernetes,
             retired: BTreeMap::new(),
         },
         services: BTreeMap::new(),
-        fleet: Fleet::new(cluster.clone()),
+        platforms,
         store: Store::open(folder.join("state.json"))?,
         election,
         is_leading: true,
@@ -107,46 +107,60 @@ impl Autoscaler {
         for unscaled in config.services.iter().filter(|service| service.slo.is_none()) {
             tracing::warn!(service = %unscaled.name, "not scaled, since it has no `slo`");
         }
-        self.set_services(platform::configured(config), false);
+        let mut unclaimed = config.services.iter().collect();
+        self.take_lists(|platform| platform.configure(&mut unclaimed));
     }
 
-    /// Replaces the services of one source: the custom resources, or the configuration.
-    fn set_services(&mut self, wanted: BTreeMap<Name, Wanted>, are_resources: bool) {
-        let is_of_source = |service: &Service| {
-            matches!(service.platform, Platform::Kubernetes(_)) == are_resources
+    /// Replaces the services of each platform for which `list` has a new list.
+    fn take_lists(&mut self, mut list: impl FnMut(&mut dyn Platform) -> Option<WantedServices>) {
+        let platforms = self.platforms.iter_mut().enumerate();
+        let lists: BTreeMap<usize, WantedServices> = platforms
+            .filter_map(|(index, platform)| Some((index, list(platform.as_mut())?)))
+            .collect();
+        if lists.is_empty() {
+            return;
+        }
+        // All that go are retired first, since one may come back on another platform.
+        let is_outdated = |name: &Name, service: &mut ScaledService| {
+            let list = lists.get(&service.platform_index);
+            list.is_some_and(|list| list.get(name).is_none_or(|wanted| wanted.has_moved))
         };
-        let is_outdated = |name: &Name, service: &mut Service| {
-            is_of_source(service)
-                && wanted.get(name).is_none_or(|wanted| wanted.platform != service.platform)
-        };
-        for (name, service) in self.services.extract_if(.., is_outdated) {
-            self.fleet.remove_service(&name);
+        for (_, service) in self.services.extract_if(.., is_outdated) {
             service.retire(&mut self.context);
         }
-        for (name, wanted) in wanted {
-            if self.services.get(&name).is_some_and(|service| !is_of_source(service)) {
-                tracing::warn!(service = %name, "both a [[service]] and a resource have this name; the first one stays");
-                continue;
+        for (platform_index, list) in lists {
+            for (name, wanted) in list {
+                self.start_or_update(platform_index, name, wanted);
             }
-            if wanted.platform == Platform::Fleet {
-                self.fleet.set_service(&name, wanted.request);
-            }
-            if let Some(service) = self.services.get_mut(&name) {
-                service.feed(&mut self.context, Input::Spec(wanted.spec));
-                continue;
-            }
-            self.store.grant_for(&name).into_iter().for_each(|grant| self.fleet.hear_grant(grant));
-            let mut service = Service::new(&mut self.context, name.clone(), wanted);
-            for input in self.store.inputs_for(&name).chain([Input::Leading(self.is_leading)]) {
-                service.feed(&mut self.context, input);
-            }
-            self.services.insert(name, service);
         }
+    }
+
+    fn start_or_update(&mut self, platform_index: usize, name: Name, wanted: WantedService) {
+        let (platform, context) = (&self.platforms[platform_index], &mut self.context);
+        if let Some(service) = self.services.get_mut(&name) {
+            if service.platform_index == platform_index {
+                platform.update(&name, &mut context.cluster);
+                service.feed(context, Input::Spec(wanted.spec));
+            } else {
+                tracing::warn!(service = %name, "both a [[service]] and a resource have this name; the first one stays");
+            }
+            return;
+        }
+        let Some(deployment) = platform.attach(&name, &mut context.cluster) else { return };
+        if let Some(grant) = self.store.grant_for(&name) {
+            context.cluster.fleet.hear_grant(grant);
+        }
+        let mut service =
+            ScaledService::new(context, name.clone(), wanted, platform_index, deployment);
+        for input in self.store.inputs_for(&name).chain([Input::Leading(self.is_leading)]) {
+            service.feed(context, input);
+        }
+        self.services.insert(name, service);
     }
 
     /// `None` if the message was refused or concerns no service of ours.
     fn receive(&mut self, delivery: &Delivery) -> Option<()> {
-        let (now_s, bus) = (self.context.boot.uptime_s(), self.context.bus.clone());
+        let (now_s, bus) = (self.context.cluster.boot.uptime_s(), self.context.cluster.bus.clone());
         match message::subject_kind(&delivery.subject) {
             "service" => {
                 let report: Report = bus.decode(delivery)?;
@@ -154,17 +168,19 @@ impl Autoscaler {
                 service
                     .feed(&mut self.context, Input::Report(Box::new(report.clone())))
                     .then_some(())?;
-                self.fleet.hear_report(now_s, &report);
-                service.step_if_due(&mut self.context, &mut self.fleet, self.is_leading);
+                self.context.cluster.fleet.hear_report(now_s, &report);
+                service.step_if_due(&mut self.context, self.is_leading);
             }
-            "node" => {
-                self.fleet.hear_node(now_s, process::unix_s(), bus.decode::<NodeReport>(delivery)?)
-            }
+            "node" => self.context.cluster.fleet.hear_node(
+                now_s,
+                process::unix_s(),
+                bus.decode::<NodeReport>(delivery)?,
+            ),
             "grant" => {
                 let grant: Grant = bus.decode(delivery)?;
                 self.services.get(&grant.service)?;
                 self.store.keep_grant(&grant);
-                self.fleet.hear_grant(grant);
+                self.context.cluster.fleet.hear_grant(grant);
             }
             "cluster" => self.election.hear(now_s, bus.decode::<ClusterStatus>(delivery)?.stamp),
             "thresholds" => {
@@ -197,12 +213,12 @@ impl Autoscaler {
     }
 
     fn poll(&mut self) {
-        let is_leading = self.election.is_leading(self.context.boot.uptime_s());
+        let is_leading = self.election.is_leading(self.context.cluster.boot.uptime_s());
         if std::mem::replace(&mut self.is_leading, is_leading) != is_leading {
             // Only the leader exports figures.
-            self.services
-                .keys()
-                .for_each(|name| self.context.metrics.forget(&self.context.cluster, name));
+            for name in self.services.keys() {
+                self.context.metrics.forget(&self.context.cluster.name, name);
+            }
             tracing::info!(
                 "{}",
                 if is_leading {
@@ -211,29 +227,27 @@ impl Autoscaler {
                     "standing by: another autoscaler may write"
                 }
             );
-            self.services
-                .values_mut()
-                .for_each(|service| service.set_leading(&mut self.context, is_leading));
+            for service in self.services.values_mut() {
+                service.set_leading(&mut self.context, is_leading);
+            }
         }
-        if let Some(wanted) =
-            self.context.kubernetes.as_mut().and_then(Kubernetes::changed_services)
-        {
-            self.set_services(wanted, true);
-        }
+        self.take_lists(|platform| platform.discover());
         for service in self.services.values_mut() {
-            service.step_if_due(&mut self.context, &mut self.fleet, is_leading);
+            service.step_if_due(&mut self.context, is_leading);
         }
     }
 
     fn publish_status(&mut self) {
         process::notify_alive();
-        let Context { cluster, bus, boot, kubernetes, .. } = &self.context;
-        let (nodes, services) = self.fleet.status(boot.uptime_s());
+        let LocalCluster { name, bus, boot, fleet } = &mut self.context.cluster;
+        let (nodes, services) = fleet.status(boot.uptime_s());
         if self.is_leading {
-            kubernetes.iter().for_each(Kubernetes::report_refused);
+            for platform in &self.platforms {
+                platform.each_second_as_leader();
+            }
             let stamp = self.election.next_stamp();
             bus.publish(&ClusterStatus {
-                cluster: cluster.clone(),
+                cluster: name.clone(),
                 stamp,
                 nodes,
                 services,

@@ -52,12 +52,12 @@ impl Store {
             .change(|accepted| _ = accepted.overrides.insert(overrides.service.clone(), overrides));
     }
 
-    /// The replicas in other clusters stay in use through a restart, even while the hub is away.
+    /// The replicas in other clusters stay in use through a restart, even while the coordinator is down.
     pub(crate) fn grant_for(&self, service: &Name) -> Option<Grant> {
         self.0.read(|accepted| accepted.grants.get(service).cloned())
     }
 
-    /// Grants come every second, and are saved only when they differ in more than readings.
+    /// Grants come every second, and are saved only when a count, an address or a state has changed.
     pub(crate) fn keep_grant(&self, grant: &Grant) {
         let gist = |grant: &Grant| {
             (

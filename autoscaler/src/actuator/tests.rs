@@ -3,14 +3,14 @@ use anyhow::ensure;
 use super::*;
 
 #[derive(Default)]
-struct Platform {
+struct FakePlatform {
     count: u32,
     attempts: u32,
     is_refusing: bool,
     loses_answers: bool,
 }
 
-impl Actuator for Platform {
+impl Actuator for FakePlatform {
     const READ_EVERY: Duration = Duration::from_millis(1);
 
     async fn read(&mut self) -> anyhow::Result<Target> {
@@ -27,7 +27,7 @@ impl Actuator for Platform {
 }
 
 /// The controller wishes, the task takes one turn, and the controller hears the last of it.
-async fn round(driver: &mut Driver, task: &mut Task<Platform>, replicas: u32) -> Input {
+async fn round(driver: &mut Driver, task: &mut DriverTask<FakePlatform>, replicas: u32) -> Input {
     driver.wish(Some(replicas));
     let target = task.actuator.read().await.unwrap();
     task.follow(target).await;
@@ -40,7 +40,8 @@ fn reading(count: u32, foreign_writes: u32) -> Input {
 
 #[tokio::test]
 async fn a_wish_from_before_a_foreign_write_is_not_written() {
-    let (mut driver, mut task) = Driver::with_task(Platform { count: 2, ..Platform::default() });
+    let (mut driver, mut task) =
+        Driver::with_task(FakePlatform { count: 2, ..FakePlatform::default() });
     round(&mut driver, &mut task, 5).await;
     assert_eq!(std::mem::take(&mut task.actuator.count), 5);
     assert_eq!(round(&mut driver, &mut task, 6).await, reading(0, 1));
@@ -51,7 +52,7 @@ async fn a_wish_from_before_a_foreign_write_is_not_written() {
 
 #[tokio::test]
 async fn a_write_whose_answer_was_lost_is_still_ours() {
-    let platform = Platform { count: 2, loses_answers: true, ..Platform::default() };
+    let platform = FakePlatform { count: 2, loses_answers: true, ..FakePlatform::default() };
     let (mut driver, mut task) = Driver::with_task(platform);
     round(&mut driver, &mut task, 5).await;
     assert_eq!(round(&mut driver, &mut task, 5).await, reading(5, 0));
@@ -59,7 +60,7 @@ async fn a_write_whose_answer_was_lost_is_still_ours() {
 
 #[tokio::test]
 async fn a_refused_write_waits_its_turn_and_stays_reported() {
-    let platform = Platform { count: 2, is_refusing: true, ..Platform::default() };
+    let platform = FakePlatform { count: 2, is_refusing: true, ..FakePlatform::default() };
     let (mut driver, mut task) = Driver::with_task(platform);
     round(&mut driver, &mut task, 5).await;
     task.refusal.as_mut().unwrap().retry_at += Duration::from_secs(3_600);

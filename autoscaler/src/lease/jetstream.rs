@@ -8,7 +8,7 @@ use super::Register;
 
 const BUCKET: &str = "simuscale_leases";
 
-pub(crate) struct Bucket {
+pub(crate) struct LeaseBucket {
     jetstream: jetstream::Context,
     /// Opened anew after a failed read.
     store: Option<kv::Store>,
@@ -18,7 +18,7 @@ pub(crate) struct Bucket {
     revision: u64,
 }
 
-impl Bucket {
+impl LeaseBucket {
     pub(crate) fn new(client: async_nats::Client, config: &Config, boot: Boot) -> Self {
         let jetstream = match &config.autoscaler.jetstream_domain {
             Some(domain) => jetstream::with_domain(client, domain),
@@ -38,7 +38,7 @@ impl Bucket {
     }
 }
 
-impl Register for Bucket {
+impl Register for LeaseBucket {
     const REMEDY: &str = "it needs JetStream on this cluster's NATS server";
 
     async fn read(&mut self) -> anyhow::Result<(u64, bool)> {

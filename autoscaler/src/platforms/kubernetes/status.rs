@@ -23,7 +23,7 @@ pub(super) struct StatusCondition {
 /// What we would have used against what was used, since shadow mode began.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct Shadow {
+struct ShadowUsage {
     seconds: f64,
     used_replica_seconds: f64,
     recommended_replica_seconds: f64,
@@ -32,9 +32,9 @@ struct Shadow {
 /// The parts of a status that depend on earlier ones, and so pass from one leader to the next.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub(super) struct Status {
+pub(super) struct ScalerStatus {
     conditions: Vec<StatusCondition>,
-    shadow: Option<Shadow>,
+    shadow: Option<ShadowUsage>,
     last_scale_time: Option<String>,
     #[serde(skip)]
     decided_at_s: Option<f64>,
@@ -54,7 +54,7 @@ pub(super) fn explain(condition: Condition, decision: &Decision) -> String {
     notes.chain([condition.explanation()]).collect::<Vec<_>>().join("; ")
 }
 
-impl Status {
+impl ScalerStatus {
     /// Takes each second's decision.
     pub(super) fn absorb(&mut self, decision: &Decision, now: &str) {
         let (seen, verdict) = (&decision.step.observation, &decision.step.verdict);

@@ -29,11 +29,11 @@ impl Resource {
 }
 
 #[derive(Default)]
-pub(super) struct Census {
+pub(super) struct MemberCensus {
     starting_since: BTreeMap<String, Instant>,
 }
 
-impl Census {
+impl MemberCensus {
     /// A member's sidecar reports under its physical id.
     pub(super) fn count<'a>(&mut self, members: impl Iterator<Item = &'a Resource>) -> Target {
         let (before, mut target) = (std::mem::take(&mut self.starting_since), Target::default());

@@ -18,7 +18,7 @@ use super::cloud::Cloud;
 const TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_ANSWER_BYTES: u64 = 64 << 20;
 
-pub(super) struct Session {
+pub(super) struct HeatSession {
     cloud: Option<String>,
     login: Option<Login>,
 }
@@ -31,7 +31,7 @@ struct Login {
 }
 
 #[derive(Deserialize)]
-struct Issued {
+struct IssuedToken {
     token: Token,
 }
 
@@ -56,7 +56,7 @@ struct Endpoint {
     url: String,
 }
 
-impl Session {
+impl HeatSession {
     pub(super) fn new(cloud: Option<String>) -> Self {
         Self { cloud, login: None }
     }
@@ -117,7 +117,7 @@ fn log_in(cloud: &Cloud) -> anyhow::Result<Login> {
     let response = accepted("Keystone", response)?;
     let token = response.headers().get("X-Subject-Token").and_then(|token| token.to_str().ok());
     let token = token.context("Keystone's answer has no token")?.to_owned();
-    let Token { issued_at, expires_at, catalog } = read::<Issued>(response)?.token;
+    let Token { issued_at, expires_at, catalog } = read::<IssuedToken>(response)?.token;
 
     let interface = cloud.get("interface").unwrap_or("public").trim_end_matches("URL");
     let region = cloud.get("region_name");
@@ -138,7 +138,7 @@ fn log_in(cloud: &Cloud) -> anyhow::Result<Login> {
         endpoints.all(|other| other.region_id == endpoint.region_id),
         "the catalog has Heat in several regions; set region_name"
     );
-    // Heat carries out an update with our token, so that should have long to live.
+    // Heat carries out an update with our token, so the token must outlast the update.
     let renew_at = asked + expires_at.duration_since(issued_at).unsigned_abs() / 2;
     tracing::debug!("logged in to Keystone, until {expires_at}");
     Ok(Login { client, token, endpoint: endpoint.url.trim_end_matches('/').to_owned(), renew_at })

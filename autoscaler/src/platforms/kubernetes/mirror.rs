@@ -25,12 +25,12 @@ pub(super) enum Absent {
 }
 
 /// By uid; or why there has been no list yet. After the first list, an outage leaves the last state.
-type Listed<T> = Result<BTreeMap<String, T>, String>;
+type Listing<T> = Result<BTreeMap<String, T>, String>;
 
 /// The watch ends with the last clone.
 #[derive(Clone)]
 pub(super) struct Mirror<T> {
-    listed: watch::Receiver<Listed<T>>,
+    listed: watch::Receiver<Listing<T>>,
     _task: Arc<AbortOnDropHandle<()>>,
 }
 
@@ -102,7 +102,7 @@ impl<T: Clone + PartialEq + Send + Sync + 'static> Mirror<T> {
     }
 }
 
-fn set<T: Clone + PartialEq>(sender: &watch::Sender<Listed<T>>, uid: String, item: Option<T>) {
+fn set<T: Clone + PartialEq>(sender: &watch::Sender<Listing<T>>, uid: String, item: Option<T>) {
     sender.send_if_modified(|listed| match (listed, item) {
         (Ok(items), Some(item)) => items.insert(uid, item.clone()) != Some(item),
         (Ok(items), None) => items.remove(&uid).is_some(),

@@ -19,8 +19,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     mirror::Mirror,
     plain,
-    resource::{self, API_VERSION, Binding, KIND, Scaler},
-    status::{self, Status},
+    resource::{self, API_VERSION, Binding, KIND, LatencyScaler},
+    status::{self, ScalerStatus},
 };
 
 const QUEUED_DECISIONS: usize = 16;
@@ -36,22 +36,22 @@ pub(crate) struct StatusWriter {
     _task: AbortOnDropHandle<()>,
 }
 
-struct Task {
+struct StatusTask {
     api: Api<DynamicObject>,
     events: Api<Event>,
     binding: Binding,
-    scalers: Mirror<Scaler>,
+    scalers: Mirror<LatencyScaler>,
     /// `None` until the stored one has been read.
-    status: Option<Status>,
+    status: Option<ScalerStatus>,
     written: Value,
     attempted: Option<Instant>,
     warned: BTreeMap<Condition, Instant>,
 }
 
 impl StatusWriter {
-    pub(super) fn spawn(client: Client, binding: Binding, scalers: Mirror<Scaler>) -> Self {
+    pub(super) fn spawn(client: Client, binding: Binding, scalers: Mirror<LatencyScaler>) -> Self {
         let (decisions, queue) = mpsc::channel(QUEUED_DECISIONS);
-        let task = Task {
+        let task = StatusTask {
             api: super::api(&client, Some(&binding.namespace), &resource::api_resource()),
             events: Api::namespaced(client, &binding.namespace),
             binding,
@@ -70,7 +70,7 @@ impl StatusWriter {
     }
 }
 
-impl Task {
+impl StatusTask {
     async fn run(mut self, mut queue: mpsc::Receiver<Option<Box<Decision>>>) {
         let mut has_warned = false;
         loop {
@@ -107,7 +107,8 @@ impl Task {
             None => {
                 self.attempted = Some(Instant::now());
                 let stored = self.api.get(&self.binding.name).await.map_err(plain)?;
-                self.status.insert(Status::deserialize(&stored.data["status"]).unwrap_or_default())
+                self.status
+                    .insert(ScalerStatus::deserialize(&stored.data["status"]).unwrap_or_default())
             }
         };
         match (decision, &scaler.spec) {

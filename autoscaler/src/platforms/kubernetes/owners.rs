@@ -5,7 +5,7 @@ use kube::{Client, ResourceExt, api::DynamicObject, runtime::watcher};
 
 use super::{
     mirror::{Absent, Mirror},
-    resource::{Binding, KIND, Scaler, TargetRef},
+    resource::{Binding, KIND, LatencyScaler, TargetRef},
 };
 
 /// KEDA comes first: it makes an HPA too, and deleting that one would not help.
@@ -23,11 +23,15 @@ struct Rival {
 
 pub(super) struct Owners {
     rivals: [(&'static str, Mirror<Rival>); 2],
-    scalers: Mirror<Scaler>,
+    scalers: Mirror<LatencyScaler>,
 }
 
 impl Owners {
-    pub(super) fn watch(client: &Client, namespace: Option<&str>, scalers: Mirror<Scaler>) -> Self {
+    pub(super) fn watch(
+        client: &Client,
+        namespace: Option<&str>,
+        scalers: Mirror<LatencyScaler>,
+    ) -> Self {
         let rivals = RIVALS.map(|(group, version, kind, absent)| {
             let api = super::api(client, namespace, &super::api_resource(group, version, kind));
             let reduce = |object: &DynamicObject| Rival {

@@ -63,12 +63,12 @@ fn failures(container: &ContainerStatus) -> u32 {
 
 /// Remembers which pods have been ready, since a pod's status does not say.
 #[derive(Default)]
-pub(super) struct Census {
+pub(super) struct PodCensus {
     /// By uid; `None` before the first count.
     once_ready: Option<BTreeSet<String>>,
 }
 
-impl Census {
+impl PodCensus {
     pub(super) fn count(&mut self, pods: &BTreeMap<String, PodFacts>) -> Target {
         let (before, mut once_ready) = (self.once_ready.take(), BTreeSet::new());
         let mut target = Target::default();
@@ -85,7 +85,8 @@ impl Census {
             if matches!(state, ReplicaState::Ready | ReplicaState::Unready) {
                 once_ready.insert(uid.clone());
             }
-            // A pod that was ready before we looked may have become so for the tenth time.
+            // A pod that was ready before we first looked may have been unready in between, so
+            // its times do not show how long a start takes.
             if let Some(ready_s) = pod.ready_since_s.filter(|_| before.is_some() && !was_ready) {
                 // The server's times are whole seconds.
                 let startup_s = (ready_s - pod.created_s).clamp(1, LONGEST_STARTUP_S);
@@ -132,7 +133,7 @@ mod tests {
 
     #[test]
     fn a_pod_that_was_ready_is_unready_and_not_starting() {
-        let mut census = Census::default();
+        let mut census = PodCensus::default();
         let mut state = |status| {
             let target = census.count(&[pod("a", 0, status)].into());
             (target.members.into_values().next().unwrap(), target.startup_s)
@@ -141,7 +142,8 @@ mod tests {
         assert_eq!(state(ready("True", 4)), (ReplicaState::Ready, Some(4.0)));
         assert_eq!(state(ready("False", 6)), (ReplicaState::Unready, None));
         assert_eq!(state(ready("True", 50)), (ReplicaState::Ready, None));
-        let after_our_restart = Census::default().count(&[pod("a", 0, ready("False", 40))].into());
+        let after_our_restart =
+            PodCensus::default().count(&[pod("a", 0, ready("False", 40))].into());
         assert_eq!(after_our_restart.counts.unready, 1);
     }
 
@@ -159,9 +161,9 @@ mod tests {
                 json!({"conditions": [{"type": "PodScheduled", "status": "False"}]}),
             ),
         ]);
-        let target = Census::default().count(&pods);
+        let target = PodCensus::default().count(&pods);
         assert_eq!((target.failed_starts, target.unplaced, target.counts.starting), (3, 1, 4));
         pods.extend([pod("new", 20, ready("True", 22))]);
-        assert_eq!(Census::default().count(&pods).failed_starts, 0);
+        assert_eq!(PodCensus::default().count(&pods).failed_starts, 0);
     }
 }

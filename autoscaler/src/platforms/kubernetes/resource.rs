@@ -62,14 +62,14 @@ impl TargetRef {
 }
 
 #[derive(Clone, PartialEq)]
-pub(super) struct Scaler {
+pub(super) struct LatencyScaler {
     pub(super) binding: Binding,
     pub(super) created: Option<Time>,
     pub(super) generation: Option<i64>,
     pub(super) spec: Result<ServiceSpec, String>,
 }
 
-impl Scaler {
+impl LatencyScaler {
     pub(super) fn read(object: &DynamicObject) -> Self {
         Self {
             binding: Binding {
@@ -137,12 +137,12 @@ mod tests {
     use super::*;
 
     fn sample() -> DynamicObject {
-        serde_saphyr::from_str(include_str!("../../samples/latencyscaler-v1alpha1.yaml")).unwrap()
+        serde_saphyr::from_str(include_str!("../../../samples/latencyscaler-v1alpha1.yaml")).unwrap()
     }
 
     #[test]
     fn v1alpha1_is_read_whole() {
-        let Scaler { binding, spec, .. } = Scaler::read(&sample());
+        let LatencyScaler { binding, spec, .. } = LatencyScaler::read(&sample());
         let spec = spec.unwrap();
         assert_eq!(&*service_name(&binding.namespace, &binding.name), "shop_api_v2");
         assert_eq!((&*binding.target.kind, &*binding.target.name), ("StatefulSet", "api"));
@@ -158,6 +158,6 @@ mod tests {
     fn a_refusal_names_the_field_as_the_resource_spells_it() {
         let mut object = sample();
         object.data["spec"]["coldStart"] = "2h".into();
-        assert_eq!(Scaler::read(&object).spec.unwrap_err(), "coldStart: give at most 1h");
+        assert_eq!(LatencyScaler::read(&object).spec.unwrap_err(), "coldStart: give at most 1h");
     }
 }

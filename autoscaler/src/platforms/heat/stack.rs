@@ -12,8 +12,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    members::{Census, Resource},
-    session::Session,
+    members::{MemberCensus, Resource},
+    session::HeatSession,
 };
 
 /// Without its convergence engine, Heat answers an update before the stack shows it.
@@ -21,17 +21,17 @@ const UPDATE_SHOWS_WITHIN: Duration = Duration::from_secs(5);
 
 pub(super) struct Stack {
     config: HeatConfig,
-    session: Session,
+    session: HeatSession,
     /// `stacks/NAME/ID`. Looked up anew after an error, since the stack may have been made again.
     path: Option<String>,
-    census: Census,
-    last_read: Option<State>,
+    census: MemberCensus,
+    last_read: Option<StackState>,
     /// Our update, until it has ended or another has replaced it.
     update: Option<Update>,
 }
 
 #[derive(Clone, Copy)]
-struct State {
+struct StackState {
     parameter: u32,
     is_busy: bool,
 }
@@ -44,7 +44,7 @@ struct Update {
 }
 
 #[derive(Deserialize)]
-struct Summary {
+struct StackSummary {
     id: String,
     stack_name: String,
     stack_status: String,
@@ -54,28 +54,28 @@ struct Summary {
 
 #[derive(Deserialize)]
 struct Stacks {
-    stacks: Vec<Summary>,
+    stacks: Vec<StackSummary>,
 }
 
 #[derive(Deserialize)]
 struct Shown {
-    stack: Summary,
+    stack: StackSummary,
 }
 
 #[derive(Deserialize)]
-struct Resources {
+struct ResourceList {
     resources: Vec<Resource>,
 }
 
 impl Stack {
     pub(super) fn new(config: HeatConfig) -> Self {
-        let (session, census) = (Session::new(config.cloud.clone()), Census::default());
+        let (session, census) = (HeatSession::new(config.cloud.clone()), MemberCensus::default());
         Self { config, session, path: None, census, last_read: None, update: None }
     }
 
     pub(super) fn read(&mut self) -> anyhow::Result<Target> {
         let (path, state) = self.read_state()?;
-        let Resources { resources } =
+        let ResourceList { resources } =
             self.session.get(&format!("{path}/resources"), ("nested_depth", "1"))?;
         let HeatConfig { stack, group, .. } = &self.config;
         ensure!(
@@ -116,7 +116,7 @@ impl Stack {
         Ok(is_sent)
     }
 
-    fn read_state(&mut self) -> anyhow::Result<(String, State)> {
+    fn read_state(&mut self) -> anyhow::Result<(String, StackState)> {
         let path = match self.path.take() {
             Some(path) => path,
             None => self.find()?,
@@ -135,7 +135,7 @@ impl Stack {
         let parameter =
             text.parse().ok().with_context(|| format!("heat.parameter: {key} is not a count"))?;
         self.path = Some(path.clone());
-        Ok((path, State { parameter, is_busy: stack.stack_status.ends_with("IN_PROGRESS") }))
+        Ok((path, StackState { parameter, is_busy: stack.stack_status.ends_with("IN_PROGRESS") }))
     }
 
     fn find(&mut self) -> anyhow::Result<String> {

@@ -19,7 +19,7 @@ use super::{
     mirror::{Absent, Mirror},
     owners::Owners,
     plain,
-    pods::{Census, PodFacts},
+    pods::{PodCensus, PodFacts},
     resource::Binding,
 };
 use crate::actuator::Actuator;
@@ -29,14 +29,14 @@ const REREAD_SCALE_EVERY: Duration = Duration::from_secs(5);
 /// The workload's own controller changes its resource version with every status.
 const WRITE_ATTEMPTS: u32 = 4;
 
-pub(super) struct Workload {
+pub(super) struct ScaleActuator {
     client: Client,
     binding: Binding,
     owners: Arc<Owners>,
     api: Option<Api<DynamicObject>>,
-    /// With the selector that it follows.
+    /// The watched pods, and the label selector that picks them.
     pods: Option<(String, Mirror<PodFacts>)>,
-    census: Census,
+    census: PodCensus,
     last_read: Option<(Instant, u32)>,
 }
 
@@ -44,9 +44,9 @@ fn replicas(scale: &Scale) -> u32 {
     scale.spec.as_ref().and_then(|spec| spec.replicas).map_or(0, i32::unsigned_abs)
 }
 
-impl Workload {
+impl ScaleActuator {
     pub(super) fn new(client: Client, binding: Binding, owners: Arc<Owners>) -> Self {
-        let census = Census::default();
+        let census = PodCensus::default();
         Self { client, binding, owners, api: None, pods: None, census, last_read: None }
     }
 
@@ -79,7 +79,7 @@ impl Workload {
     }
 }
 
-impl Actuator for Workload {
+impl Actuator for ScaleActuator {
     const READ_EVERY: Duration = Duration::from_millis(500);
 
     async fn read(&mut self) -> anyhow::Result<Target> {

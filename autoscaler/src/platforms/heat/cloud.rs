@@ -17,11 +17,11 @@ pub(super) struct Cloud(BTreeMap<String, String>);
 
 #[derive(Deserialize)]
 struct CloudsFile {
-    clouds: BTreeMap<String, Entry>,
+    clouds: BTreeMap<String, CloudEntry>,
 }
 
 #[derive(Deserialize)]
-struct Entry {
+struct CloudEntry {
     #[serde(default)]
     auth: BTreeMap<String, Option<String>>,
     region_name: Option<String>,
@@ -65,7 +65,8 @@ impl Cloud {
             let line = error.location().map_or(1, |location| location.line());
             anyhow!("line {line}: not YAML of the form clouds: {{NAME: {{auth: {{KEY: TEXT}}}}}}")
         })?;
-        if let Some(Entry { auth, region_name, interface, cacert }) = file.clouds.remove(name) {
+        if let Some(CloudEntry { auth, region_name, interface, cacert }) = file.clouds.remove(name)
+        {
             let others =
                 [("region_name", region_name), ("interface", interface), ("cacert", cacert)];
             let all = auth.into_iter().chain(others.map(|(key, value)| (key.to_owned(), value)));
