@@ -186,16 +186,32 @@ impl Replayed {
 mod tests {
     use super::*;
 
+    const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/samples/recording-v1.jsonl");
+
     #[test]
-    fn version_1_opens_whole() {
-        let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/samples/recording-v1.jsonl");
-        let text = std::fs::read_to_string(sample).unwrap();
+    fn version_1_opens_whole_and_replays_as_recorded() {
+        let text = std::fs::read_to_string(SAMPLE).unwrap();
         assert!(
             text.lines().skip(1).all(|line| serde_json::from_str::<RecordedLine>(line).is_ok())
         );
-        assert_eq!(
-            replay(Path::new(sample)).unwrap().decisions,
-            text.matches("\"tick\"").count() as u64
+        let replayed = replay(Path::new(SAMPLE)).unwrap();
+        assert_eq!(replayed.decisions, text.matches("\"tick\"").count() as u64);
+        assert_eq!((replayed.differences, replayed.first_difference), (0, None));
+    }
+
+    #[test]
+    fn a_decision_that_was_tampered_with_is_reported() {
+        let text = std::fs::read_to_string(SAMPLE).unwrap();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text.replacen("\"replicas\":12", "\"replicas\":13", 1)).unwrap();
+        let replayed = replay(file.path()).unwrap();
+        assert_eq!((replayed.differences, replayed.changes), (1, 1));
+        let report = replayed.first_difference.unwrap();
+        let (recorded, again) = report.split_once("replayed").unwrap();
+        assert!(
+            recorded.starts_with("api at 0.7 s") && recorded.contains("replicas: 13"),
+            "{report}"
         );
+        assert!(again.contains("replicas: 12"), "{report}");
     }
 }
