@@ -12,29 +12,35 @@ use control::fleet;
 const SILENT_AFTER_S: f64 = 15.0;
 /// Replicas that run for a cluster that has been silent for this long are stopped.
 const FORGET_AFTER_S: f64 = 86_400.0;
-/// After a start, every cluster must have had its say before any is told what the others run.
+/// After a start, no grant goes out for this long, so that every cluster has been heard first.
 const LISTEN_FIRST_S: f64 = 5.0;
 const MAX_CLUSTERS: usize = 10_000;
 
 #[derive(Default)]
-pub(crate) struct Clusters(BTreeMap<Name, (f64, ClusterStatus)>);
+pub(crate) struct KnownClusters {
+    by_name: BTreeMap<Name, HeardStatus>,
+}
 
-impl Clusters {
+struct HeardStatus {
+    heard_s: f64,
+    status: ClusterStatus,
+}
+
+impl KnownClusters {
     pub(crate) fn hear(&mut self, now_s: f64, status: ClusterStatus) {
-        let known = self.0.get(&status.cluster).map(|known| known.1.stamp);
+        let known = self.by_name.get(&status.cluster).map(|known| known.status.stamp);
         let is_old = known.is_some_and(|known| !status.stamp.supersedes(&known));
         // An autoscaler that has just started has not yet heard what runs, and would report nothing.
-        let is_unsettled = known.is_some()
-            && status.stamp.uptime_s < LISTEN_FIRST_S
+        let is_unsettled = status.stamp.uptime_s < LISTEN_FIRST_S
             && known.is_some_and(|known| known.uptime_s >= LISTEN_FIRST_S);
-        if !is_old && !is_unsettled && (known.is_some() || self.0.len() < MAX_CLUSTERS) {
-            self.0.insert(status.cluster.clone(), (now_s, status));
+        if !is_old && !is_unsettled && (known.is_some() || self.by_name.len() < MAX_CLUSTERS) {
+            self.by_name.insert(status.cluster.clone(), HeardStatus { heard_s: now_s, status });
         }
     }
 
     /// Each status with its age.
     pub(crate) fn statuses(&self, now_s: f64) -> impl Iterator<Item = (f64, &ClusterStatus)> {
-        self.0.values().map(move |(heard_s, status)| (now_s - heard_s, status))
+        self.by_name.values().map(move |known| (now_s - known.heard_s, &known.status))
     }
 
     pub(crate) fn grants(
@@ -44,18 +50,21 @@ impl Clusters {
         stamp: Stamp,
         owns: impl Fn(&str) -> bool,
     ) -> Vec<Grant> {
-        self.0.retain(|_, known| now_s - known.0 < FORGET_AFTER_S);
+        self.by_name.retain(|_, known| now_s - known.heard_s < FORGET_AFTER_S);
         if now_s < LISTEN_FIRST_S || links.is_empty() {
             return Vec::new();
         }
         let links: Vec<_> = links
             .iter()
-            .map(|link| fleet::Link { between: link.between.clone(), round_trip_s: link.latency.0 })
+            .map(|link| fleet::ClusterLink {
+                between: link.between.clone(),
+                round_trip_s: link.latency.0,
+            })
             .collect();
         let services: BTreeSet<&Name> = self
-            .0
+            .by_name
             .values()
-            .flat_map(|known| known.1.services.keys())
+            .flat_map(|known| known.status.services.keys())
             .filter(|service| owns(service))
             .collect();
         let grants_for = |service: &Name| {

@@ -1,7 +1,6 @@
 //! History in SQLite. One thread writes it, so a slow or full disk holds up nothing else.
 
-mod read;
-mod write;
+mod writer;
 
 use std::{
     path::PathBuf,
@@ -11,43 +10,17 @@ use std::{
 
 use anyhow::Context;
 use common::{config::CoordinatorConfig, message::Digest, process};
-use serde::{Deserialize, Serialize};
 use sim::tuner::TwinCheck;
 
-pub(crate) use read::Series;
-
-use crate::{metrics::Metrics, world::Key};
-
-const SCHEMA_VERSION: u32 = 1;
-const QUEUE_ROWS: usize = 65_536;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Event {
-    pub unix_s: f64,
-    pub kind: EventKind,
-    pub text: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum EventKind {
-    Scale = 0,
-    Thresholds = 1,
-    Condition = 2,
-    Order = 3,
-}
-
-enum Row {
-    Second(f64, Digest),
-    Event(Event),
-    Twin(f64, TwinCheck),
-}
+use crate::history_file::{HistoryEvent, HistoryRow, ServiceHistory, StoredService};
+use crate::{key::ServiceKey, metrics::Metrics};
+use writer::{BatchWriter, QUEUE_ROWS, QueuedRow};
 
 #[derive(Clone)]
 pub(crate) struct History {
     path: Arc<PathBuf>,
     /// `None` asks the writer to end.
-    rows: mpsc::SyncSender<Option<(Key, Row)>>,
+    rows: mpsc::SyncSender<Option<QueuedRow>>,
     metrics: Arc<Metrics>,
 }
 
@@ -57,7 +30,7 @@ impl History {
         options: &CoordinatorConfig,
         metrics: Arc<Metrics>,
     ) -> anyhow::Result<(Self, JoinHandle<()>)> {
-        let mut writer = write::Writer::new(path.clone(), options, metrics.clone());
+        let mut writer = BatchWriter::new(path.clone(), options, metrics.clone());
         writer.check().with_context(|| {
             format!("cannot use {}; move it away to start a new history", path.display())
         })?;
@@ -68,22 +41,31 @@ impl History {
         ))
     }
 
-    pub(crate) fn add_second(&self, key: &Key, unix_s: f64, digest: Digest) {
-        self.add(key, Row::Second(unix_s, digest));
+    pub(crate) fn add_second(&self, key: &ServiceKey, unix_s: f64, digest: Digest) {
+        self.add(key, HistoryRow::Second { unix_s, digest });
     }
 
-    pub(crate) fn add_event(&self, key: &Key, event: Event) {
-        self.add(key, Row::Event(event));
+    pub(crate) fn add_event(&self, key: &ServiceKey, event: HistoryEvent) {
+        self.add(key, HistoryRow::Event(event));
     }
 
-    pub(crate) fn add_twin_check(&self, key: &Key, check: TwinCheck) {
-        self.add(key, Row::Twin(process::unix_s(), check));
+    pub(crate) fn add_twin_check(&self, key: &ServiceKey, check: TwinCheck) {
+        let TwinCheck { predicted_mean_s, observed_mean_s, error } = check;
+        let unix_s = process::unix_s();
+        self.add(key, HistoryRow::TwinCheck { unix_s, predicted_mean_s, observed_mean_s, error });
     }
 
-    fn add(&self, key: &Key, row: Row) {
-        if self.rows.try_send(Some((key.clone(), row))).is_err() {
+    fn add(&self, key: &ServiceKey, row: HistoryRow) {
+        if self.rows.try_send(Some(QueuedRow { key: key.clone(), row })).is_err() {
             self.metrics.history_dropped.inc();
         }
+    }
+
+    /// A service's last `span_s`. Opening and reading it both block.
+    pub(crate) fn recent(&self, key: &ServiceKey, span_s: f64) -> anyhow::Result<ServiceHistory> {
+        let service =
+            StoredService { cluster: key.cluster.to_string(), name: key.service.to_string() };
+        ServiceHistory::open(&self.path, service, process::unix_s() - span_s)
     }
 
     /// Waits until what is queued has been written.

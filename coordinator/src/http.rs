@@ -3,59 +3,24 @@
 mod access;
 mod api;
 mod assets;
+mod shared;
 
 use std::sync::Arc;
 
 use axum::{
-    Json, Router,
+    Router,
     extract::{DefaultBodyLimit, State},
     http::{StatusCode, header::CONTENT_TYPE},
     middleware,
-    response::{IntoResponse, Response},
+    response::IntoResponse,
     routing::{get, post},
 };
-use common::{config::Secret, metrics};
-use prometheus_client::registry::Registry;
-use tokio::{net::TcpListener, sync::Semaphore};
+use common::metrics;
+use tokio::net::TcpListener;
 
-use crate::{history::History, world::SharedWorld};
+pub(crate) use shared::Api;
 
 const MAX_BODY_BYTES: usize = 64 << 10;
-const QUERIES_AT_ONCE: usize = 32;
-
-pub(crate) struct Api {
-    world: SharedWorld,
-    history: History,
-    registry: Registry,
-    token: Option<Secret>,
-    allow_anonymous: bool,
-    queries: Arc<Semaphore>,
-    /// One simulation at a time, so that questions cannot starve the tuner.
-    simulations: Arc<Semaphore>,
-}
-
-/// An error as the API sends it: `{"error": "..."}`.
-struct Failure(StatusCode, String);
-
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
-        (self.0, Json(serde_json::json!({ "error": self.1 }))).into_response()
-    }
-}
-
-impl Api {
-    pub(crate) fn new(
-        world: SharedWorld,
-        history: History,
-        registry: Registry,
-        token: Option<Secret>,
-        allow_anonymous: bool,
-    ) -> Self {
-        let (queries, simulations) =
-            (Arc::new(Semaphore::new(QUERIES_AT_ONCE)), Arc::new(Semaphore::new(1)));
-        Self { world, history, registry, token, allow_anonymous, queries, simulations }
-    }
-}
 
 pub(crate) async fn serve(listener: TcpListener, api: Api) {
     let api = Arc::new(api);
@@ -88,7 +53,7 @@ async fn render_metrics(State(api): State<Arc<Api>>) -> impl IntoResponse {
 }
 
 async fn health(State(api): State<Arc<Api>>) -> impl IntoResponse {
-    if api.world.lock().links.bus.is_connected() {
+    if api.coordinator.lock().outlets.bus.is_connected() {
         (StatusCode::OK, "ok\n")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "no bus\n")

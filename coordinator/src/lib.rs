@@ -1,16 +1,28 @@
 //! The coordinator: history, a twin and a tuner per service, the global scheduler, the API and the dashboard.
+//!
+//! Its modules form layers, and each uses only those listed before it:
+//!
+//! 1. `key`, `order`, `view` and `clusters`: plain data.
+//! 2. `metrics` and `what_if`.
+//! 3. `history` and `tuning`, each with a thread of its own.
+//! 4. `outlets`, and then `service`: what is known of one service, and what is on its way to it.
+//! 5. `coordinator`: all services and clusters, and the state files.
+//! 6. `http`, and then `role`, the main loop.
 
 mod clusters;
+mod coordinator;
 mod history;
+mod history_file;
 mod http;
+mod key;
 mod metrics;
 mod order;
+mod outlets;
 mod role;
 mod service;
 mod tuning;
 pub mod view;
 mod what_if;
-mod world;
 
 pub use order::Order;
 pub use role::run;

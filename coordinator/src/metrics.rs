@@ -9,7 +9,7 @@ use prometheus_client::{
 };
 use sim::tuner::Round;
 
-use crate::world::Key;
+use crate::key::ServiceKey;
 
 #[derive(Default)]
 pub(crate) struct Metrics {
@@ -66,27 +66,24 @@ impl Metrics {
         all
     }
 
-    pub(crate) fn set_age(&self, key: &Key, age_s: f64) {
-        self.ages.get_or_create(&service_labels(&key.0, &key.1)).set(age_s);
+    pub(crate) fn set_age(&self, key: &ServiceKey, age_s: f64) {
+        self.ages.get_or_create(&service_labels(&key.cluster, &key.service)).set(age_s);
     }
 
-    pub(crate) fn count_round(&self, key: &Key, took: Duration, round: Option<&Round>) {
-        let labels = service_labels(&key.0, &key.1);
+    pub(crate) fn count_round(&self, key: &ServiceKey, took: Duration, round: Option<&Round>) {
+        let labels = service_labels(&key.cluster, &key.service);
         self.round_seconds.inc_by(took.as_secs_f64());
         self.rounds.get_or_create(&labels).inc_by(round.is_some().into());
-        round
-            .and_then(|round| round.twin)
-            .into_iter()
-            .for_each(|twin| _ = self.twin_errors.get_or_create(&labels).set(twin.error));
+        if let Some(check) = round.and_then(|round| round.twin) {
+            self.twin_errors.get_or_create(&labels).set(check.error);
+        }
     }
 
-    pub(crate) fn forget(&self, key: &Key) {
-        let labels = service_labels(&key.0, &key.1);
-        self.services.forget(&key.0, &key.1);
-        _ = (
-            self.ages.remove(&labels),
-            self.twin_errors.remove(&labels),
-            self.rounds.remove(&labels),
-        );
+    pub(crate) fn forget(&self, key: &ServiceKey) {
+        let labels = service_labels(&key.cluster, &key.service);
+        self.services.forget(&key.cluster, &key.service);
+        self.ages.remove(&labels);
+        self.twin_errors.remove(&labels);
+        self.rounds.remove(&labels);
     }
 }

@@ -12,11 +12,11 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    coordinator::{Coordinator, SharedCoordinator},
     history::History,
     http,
     metrics::Metrics,
     tuning::Tuners,
-    world::{SharedWorld, World},
 };
 
 /// Runs until `shutdown`.
@@ -38,7 +38,7 @@ pub async fn run(config: LiveConfig, bus: Bus, shutdown: CancellationToken) -> a
     let (history, history_thread) =
         History::open(folder.join("history.sqlite"), options, metrics.clone())?;
     let (tuners, mut rounds) = Tuners::spawn(metrics.clone());
-    let world = SharedWorld::new(World::open(
+    let coordinator = SharedCoordinator::new(Coordinator::open(
         &folder,
         config.clone(),
         bus.clone(),
@@ -48,8 +48,13 @@ pub async fn run(config: LiveConfig, bus: Bus, shutdown: CancellationToken) -> a
     )?);
     let mut deliveries = bus.subscribe(["simuscale.decision.>".to_owned()]);
     tracing::info!("dashboard at http://{}/", listener.local_addr()?);
-    let api =
-        http::Api::new(world.clone(), history.clone(), registry, token, options.allow_anonymous);
+    let api = http::Api::new(
+        coordinator.clone(),
+        history.clone(),
+        registry,
+        token,
+        options.allow_anonymous,
+    );
     let server = tokio::spawn(http::serve(listener, api));
     process::notify_ready();
 
@@ -58,18 +63,18 @@ pub async fn run(config: LiveConfig, bus: Bus, shutdown: CancellationToken) -> a
     loop {
         tokio::select! {
             () = shutdown.cancelled() => break,
-            Some(delivery) = deliveries.recv() => { world.lock().receive(&delivery); }
-            Some(tuned) = rounds.recv() => world.lock().take_round(tuned),
+            Some(delivery) = deliveries.recv() => { coordinator.lock().receive(&delivery); }
+            Some(tuned) = rounds.recv() => coordinator.lock().take_round(tuned),
             _ = each_second.tick() => {
                 process::notify_alive();
-                world.lock().each_second();
+                coordinator.lock().each_second();
             }
         }
     }
     server.abort();
-    let savers = world.lock().finish();
-    if let Some((orders, tuning)) = savers {
-        tokio::join!(orders.close(), tuning.close());
+    let files = coordinator.lock().finish();
+    if let Some(files) = files {
+        files.close().await;
     }
     tokio::task::spawn_blocking(move || history.close(history_thread)).await?;
     Ok(())

@@ -2,54 +2,31 @@
 
 mod describe;
 mod journal;
+mod saved;
 
 use std::{collections::VecDeque, sync::Arc};
 
 use common::{
-    bus::Bus,
-    message::{Backfill, Decision, Orders, Overrides, Thresholds, Tuning},
-    process::{self, Boot},
+    message::{Backfill, Decision, Overrides, Thresholds, Tuning},
+    process,
 };
 use journal::Journal;
-pub(crate) use journal::Totals;
-use serde::{Deserialize, Serialize};
+use saved::ThresholdsChange;
+pub(crate) use saved::{Remembered, Standing};
 use sim::tuner::{Memory, Round, Twin};
 
-use crate::{
-    Order,
-    history::{EventKind, History},
-    metrics::Metrics,
-    tuning::{Remembered, Tuned},
-};
+use crate::history_file::{EventKind, PeriodTotals};
+use crate::{order::Order, outlets::Outlets, tuning::Tuned};
 
 const EARLIER_THRESHOLDS_KEPT: usize = 20;
 const RECENT_DECISIONS: usize = 10;
 
-/// What every service talks to.
-pub(crate) struct Links {
-    pub(crate) bus: Bus,
-    pub(crate) history: History,
-    pub(crate) metrics: Arc<Metrics>,
-    pub(crate) boot: Boot,
-}
-
-/// An operator's standing orders, which outlive restarts.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Standing {
-    version: u64,
-    orders: Orders,
-    pinned_tuning: Option<Tuning>,
-}
-
-/// A change of thresholds, and what has happened since.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Change {
-    unix_s: f64,
+struct PastRound {
+    at_s: f64,
     round: Round,
-    since: Totals,
 }
 
-pub(crate) struct Service {
+pub(crate) struct TrackedService {
     pub(crate) standing: Standing,
     pub(crate) heard_s: f64,
     pub(crate) latest: Arc<Decision>,
@@ -60,14 +37,14 @@ pub(crate) struct Service {
     unacknowledged: Option<Thresholds>,
     thresholds_since_s: Option<f64>,
     earlier: Vec<Tuning>,
-    last_round: Option<(f64, Round)>,
-    last_change: Option<Change>,
+    last_round: Option<PastRound>,
+    last_change: Option<ThresholdsChange>,
     memory: Option<Memory>,
 }
 
-impl Service {
+impl TrackedService {
     pub(crate) fn new(
-        links: &Links,
+        outlets: &Outlets,
         first: Arc<Decision>,
         standing: Standing,
         remembered: Option<&Remembered>,
@@ -76,8 +53,8 @@ impl Service {
             remembered.cloned().unwrap_or_default();
         Self {
             standing,
-            heard_s: links.boot.uptime_s(),
-            journal: Journal::open(links, &first, stored_through),
+            heard_s: outlets.boot.uptime_s(),
+            journal: Journal::open(outlets, &first, stored_through),
             latest: first,
             twin: None,
             recent: VecDeque::new(),
@@ -99,28 +76,31 @@ impl Service {
         }
     }
 
-    /// False for one that has been seen already.
-    pub(crate) fn take_decision(&mut self, links: &Links, decision: &Arc<Decision>) -> bool {
+    /// False for a duplicate, or for a decision that is older than the latest.
+    pub(crate) fn take_decision(&mut self, outlets: &Outlets, decision: &Arc<Decision>) -> bool {
         let before = self.recent.back();
         if before.is_some_and(|before| !decision.stamp.supersedes(&before.stamp)) {
-            links.bus.count_refused(&decision.service, "duplicate");
+            outlets.bus.count_refused(&decision.service, "duplicate");
             return false;
         }
-        links
+        outlets
             .metrics
             .services
             .record(decision, before.map_or(&[], |before| &before.step.verdict.conditions));
         let digest = decision.digest();
-        self.last_change.iter_mut().for_each(|change| change.since.add(&digest));
-        self.journal.add(links, decision, digest);
+        if let Some(change) = &mut self.last_change {
+            change.since.add(&digest);
+        }
+        self.journal.add(outlets, decision, digest);
         if self.recent.len() >= RECENT_DECISIONS {
             self.recent.pop_front();
         }
         self.recent.push_back(decision.clone());
-        (self.latest, self.heard_s) = (decision.clone(), links.boot.uptime_s());
+        (self.latest, self.heard_s) = (decision.clone(), outlets.boot.uptime_s());
 
         if decision.overrides_version >= self.standing.version {
-            // Ours have arrived, or we have lost our state and the autoscaler has not.
+            // Either this acknowledges our orders, or we lost our state file and the autoscaler
+            // still has them. In both cases its copy is the one to keep.
             (self.standing.version, self.standing.orders) =
                 (decision.overrides_version, decision.orders.clone());
         }
@@ -137,20 +117,22 @@ impl Service {
             .clone()
             .filter(|pinned| Some(pinned) != decision.tuning.as_ref())
         {
-            Some(pinned) if self.unacknowledged.is_none() => self.send_thresholds(links, pinned),
-            _ => self.repeat_unacknowledged(links),
+            Some(pinned) if self.unacknowledged.is_none() => self.send_thresholds(outlets, pinned),
+            _ => self.repeat_unacknowledged(outlets),
         }
         true
     }
 
-    pub(crate) fn take_backfill(&mut self, links: &Links, backfill: &Backfill) {
-        self.journal.backfill(links, &self.latest, backfill);
+    pub(crate) fn take_backfill(&mut self, outlets: &Outlets, backfill: &Backfill) {
+        self.journal.backfill(outlets, &self.latest, backfill);
     }
 
-    pub(crate) fn take_round(&mut self, links: &Links, tuned: Tuned) {
+    pub(crate) fn take_round(&mut self, outlets: &Outlets, tuned: Tuned) {
         (self.twin, self.memory) = (tuned.twin, tuned.memory);
         let Some(round) = tuned.round else { return };
-        round.twin.into_iter().for_each(|check| links.history.add_twin_check(&tuned.key, check));
+        if let Some(check) = round.twin {
+            outlets.history.add_twin_check(&tuned.key, check);
+        }
         let is_free = self.standing.pinned_tuning.is_none()
             && self.unacknowledged.is_none()
             && !self.standing.orders.paused;
@@ -162,35 +144,35 @@ impl Service {
                 self.earlier.remove(0);
             }
             self.earlier.push(round.previous.clone());
-            self.send_thresholds(links, tuning.clone());
+            self.send_thresholds(outlets, tuning.clone());
             let text = format!("{} → {tuning}: {}", round.previous, round.cause.explanation());
-            tracing::info!(cluster = %tuned.key.0, service = %tuned.key.1, "thresholds: {text}");
-            self.journal.note(links, EventKind::Thresholds, text);
-            self.last_change = Some(Change {
+            tracing::info!(cluster = %tuned.key.cluster, service = %tuned.key.service, "thresholds: {text}");
+            self.journal.note(outlets, EventKind::Thresholds, text);
+            self.last_change = Some(ThresholdsChange {
                 unix_s: process::unix_s(),
                 round: round.clone(),
-                since: Totals::default(),
+                since: PeriodTotals::default(),
             });
         }
-        self.last_round = Some((links.boot.uptime_s(), round));
+        self.last_round = Some(PastRound { at_s: outlets.boot.uptime_s(), round });
     }
 
-    pub(crate) fn give_order(&mut self, links: &Links, order: Order) -> Result<(), String> {
+    pub(crate) fn give_order(&mut self, outlets: &Outlets, order: Order) -> Result<(), String> {
         let mut orders = self.standing.orders.clone();
         let text = match order.apply(&mut orders, &self.latest.spec, process::unix_s())? {
             Some(text) => {
                 (self.standing.version, self.standing.orders) = (self.standing.version + 1, orders);
-                self.repeat_unacknowledged(links);
+                self.repeat_unacknowledged(outlets);
                 text
             }
-            None => self.order_thresholds(links, order)?,
+            None => self.order_thresholds(outlets, order)?,
         };
         tracing::info!(cluster = %self.latest.cluster, service = %self.latest.service, "an operator {text}");
-        self.journal.note(links, EventKind::Order, format!("an operator {text}"));
+        self.journal.note(outlets, EventKind::Order, format!("an operator {text}"));
         Ok(())
     }
 
-    fn order_thresholds(&mut self, links: &Links, order: Order) -> Result<String, String> {
+    fn order_thresholds(&mut self, outlets: &Outlets, order: Order) -> Result<String, String> {
         let in_force =
             self.latest.tuning.clone().ok_or_else(|| {
                 format!("the policy {} has no thresholds", self.latest.spec.policy)
@@ -216,11 +198,11 @@ impl Service {
         }
         self.standing.pinned_tuning = Some(tuning.clone());
         let text = format!("{verb} {tuning}");
-        self.send_thresholds(links, tuning);
+        self.send_thresholds(outlets, tuning);
         Ok(text)
     }
 
-    fn send_thresholds(&mut self, links: &Links, tuning: Tuning) {
+    fn send_thresholds(&mut self, outlets: &Outlets, tuning: Tuning) {
         let Decision { cluster, service, step, thresholds_version, .. } = &*self.latest;
         let capacity = step.capacity;
         self.unacknowledged = Some(Thresholds {
@@ -236,15 +218,17 @@ impl Service {
                 .map(|twin| twin.startup_s)
                 .filter(|_| capacity.is_startup_measured),
         });
-        self.thresholds_since_s = Some(links.boot.uptime_s());
-        self.repeat_unacknowledged(links);
+        self.thresholds_since_s = Some(outlets.boot.uptime_s());
+        self.repeat_unacknowledged(outlets);
     }
 
-    fn repeat_unacknowledged(&self, links: &Links) {
-        self.unacknowledged.iter().for_each(|thresholds| links.bus.publish(thresholds));
+    fn repeat_unacknowledged(&self, outlets: &Outlets) {
+        if let Some(thresholds) = &self.unacknowledged {
+            outlets.bus.publish(thresholds);
+        }
         if self.latest.overrides_version < self.standing.version {
             let (cluster, service) = (self.latest.cluster.clone(), self.latest.service.clone());
-            links.bus.publish(&Overrides {
+            outlets.bus.publish(&Overrides {
                 cluster,
                 service,
                 version: self.standing.version,

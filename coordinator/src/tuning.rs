@@ -6,48 +6,34 @@ use std::{
     time::Instant,
 };
 
-use common::{
-    message::{Decision, Tuning},
-    spec::ServiceSpec,
-};
-use serde::{Deserialize, Serialize};
+use common::{message::Decision, spec::ServiceSpec};
 use sim::tuner::{Memory, ROUND_S, Round, Tuner, Twin};
 use tokio::sync::mpsc;
 
-use crate::{metrics::Metrics, service::Change, world::Key};
+use crate::{key::ServiceKey, metrics::Metrics};
 
 const QUEUE_DECISIONS: usize = 16_384;
 const QUEUE_ROUNDS: usize = 1_024;
 
-/// What a restarted coordinator knows of a service's tuning.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Remembered {
-    pub(crate) memory: Option<Memory>,
-    pub(crate) last_change: Option<Change>,
-    /// Earlier thresholds to roll back to, oldest first.
-    pub(crate) earlier: Vec<Tuning>,
-    /// The last decision in history, by boot id and sequence.
-    pub(crate) stored_through: Option<(u32, u64)>,
-}
-
+/// The state of a service's tuner after a round. `round` is `None` if it had nothing to go by.
 pub(crate) struct Tuned {
-    pub(crate) key: Key,
+    pub(crate) key: ServiceKey,
     pub(crate) round: Option<Round>,
     pub(crate) twin: Option<Twin>,
     pub(crate) memory: Option<Memory>,
 }
 
-enum Task {
+enum TunerTask {
     Observe(Arc<Decision>, Option<Box<Memory>>),
-    Forget(Key),
+    Forget(ServiceKey),
 }
 
 pub(crate) struct Tuners {
-    tasks: blocking::SyncSender<Task>,
+    tasks: blocking::SyncSender<TunerTask>,
     metrics: Arc<Metrics>,
 }
 
-struct Running {
+struct RunningTuner {
     tuner: Tuner,
     spec: ServiceSpec,
     steps: u64,
@@ -62,10 +48,10 @@ impl Tuners {
             let mut running = BTreeMap::new();
             for task in queued {
                 let tuned = match task {
-                    Task::Observe(decision, memory) => {
+                    TunerTask::Observe(decision, memory) => {
                         observe(&mut running, &decision, memory, &counted)
                     }
-                    Task::Forget(key) => running.remove(&key).and(None),
+                    TunerTask::Forget(key) => running.remove(&key).and(None),
                 };
                 if tuned.is_some_and(|tuned| results.blocking_send(tuned).is_err()) {
                     break;
@@ -75,16 +61,16 @@ impl Tuners {
         (Self { tasks, metrics }, rounds)
     }
 
-    /// `memory` is for a service's first decision.
+    /// `memory` is what an earlier run had learned, and comes only with a service's first decision.
     pub(crate) fn observe(&self, decision: Arc<Decision>, memory: Option<Memory>) {
-        self.send(Task::Observe(decision, memory.map(Box::new)));
+        self.send(TunerTask::Observe(decision, memory.map(Box::new)));
     }
 
-    pub(crate) fn forget(&self, key: Key) {
-        self.send(Task::Forget(key));
+    pub(crate) fn forget(&self, key: ServiceKey) {
+        self.send(TunerTask::Forget(key));
     }
 
-    fn send(&self, task: Task) {
+    fn send(&self, task: TunerTask) {
         if self.tasks.try_send(task).is_err() {
             self.metrics.untuned_decisions.inc();
         }
@@ -92,13 +78,13 @@ impl Tuners {
 }
 
 fn observe(
-    running: &mut BTreeMap<Key, Running>,
+    running: &mut BTreeMap<ServiceKey, RunningTuner>,
     decision: &Decision,
     memory: Option<Box<Memory>>,
     metrics: &Metrics,
 ) -> Option<Tuned> {
-    let key = (decision.cluster.clone(), decision.service.clone());
-    let fresh = || Running {
+    let key = ServiceKey::of(decision);
+    let fresh = || RunningTuner {
         tuner: Tuner::new(&decision.spec, decision.stamp.boot_id.into()),
         spec: decision.spec.clone(),
         steps: 0,
@@ -111,7 +97,9 @@ fn observe(
             service.tuner.memory().filter(|_| service.spec.objective == decision.spec.objective);
         *service = fresh();
     }
-    memory.into_iter().for_each(|memory| service.tuner.restore(memory));
+    if let Some(memory) = memory {
+        service.tuner.restore(memory);
+    }
     service.tuner.observe(&decision.step);
     service.steps += 1;
     if !service.steps.is_multiple_of(ROUND_S) {

@@ -10,10 +10,9 @@ use common::{
 use serde::{Deserialize, Serialize};
 use sim::tuner::{Candidate, TwinCheck};
 
-pub use crate::{
-    history::{Event, EventKind},
-    what_if::{Answer, Question, Simulated},
-};
+use crate::history_file::PeriodTotals;
+pub use crate::history_file::{EventKind, HistoryEvent, HistoryEvent as Event};
+pub use WhatIfAnswer as Answer;
 
 /// Figures older than this are stale.
 pub const STALE_AFTER_S: f64 = 5.0;
@@ -49,7 +48,7 @@ pub struct ServiceView {
     pub orders: Orders,
     /// Whether the autoscaler has acknowledged the latest orders and thresholds.
     pub acknowledged: bool,
-    pub last_scale: Option<Event>,
+    pub last_scale: Option<HistoryEvent>,
     pub last_round: Option<RoundView>,
     /// Only in the answer for one service.
     pub last_change: Option<ChangeView>,
@@ -62,6 +61,17 @@ pub struct Period {
     pub mean_replicas: f64,
     /// In shadow mode, what we would have used.
     pub mean_decided_replicas: f64,
+}
+
+impl Period {
+    pub(crate) fn of(totals: &PeriodTotals) -> Self {
+        Self {
+            seconds: totals.seconds,
+            violation_pct: totals.violation_pct(),
+            mean_replicas: totals.replica_s / totals.seconds.max(1.0),
+            mean_decided_replicas: totals.decided_replica_s / totals.seconds.max(1.0),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -131,4 +141,33 @@ pub struct ClusterView {
     pub skew_s: f64,
     pub nodes: usize,
     pub refused_publishes: u64,
+}
+
+/// A what-if question. A setting that is left out stays as it is.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Question {
+    pub latency_s: Option<f64>,
+    pub budget_pct: Option<f64>,
+    pub load_factor: Option<f64>,
+    pub max_replicas: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WhatIfAnswer {
+    pub requests: u64,
+    pub budget_pct: f64,
+    /// What really happened in the replayed seconds.
+    pub observed: Period,
+    /// Our policy; the smallest fixed count within the budget, or else the maximum; a stock HPA.
+    pub simulated: [Simulated; 3],
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Simulated {
+    pub policy: String,
+    pub violation_pct: f64,
+    pub mean_replicas: f64,
+    pub peak_replicas: u32,
+    pub p95_ms: f64,
 }

@@ -1,54 +1,27 @@
 //! Answers by simulation: a service's recent traffic on its twin, under other settings and policies.
 
 use common::spec::{Mode, Policy, ServiceSpec};
-use serde::{Deserialize, Serialize};
 use sim::{Setup, Traffic, tuner::Twin};
 
-use crate::{service::Totals, view::Period};
+use crate::history_file::{PeriodTotals, SeenSecond};
+use crate::view::{Period, Question, Simulated, WhatIfAnswer};
 
 pub(crate) const MAX_SPAN_S: f64 = 3_600.0;
+/// Decisions are only about a second apart, so the span may hold more rows than seconds.
+pub(crate) const MAX_ROWS: u32 = 2 * MAX_SPAN_S as u32;
 /// Older seconds are left out beyond this many requests, so that an answer takes seconds at most.
 const MAX_REQUESTS: f64 = 500_000.0;
 const MAX_LOAD_FACTOR: f64 = 100.0;
 const MAX_REPLICAS: u32 = 5_000;
 const STOCK_HPA: Policy = Policy::Hpa { target: 0.7, down_window_s: 300.0 };
 
-/// What is left out stays as it is.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Question {
-    pub latency_s: Option<f64>,
-    pub budget_pct: Option<f64>,
-    pub load_factor: Option<f64>,
-    pub max_replicas: Option<u32>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Answer {
-    pub requests: u64,
-    pub budget_pct: f64,
-    /// What really happened in the replayed seconds.
-    pub observed: Period,
-    /// Our policy; the smallest fixed count within the budget, or else the maximum; a stock HPA.
-    pub simulated: [Simulated; 3],
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Simulated {
-    pub policy: String,
-    pub violation_pct: f64,
-    pub mean_replicas: f64,
-    pub peak_replicas: u32,
-    pub p95_ms: f64,
-}
-
-/// `seconds` are recorded rates and figures, oldest first.
+/// `seconds` come oldest first.
 pub(crate) fn answer(
     question: Question,
     spec: &ServiceSpec,
     twin: &Twin,
-    seconds: &[(f64, Totals)],
-) -> Result<Answer, String> {
+    seconds: &[SeenSecond],
+) -> Result<WhatIfAnswer, String> {
     let load_factor = question.load_factor.unwrap_or(1.0);
     if !(0.01..=MAX_LOAD_FACTOR).contains(&load_factor) {
         return Err("load_factor: give 0.01 to 100".to_owned());
@@ -63,7 +36,7 @@ pub(crate) fn answer(
 
     let mut requests = 0.0;
     let affordable = seconds.iter().rev().take_while(|second| {
-        requests += second.0 * load_factor;
+        requests += second.rps * load_factor;
         requests <= MAX_REQUESTS
     });
     let seconds = &seconds[seconds.len() - affordable.count()..];
@@ -72,12 +45,12 @@ pub(crate) fn answer(
     )?;
     let traffic = if load_factor == 1.0 {
         Traffic::Counts {
-            per_second: seconds.iter().map(|second| second.0.round() as u32).collect(),
+            per_second: seconds.iter().map(|second| second.rps.round() as u32).collect(),
         }
     } else {
         // Scaled counts would scale their noise too, so other loads are drawn around five-second means.
-        let mean_rps = |chunk: &[(f64, Totals)]| {
-            chunk.iter().map(|second| second.0).sum::<f64>() / chunk.len() as f64
+        let mean_rps = |chunk: &[SeenSecond]| {
+            chunk.iter().map(|second| second.rps).sum::<f64>() / chunk.len() as f64
         };
         let steps = seconds
             .chunks(5)
@@ -86,7 +59,7 @@ pub(crate) fn answer(
         Traffic::Rates { steps: steps.collect(), duration_s: seconds.len() as f64 }
     };
 
-    let initial = (first.1.replica_s * load_factor).ceil() as u32;
+    let initial = (first.totals.replica_s * load_factor).ceil() as u32;
     let simulate = |policy: Policy| {
         let spec = ServiceSpec { policy, ..spec.clone() };
         let setup = Setup {
@@ -112,13 +85,12 @@ pub(crate) fn answer(
     let too_few =
         counts.partition_point(|count| simulate(Policy::Fixed(*count)).violation_pct > budget_pct);
     let fixed = Policy::Fixed(counts.get(too_few).copied().unwrap_or(spec.max_replicas));
-    Ok(Answer {
+    Ok(WhatIfAnswer {
         requests: traffic.expected_requests() as u64,
         budget_pct,
-        observed: seconds
-            .iter()
-            .fold(Totals::default(), |sum, second| sum.plus(&second.1))
-            .period(),
+        observed: Period::of(
+            &seconds.iter().fold(PeriodTotals::default(), |sum, second| sum.plus(&second.totals)),
+        ),
         simulated: [spec.policy, fixed, STOCK_HPA].map(simulate),
     })
 }

@@ -1,10 +1,9 @@
 use common::{Name, message::Verdict};
-use rusqlite::Connection;
 
 use super::*;
 
-fn key() -> Key {
-    (Name::sanitized("edge"), Name::sanitized("api"))
+fn key() -> ServiceKey {
+    ServiceKey { cluster: Name::sanitized("edge"), service: Name::sanitized("api") }
 }
 
 fn open(folder: &tempfile::TempDir) -> anyhow::Result<(History, JoinHandle<()>)> {
@@ -16,7 +15,8 @@ fn open(folder: &tempfile::TempDir) -> anyhow::Result<(History, JoinHandle<()>)>
 }
 
 fn rates(history: &History) -> Vec<f64> {
-    history.seen_seconds(&key(), process::unix_s()).unwrap().iter().map(|second| second.0).collect()
+    let seconds = history.recent(&key(), 200.0).unwrap().seen_seconds(100).unwrap();
+    seconds.iter().map(|second| second.rps).collect()
 }
 
 fn digest(rps: Option<f64>) -> Digest {
@@ -46,45 +46,14 @@ fn repeated_seconds_are_stored_once_and_blind_ones_are_no_traffic() {
     history.close(writer);
     assert_eq!(rates(&history), [4.5, 4.5, 7.0]);
     assert!(
-        history.series(&key(), 200.0, 100).unwrap().rps.contains(&None),
+        history.recent(&key(), 200.0).unwrap().series(200.0, 100).unwrap().rps.contains(&None),
         "the gap shows in charts"
     );
 }
 
 #[test]
-fn retention_bounds_age_and_size() {
-    let (folder, now_s) = (tempfile::tempdir().unwrap(), process::unix_s());
-    let (history, writer) = open(&folder).unwrap();
-    (0..20_000)
-        .for_each(|age_s| history.add_second(&key(), now_s - f64::from(age_s), digest(Some(1.5))));
-    history.close(writer);
-    let database = Connection::open(&*history.path).unwrap();
-    let span = || {
-        database
-            .query_row("SELECT count(*), max(unix_ms) / 1e3 FROM seconds", [], |row| {
-                <(u32, f64)>::try_from(row)
-            })
-            .unwrap()
-    };
-
-    assert!(write::prune(&database, now_s - 9_999.5, i64::MAX).unwrap() > 200_000);
-    assert_eq!(span().0, 10_000);
-    assert!(write::prune(&database, 0.0, 200_000).unwrap() <= 200_000);
-    assert!(span().0 > 1_000 && now_s - span().1 < 0.01, "the newest rows stay");
-}
-
-#[test]
-fn version_1_opens_whole_and_a_newer_file_is_refused() {
+fn a_damaged_file_is_refused_with_a_remedy() {
     let folder = tempfile::tempdir().unwrap();
-    let database = Connection::open(folder.path().join("history.sqlite")).unwrap();
-    database.execute_batch(include_str!("../../samples/history-v1.sql")).unwrap();
-    let (history, writer) = open(&folder).unwrap();
-    history.close(writer);
-    let ever_s = process::unix_s();
-    assert_eq!(rates(&history), [40.0, 44.0]);
-    assert_eq!(history.events(&key(), ever_s, 10).unwrap()[0].kind, EventKind::Order);
-    assert_eq!(history.series(&key(), ever_s, 10).unwrap().twin.predicted_mean_s, [0.24]);
-
-    database.execute_batch("PRAGMA user_version = 2").unwrap();
-    assert!(format!("{:#}", open(&folder).err().unwrap()).contains("newer"));
+    std::fs::write(folder.path().join("history.sqlite"), [7; 4_096]).unwrap();
+    assert!(format!("{:#}", open(&folder).err().unwrap()).contains("move it away"));
 }

@@ -10,7 +10,7 @@ use axum::{
 };
 use subtle::ConstantTimeEq;
 
-use super::{Api, Failure};
+use super::shared::{Api, ApiError};
 
 const CONTENT_POLICY: &str = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'; form-action 'self'";
 
@@ -22,7 +22,7 @@ pub(super) async fn require_token(
     State(api): State<Arc<Api>>,
     request: Request,
     next: Next,
-) -> Result<Response, Failure> {
+) -> Result<Response, ApiError> {
     let given = text_of(&request, header::AUTHORIZATION)
         .and_then(|value| value.strip_prefix("Bearer "))
         .unwrap_or("");
@@ -31,7 +31,7 @@ pub(super) async fn require_token(
         .as_ref()
         .is_some_and(|token| !bool::from(token.expose().as_bytes().ct_eq(given.as_bytes())))
     {
-        return Err(Failure(
+        return Err(ApiError(
             StatusCode::UNAUTHORIZED,
             "send the coordinator's token as `Authorization: Bearer TOKEN`".to_owned(),
         ));
@@ -44,14 +44,14 @@ pub(super) async fn keep_other_sites_out(
     State(api): State<Arc<Api>>,
     request: Request,
     next: Next,
-) -> Result<Response, Failure> {
+) -> Result<Response, ApiError> {
     let host = text_of(&request, header::HOST).unwrap_or("localhost");
     let is_own_name = host.parse::<Authority>().is_ok_and(|authority| {
         authority.host().eq_ignore_ascii_case("localhost")
             || authority.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
     });
     if !is_own_name && api.token.is_none() && !api.allow_anonymous {
-        return Err(Failure(
+        return Err(ApiError(
             StatusCode::FORBIDDEN,
             "without a token, use localhost or an IP address".to_owned(),
         ));
@@ -64,7 +64,7 @@ pub(super) async fn keep_other_sites_out(
             .and_then(|origin| origin.split_once("://"))
             .is_none_or(|origin| origin.1 != host)
     }) {
-        return Err(Failure(
+        return Err(ApiError(
             StatusCode::FORBIDDEN,
             "requests from other web pages are refused".to_owned(),
         ));

@@ -11,30 +11,30 @@ use common::process;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
-use super::{Api, Failure};
+use super::shared::{Api, ApiError};
+use crate::history_file::ChartSeries;
 use crate::{
-    Order,
-    history::Series,
-    service::Service,
-    view::{Answer, ClusterView, Event, NodeView, Question, ServiceView, SystemView},
+    key::ServiceKey,
+    order::Order,
+    service::TrackedService,
+    view::{ClusterView, HistoryEvent, NodeView, Question, ServiceView, SystemView, WhatIfAnswer},
     what_if,
-    world::Key,
 };
 
 const ACKNOWLEDGEMENT_POLLS: u32 = 100;
 const ACKNOWLEDGEMENT_POLL: Duration = Duration::from_millis(50);
 
-type Shared = State<Arc<Api>>;
-type Reply<T> = Result<Json<T>, Failure>;
+type ApiState = State<Arc<Api>>;
+type JsonReply<T> = Result<Json<T>, ApiError>;
 
 /// The last `span_s`, in at most `limit` points or events.
 #[derive(Deserialize)]
-pub(super) struct Window {
+pub(super) struct SpanQuery {
     span_s: Option<u32>,
     limit: Option<u32>,
 }
 
-impl Window {
+impl SpanQuery {
     fn bounded(&self) -> (f64, u32) {
         (
             self.span_s.unwrap_or(900).clamp(1, 31 * 86_400).into(),
@@ -45,87 +45,109 @@ impl Window {
 
 fn with_service<T>(
     api: &Api,
-    key: &Key,
-    read: impl FnOnce(&Service, f64) -> T,
-) -> Result<T, Failure> {
-    let world = api.world.lock();
+    key: &ServiceKey,
+    read: impl FnOnce(&TrackedService, f64) -> T,
+) -> Result<T, ApiError> {
+    let coordinator = api.coordinator.lock();
     let missing = || {
-        Failure(
+        ApiError(
             StatusCode::NOT_FOUND,
-            format!("no service {} in cluster {} has been heard of here", key.1, key.0),
+            format!("no service {} in cluster {} has been heard of here", key.service, key.cluster),
         )
     };
-    Ok(read(world.services.get(key).ok_or_else(missing)?, world.links.boot.uptime_s()))
+    Ok(read(
+        coordinator.services.get(key).ok_or_else(missing)?,
+        coordinator.outlets.boot.uptime_s(),
+    ))
 }
 
-fn body<T>(json: Result<Json<T>, JsonRejection>) -> Result<T, Failure> {
-    json.map(|json| json.0).map_err(|rejection| Failure(rejection.status(), rejection.body_text()))
+fn body<T>(json: Result<Json<T>, JsonRejection>) -> Result<T, ApiError> {
+    json.map(|Json(body)| body)
+        .map_err(|rejection| ApiError(rejection.status(), rejection.body_text()))
 }
 
-/// Runs blocking work under one of `places`, which it keeps even if the client goes away.
+/// Runs blocking work with a permit from `places`. The work keeps it even if the client goes away.
 async fn off_thread<T: Send + 'static>(
     places: &Arc<Semaphore>,
-    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
-) -> Reply<T> {
+    work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+) -> JsonReply<T> {
     let busy = |_| {
-        Failure(
+        ApiError(
             StatusCode::TOO_MANY_REQUESTS,
             "busy with another question; try again in a moment".to_owned(),
         )
     };
     let place = places.clone().try_acquire_owned().map_err(busy)?;
-    let result = tokio::task::spawn_blocking(move || (work(), place).0).await;
+    let result = tokio::task::spawn_blocking(move || {
+        let _place = place;
+        work()
+    })
+    .await;
     result.map_err(|error| unavailable(error.into()))?.map(Json)
 }
 
-fn unavailable(error: anyhow::Error) -> Failure {
-    Failure(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"))
+fn unavailable(error: anyhow::Error) -> ApiError {
+    ApiError(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"))
 }
 
-fn refused(problem: String) -> Failure {
-    Failure(StatusCode::UNPROCESSABLE_ENTITY, problem)
+fn refused(problem: String) -> ApiError {
+    ApiError(StatusCode::UNPROCESSABLE_ENTITY, problem)
 }
 
-pub(super) async fn services(State(api): Shared) -> Json<Vec<ServiceView>> {
-    let world = api.world.lock();
+pub(super) async fn services(State(api): ApiState) -> Json<Vec<ServiceView>> {
+    let coordinator = api.coordinator.lock();
     Json(
-        world
+        coordinator
             .services
             .values()
-            .map(|service| service.view(world.links.boot.uptime_s(), false))
+            .map(|service| service.view(coordinator.outlets.boot.uptime_s(), false))
             .collect(),
     )
 }
 
-pub(super) async fn service(State(api): Shared, Path(key): Path<Key>) -> Reply<ServiceView> {
+pub(super) async fn service(
+    State(api): ApiState,
+    Path(key): Path<ServiceKey>,
+) -> JsonReply<ServiceView> {
     with_service(&api, &key, |service, now_s| Json(service.view(now_s, true)))
 }
 
 pub(super) async fn history(
-    State(api): Shared,
-    Path(key): Path<Key>,
-    Query(window): Query<Window>,
-) -> Reply<Series> {
+    State(api): ApiState,
+    Path(key): Path<ServiceKey>,
+    Query(window): Query<SpanQuery>,
+) -> JsonReply<ChartSeries> {
     let (history, (span_s, points)) = (api.history.clone(), window.bounded());
-    off_thread(&api.queries, move || history.series(&key, span_s, points).map_err(unavailable))
-        .await
+    off_thread(&api.queries, move || {
+        history
+            .recent(&key, span_s)
+            .and_then(|recent| recent.series(span_s, points))
+            .map_err(unavailable)
+    })
+    .await
 }
 
 pub(super) async fn events(
-    State(api): Shared,
-    Path(key): Path<Key>,
-    Query(window): Query<Window>,
-) -> Reply<Vec<Event>> {
+    State(api): ApiState,
+    Path(key): Path<ServiceKey>,
+    Query(window): Query<SpanQuery>,
+) -> JsonReply<Vec<HistoryEvent>> {
     let (history, (span_s, limit)) = (api.history.clone(), window.bounded());
-    off_thread(&api.queries, move || history.events(&key, span_s, limit).map_err(unavailable)).await
+    off_thread(&api.queries, move || {
+        history.recent(&key, span_s).and_then(|recent| recent.events(limit)).map_err(unavailable)
+    })
+    .await
 }
 
-fn no_twin_yet() -> Failure {
-    Failure(StatusCode::CONFLICT, "the twin needs about 10 s of traffic first".to_owned())
+fn no_twin_yet() -> ApiError {
+    ApiError(StatusCode::CONFLICT, "the twin needs about 10 s of traffic first".to_owned())
 }
 
 /// `model` is the content of a model file, for `backtest --service-time`.
-pub(super) async fn twin(State(api): Shared, Path(key): Path<Key>) -> Reply<serde_json::Value> {
+pub(super) async fn twin(
+    State(api): ApiState,
+    Path(key): Path<ServiceKey>,
+) -> JsonReply<serde_json::Value> {
     let twin =
         with_service(&api, &key, |service, _| service.twin.clone())?.ok_or_else(no_twin_yet)?;
     let model = twin
@@ -140,12 +162,12 @@ pub(super) async fn twin(State(api): Shared, Path(key): Path<Key>) -> Reply<serd
 
 /// Answers 200 once the autoscaler has acknowledged, or 202 after 5 s: the order then stays queued.
 pub(super) async fn order(
-    State(api): Shared,
-    Path(key): Path<Key>,
+    State(api): ApiState,
+    Path(key): Path<ServiceKey>,
     order: Result<Json<Order>, JsonRejection>,
-) -> Result<(StatusCode, Json<ServiceView>), Failure> {
+) -> Result<(StatusCode, Json<ServiceView>), ApiError> {
     with_service(&api, &key, |_, _| ())?;
-    api.world.lock().give_order(&key, body(order)?).map_err(refused)?;
+    api.coordinator.lock().give_order(&key, body(order)?).map_err(refused)?;
     for _ in 0..ACKNOWLEDGEMENT_POLLS {
         if with_service(&api, &key, |service, _| service.is_acknowledged())? {
             break;
@@ -157,24 +179,25 @@ pub(super) async fn order(
 }
 
 pub(super) async fn what_if(
-    State(api): Shared,
-    Path(key): Path<Key>,
+    State(api): ApiState,
+    Path(key): Path<ServiceKey>,
     question: Result<Json<Question>, JsonRejection>,
-) -> Reply<Answer> {
+) -> JsonReply<WhatIfAnswer> {
     let (question, history) = (body(question)?, api.history.clone());
     let (spec, twin) =
         with_service(&api, &key, |service, _| (service.latest.spec.clone(), service.twin.clone()))?;
     let twin = twin.ok_or_else(no_twin_yet)?;
     off_thread(&api.simulations, move || {
-        let seconds = history.seen_seconds(&key, what_if::MAX_SPAN_S).map_err(unavailable)?;
+        let recent = history.recent(&key, what_if::MAX_SPAN_S).map_err(unavailable)?;
+        let seconds = recent.seen_seconds(what_if::MAX_ROWS).map_err(unavailable)?;
         what_if::answer(question, &spec, &twin, &seconds).map_err(refused)
     })
     .await
 }
 
-pub(super) async fn nodes(State(api): Shared) -> Json<Vec<NodeView>> {
-    let world = api.world.lock();
-    let statuses = world.clusters.statuses(world.links.boot.uptime_s());
+pub(super) async fn nodes(State(api): ApiState) -> Json<Vec<NodeView>> {
+    let coordinator = api.coordinator.lock();
+    let statuses = coordinator.clusters.statuses(coordinator.outlets.boot.uptime_s());
     let nodes = statuses
         .flat_map(|(age_s, status)| status.nodes.iter().map(move |node| (age_s, node)))
         .map(|(age_s, node)| NodeView {
@@ -192,21 +215,22 @@ pub(super) async fn nodes(State(api): Shared) -> Json<Vec<NodeView>> {
     Json(nodes.collect())
 }
 
-pub(super) async fn system(State(api): Shared) -> Json<SystemView> {
-    let world = api.world.lock();
-    let clusters =
-        world.clusters.statuses(world.links.boot.uptime_s()).map(|(age_s, status)| ClusterView {
+pub(super) async fn system(State(api): ApiState) -> Json<SystemView> {
+    let coordinator = api.coordinator.lock();
+    let clusters = coordinator.clusters.statuses(coordinator.outlets.boot.uptime_s()).map(
+        |(age_s, status)| ClusterView {
             name: status.cluster.clone(),
             age_s,
             skew_s: status.stamp.unix_s + age_s - process::unix_s(),
             nodes: status.nodes.len(),
             refused_publishes: status.refused_publishes,
-        });
+        },
+    );
     Json(SystemView {
         version: env!("CARGO_PKG_VERSION").to_owned(),
-        bus_connected: world.links.bus.is_connected(),
-        refused_publishes: world.links.bus.refused_publishes(),
-        history_writable: world.links.metrics.history_writable.get() == 1,
+        bus_connected: coordinator.outlets.bus.is_connected(),
+        refused_publishes: coordinator.outlets.bus.refused_publishes(),
+        history_writable: coordinator.outlets.metrics.history_writable.get() == 1,
         clusters: clusters.collect(),
     })
 }

@@ -6,17 +6,17 @@ use axum::{
 };
 use include_dir::{Dir, include_dir};
 
-use super::Failure;
+use super::shared::ApiError;
 
 static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/web");
 
-pub(super) async fn serve(uri: Uri) -> Result<impl IntoResponse, Failure> {
+pub(super) async fn serve(uri: Uri) -> Result<impl IntoResponse, ApiError> {
     let path = Some(uri.path().trim_start_matches('/'))
         .filter(|path| !path.is_empty())
         .unwrap_or("index.html");
     let file = FILES
         .get_file(path)
-        .ok_or_else(|| Failure(StatusCode::NOT_FOUND, "no such page".to_owned()))?;
+        .ok_or_else(|| ApiError(StatusCode::NOT_FOUND, "no such page".to_owned()))?;
     let content_type = match path.rsplit('.').next() {
         Some("html") => "text/html; charset=utf-8",
         Some("js") => "text/javascript; charset=utf-8",

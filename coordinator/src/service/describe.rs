@@ -3,7 +3,7 @@
 use common::{Sketch, message::Sight};
 use sim::tuner::Cause;
 
-use super::{Change, Service, Totals};
+use super::{PastRound, TrackedService, saved::ThresholdsChange};
 use crate::view::{
     ChangeView, Explained, Period, RoundView, STALE_AFTER_S, ServiceView, ThresholdsView,
 };
@@ -16,18 +16,7 @@ fn explained_cause(cause: Cause) -> Explained {
     explained(&format!("{cause:?}"), cause.explanation())
 }
 
-impl Totals {
-    pub(crate) fn period(&self) -> Period {
-        Period {
-            seconds: self.seconds,
-            violation_pct: self.violation_pct(),
-            mean_replicas: self.replica_s / self.seconds.max(1.0),
-            mean_decided_replicas: self.decided_replica_s / self.seconds.max(1.0),
-        }
-    }
-}
-
-impl Change {
+impl ThresholdsChange {
     fn view(&self) -> ChangeView {
         ChangeView {
             unix_s: self.unix_s,
@@ -36,13 +25,13 @@ impl Change {
             to: self.round.chosen.tuning.to_string(),
             allowed_violation_pct: self.round.allowed_violation_pct,
             predicted: self.round.chosen.clone(),
-            observed: self.since.period(),
+            observed: Period::of(&self.since),
             candidates: self.round.candidates.clone(),
         }
     }
 }
 
-impl Service {
+impl TrackedService {
     pub(crate) fn is_acknowledged(&self) -> bool {
         self.unacknowledged.is_none() && self.latest.overrides_version >= self.standing.version
     }
@@ -56,8 +45,10 @@ impl Service {
             .map(|recent| &recent.step.observation)
             .filter(|seen| seen.sight != Sight::Blind);
         let (mut latency, seconds) = (Sketch::default(), sighted.clone().count().max(1) as f64);
-        sighted.clone().for_each(|seen| latency.merge(&seen.latency));
-        let last_hour = self.journal.totals().period();
+        for seen in sighted.clone() {
+            latency.merge(&seen.latency);
+        }
+        let last_hour = Period::of(&self.journal.totals());
         let has_sight = step.observation.sight != Sight::Blind;
         ServiceView {
             cluster: decision.cluster.clone(),
@@ -100,12 +91,16 @@ impl Service {
             orders: self.standing.orders.clone(),
             acknowledged: self.is_acknowledged(),
             last_scale: self.journal.last_scale.clone(),
-            last_round: self.last_round.as_ref().map(|(at_s, round)| RoundView {
+            last_round: self.last_round.as_ref().map(|PastRound { at_s, round }| RoundView {
                 age_s: now_s - at_s,
                 cause: explained_cause(round.cause),
                 twin: round.twin,
             }),
-            last_change: self.last_change.as_ref().filter(|_| with_last_change).map(Change::view),
+            last_change: self
+                .last_change
+                .as_ref()
+                .filter(|_| with_last_change)
+                .map(ThresholdsChange::view),
         }
     }
 }

@@ -16,12 +16,14 @@ use common::{
 };
 
 use crate::{
-    Order,
-    clusters::Clusters,
+    clusters::KnownClusters,
     history::History,
+    key::ServiceKey,
     metrics::Metrics,
-    service::{Links, Service, Standing},
-    tuning::{Remembered, Tuned, Tuners},
+    order::Order,
+    outlets::Outlets,
+    service::{Remembered, Standing, TrackedService},
+    tuning::{Tuned, Tuners},
 };
 
 const STATE_VERSION: u32 = 1;
@@ -29,40 +31,57 @@ const MAX_SERVICES: usize = 20_000;
 const FORGET_AFTER_S: f64 = 86_400.0;
 const SAVE_TUNING_EVERY_S: u64 = 30;
 
-/// A cluster and a service.
-pub(crate) type Key = (Name, Name);
 /// By cluster, then service.
-type Stored<T> = BTreeMap<Name, BTreeMap<Name, T>>;
-type Savers = (Saver<Stored<Standing>>, Saver<Stored<Remembered>>);
+type ByService<T> = BTreeMap<Name, BTreeMap<Name, T>>;
 
-pub(crate) struct World {
-    pub(crate) services: BTreeMap<Key, Service>,
-    pub(crate) clusters: Clusters,
-    pub(crate) links: Links,
+pub(crate) struct StateFiles {
+    orders: Saver<ByService<Standing>>,
+    tuning: Saver<ByService<Remembered>>,
+}
+
+impl StateFiles {
+    fn open(folder: &Path) -> anyhow::Result<Self> {
+        Ok(Self {
+            orders: StateFile::new(folder.join("orders.json"), STATE_VERSION).open()?,
+            tuning: StateFile::new(folder.join("tuning.json"), STATE_VERSION).open()?,
+        })
+    }
+
+    /// Waits for the last saves.
+    pub(crate) async fn close(self) {
+        tokio::join!(self.orders.close(), self.tuning.close());
+    }
+}
+
+pub(crate) struct Coordinator {
+    pub(crate) services: BTreeMap<ServiceKey, TrackedService>,
+    pub(crate) clusters: KnownClusters,
+    pub(crate) outlets: Outlets,
     config: LiveConfig,
     tuners: Tuners,
-    savers: Option<Savers>,
+    /// `None` after `finish`.
+    files: Option<StateFiles>,
     seconds: u64,
 }
 
 #[derive(Clone)]
-pub(crate) struct SharedWorld(Arc<Mutex<World>>);
+pub(crate) struct SharedCoordinator(Arc<Mutex<Coordinator>>);
 
-impl SharedWorld {
-    pub(crate) fn new(world: World) -> Self {
-        Self(Arc::new(Mutex::new(world)))
+impl SharedCoordinator {
+    pub(crate) fn new(coordinator: Coordinator) -> Self {
+        Self(Arc::new(Mutex::new(coordinator)))
     }
 
-    pub(crate) fn lock(&self) -> MutexGuard<'_, World> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Coordinator> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 fn stored<T: Clone + serde::Serialize + Send + Sync + 'static>(
-    saver: &Saver<Stored<T>>,
-    key: &Key,
+    saver: &Saver<ByService<T>>,
+    key: &ServiceKey,
 ) -> Option<T> {
-    saver.read(|all| all.get(&key.0)?.get(&key.1).cloned())
+    saver.read(|all| all.get(&key.cluster)?.get(&key.service).cloned())
 }
 
 /// FNV-1a, since every coordinator of every release must agree.
@@ -73,7 +92,7 @@ fn shard_of(service: &str, shards: u32) -> u32 {
     (hash >> 8) % shards
 }
 
-impl World {
+impl Coordinator {
     pub(crate) fn open(
         folder: &Path,
         config: LiveConfig,
@@ -84,14 +103,11 @@ impl World {
     ) -> anyhow::Result<Self> {
         Ok(Self {
             services: BTreeMap::new(),
-            clusters: Clusters::default(),
-            links: Links { bus, history, metrics, boot: Boot::now() },
+            clusters: KnownClusters::default(),
+            outlets: Outlets { bus, history, metrics, boot: Boot::now() },
             config,
             tuners,
-            savers: Some((
-                StateFile::new(folder.join("orders.json"), STATE_VERSION).open()?,
-                StateFile::new(folder.join("tuning.json"), STATE_VERSION).open()?,
-            )),
+            files: Some(StateFiles::open(folder)?),
             seconds: 0,
         })
     }
@@ -103,20 +119,23 @@ impl World {
 
     /// `None` if the message was refused or is another coordinator's.
     pub(crate) fn receive(&mut self, delivery: &Delivery) -> Option<()> {
-        let (bus, kind) = (&self.links.bus, message::subject_kind(&delivery.subject));
+        let (bus, kind) = (&self.outlets.bus, message::subject_kind(&delivery.subject));
         if kind != "cluster" && !Self::owns(&self.config, delivery.subject.rsplit('.').next()?) {
             return None;
         }
         match kind {
             "cluster" => self
                 .clusters
-                .hear(self.links.boot.uptime_s(), bus.decode::<ClusterStatus>(delivery)?),
+                .hear(self.outlets.boot.uptime_s(), bus.decode::<ClusterStatus>(delivery)?),
             "service" => self.take_decision(Arc::new(bus.decode(delivery)?)),
             "backfill" => {
                 let backfill: Backfill = bus.decode(delivery)?;
                 self.services
-                    .get_mut(&(backfill.cluster.clone(), backfill.service.clone()))?
-                    .take_backfill(&self.links, &backfill);
+                    .get_mut(&ServiceKey {
+                        cluster: backfill.cluster.clone(),
+                        service: backfill.service.clone(),
+                    })?
+                    .take_backfill(&self.outlets, &backfill);
             }
             _ => bus.count_refused(&delivery.subject, "unknown_subject"),
         }
@@ -124,19 +143,16 @@ impl World {
     }
 
     fn take_decision(&mut self, decision: Arc<Decision>) {
-        let (key, Some((orders, tuning))) =
-            ((decision.cluster.clone(), decision.service.clone()), &self.savers)
-        else {
-            return;
-        };
+        let Some(StateFiles { orders, tuning }) = &self.files else { return };
+        let key = ServiceKey::of(&decision);
         let mut remembered = None;
         if !self.services.contains_key(&key) {
             if self.services.len() >= MAX_SERVICES {
-                return self.links.bus.count_refused(&key.1, "too_many_services");
+                return self.outlets.bus.count_refused(&key.service, "too_many_services");
             }
             remembered = stored(tuning, &key);
-            let service = Service::new(
-                &self.links,
+            let service = TrackedService::new(
+                &self.outlets,
                 decision.clone(),
                 stored(orders, &key).unwrap_or_default(),
                 remembered.as_ref(),
@@ -145,7 +161,7 @@ impl World {
         }
         let Some(service) = self.services.get_mut(&key) else { return };
         let before = service.standing.clone();
-        if service.take_decision(&self.links, &decision) {
+        if service.take_decision(&self.outlets, &decision) {
             self.tuners.observe(decision, remembered.and_then(|remembered| remembered.memory));
         }
         if service.standing != before {
@@ -155,31 +171,31 @@ impl World {
 
     pub(crate) fn take_round(&mut self, tuned: Tuned) {
         if let Some(service) = self.services.get_mut(&tuned.key) {
-            service.take_round(&self.links, tuned);
+            service.take_round(&self.outlets, tuned);
         }
     }
 
-    pub(crate) fn give_order(&mut self, key: &Key, order: Order) -> Result<(), String> {
-        self.services.get_mut(key).ok_or("no such service")?.give_order(&self.links, order)?;
+    pub(crate) fn give_order(&mut self, key: &ServiceKey, order: Order) -> Result<(), String> {
+        self.services.get_mut(key).ok_or("no such service")?.give_order(&self.outlets, order)?;
         self.save_standing(key);
         Ok(())
     }
 
-    fn save_standing(&self, key: &Key) {
-        if let (Some((orders, _)), Some(service)) = (&self.savers, self.services.get(key)) {
+    fn save_standing(&self, key: &ServiceKey) {
+        if let (Some(StateFiles { orders, .. }), Some(service)) =
+            (&self.files, self.services.get(key))
+        {
             orders.change(|all| {
-                _ = all
-                    .entry(key.0.clone())
-                    .or_default()
-                    .insert(key.1.clone(), service.standing.clone())
+                let in_cluster = all.entry(key.cluster.clone()).or_default();
+                in_cluster.insert(key.service.clone(), service.standing.clone());
             });
         }
     }
 
     fn save_tuning(&self) {
-        let Some((_, tuning)) = &self.savers else { return };
+        let Some(StateFiles { tuning, .. }) = &self.files else { return };
         tuning.change(|all| {
-            for ((cluster, name), service) in &self.services {
+            for (ServiceKey { cluster, service: name }, service) in &self.services {
                 all.entry(cluster.clone()).or_default().insert(name.clone(), service.remembered());
             }
         });
@@ -187,32 +203,36 @@ impl World {
 
     pub(crate) fn each_second(&mut self) {
         self.seconds += 1;
-        let now_s = self.links.boot.uptime_s();
-        let links = self.config.borrow().coordinator.links.clone();
-        let grants =
-            self.clusters.grants(now_s, &links, self.links.boot.stamp(self.seconds), |service| {
-                Self::owns(&self.config, service)
-            });
-        grants.iter().for_each(|grant| self.links.bus.publish(grant));
+        let now_s = self.outlets.boot.uptime_s();
+        let cluster_links = self.config.borrow().coordinator.links.clone();
+        let grants = self.clusters.grants(
+            now_s,
+            &cluster_links,
+            self.outlets.boot.stamp(self.seconds),
+            |service| Self::owns(&self.config, service),
+        );
+        for grant in &grants {
+            self.outlets.bus.publish(grant);
+        }
 
         for (key, _) in
             self.services.extract_if(.., |_, service| now_s - service.heard_s > FORGET_AFTER_S)
         {
-            self.links.metrics.forget(&key);
+            self.outlets.metrics.forget(&key);
             self.tuners.forget(key);
         }
-        self.services
-            .iter()
-            .for_each(|(key, service)| self.links.metrics.set_age(key, now_s - service.heard_s));
+        for (key, service) in &self.services {
+            self.outlets.metrics.set_age(key, now_s - service.heard_s);
+        }
         if self.seconds.is_multiple_of(SAVE_TUNING_EVERY_S) {
             self.save_tuning();
         }
     }
 
     /// Hands over the state files, for a last save.
-    pub(crate) fn finish(&mut self) -> Option<Savers> {
+    pub(crate) fn finish(&mut self) -> Option<StateFiles> {
         self.save_tuning();
-        self.savers.take()
+        self.files.take()
     }
 }
 
@@ -225,7 +245,7 @@ mod tests {
     /// Reading a sample and writing it again must lose nothing.
     fn assert_opens_whole<T: serde::Serialize + serde::de::DeserializeOwned>(sample: &str) {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("samples").join(sample);
-        let loaded: Option<Stored<T>> = state::load(&path, STATE_VERSION).unwrap();
+        let loaded: Option<ByService<T>> = state::load(&path, STATE_VERSION).unwrap();
         let written: serde_json::Value = state::load(&path, STATE_VERSION).unwrap().unwrap();
         assert_eq!(serde_json::to_value(loaded).unwrap(), written);
     }

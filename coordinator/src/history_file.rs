@@ -1,0 +1,13 @@
+//! A coordinator's history in SQLite. No other code knows its tables.
+
+mod read;
+mod rows;
+mod schema;
+mod write;
+
+pub use read::{ChartSeries, ServiceHistory, StoredService, TwinSeries, stored_services};
+pub use rows::{EventKind, HistoryEvent, HistoryRow, PeriodTotals, SeenSecond};
+pub use write::{HistoryWriter, Retention, may_pass};
+
+#[cfg(test)]
+mod tests;

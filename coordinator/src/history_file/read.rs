@@ -1,0 +1,186 @@
+//! Queries on the history. Each reader has its own connection, so none waits for the writer.
+
+use std::path::Path;
+
+use anyhow::Context;
+use rusqlite::{Connection, Row, params};
+use serde::Serialize;
+
+use super::{
+    rows::{EventKind, HistoryEvent, PeriodTotals, SeenSecond},
+    schema,
+};
+
+const SERVICE_SINCE: &str =
+    "service = (SELECT id FROM services WHERE cluster = ?1 AND name = ?2) AND unix_ms >= ?3";
+
+/// Columns for charts, one entry per bucket of time. A bucket without a decision is `None` throughout.
+#[derive(Debug, Default, Serialize)]
+pub struct ChartSeries {
+    pub bucket_s: f64,
+    pub unix_s: Vec<f64>,
+    pub rps: Vec<Option<f64>>,
+    /// The worst second's, since percentiles cannot be averaged.
+    pub percentile_s: Vec<Option<f64>>,
+    pub violation_pct: Vec<Option<f64>>,
+    pub ready_replicas: Vec<Option<f64>>,
+    pub replicas: Vec<Option<f64>>,
+    pub decided_replicas: Vec<Option<f64>>,
+    pub twin: TwinSeries,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct TwinSeries {
+    pub unix_s: Vec<f64>,
+    pub predicted_mean_s: Vec<f64>,
+    pub observed_mean_s: Vec<f64>,
+}
+
+pub struct StoredService {
+    pub cluster: String,
+    pub name: String,
+}
+
+/// Every service in the file, in the order of `CLUSTER/NAME`.
+pub fn stored_services(path: &Path) -> anyhow::Result<Vec<StoredService>> {
+    let connection = schema::open_to_read(path)?;
+    let mut listing = connection
+        .prepare("SELECT cluster, name FROM services ORDER BY cluster || '/' || name")
+        .context("it is not a SimuScale history")?;
+    let read = |row: &Row<'_>| Ok(StoredService { cluster: row.get(0)?, name: row.get(1)? });
+    Ok(listing.query_map([], read)?.collect::<Result<_, _>>()?)
+}
+
+/// One service's rows from some time on. A service that the file does not know has none.
+pub struct ServiceHistory {
+    connection: Connection,
+    service: StoredService,
+    since_ms: i64,
+}
+
+impl ServiceHistory {
+    pub fn open(path: &Path, service: StoredService, since_unix_s: f64) -> anyhow::Result<Self> {
+        let since_ms = (since_unix_s * 1e3) as i64;
+        Ok(Self { connection: schema::open_to_read(path)?, service, since_ms })
+    }
+
+    /// Runs `sql`, in which `SERVICE_SINCE` picks our rows and `?4` is `extra`.
+    fn query<T>(
+        &self,
+        sql: &str,
+        extra: i64,
+        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> anyhow::Result<Vec<T>> {
+        let mut statement =
+            self.connection.prepare(&sql.replace("SERVICE_SINCE", SERVICE_SINCE))?;
+        let values = params![self.service.cluster, self.service.name, self.since_ms, extra];
+        Ok(statement.query_map(values, read)?.collect::<Result<_, _>>()?)
+    }
+
+    /// Calls `visit` with the time and the rate of each second in which the load was seen, oldest first.
+    pub fn visit_rates(&self, mut visit: impl FnMut(f64, f64)) -> anyhow::Result<()> {
+        let sql = "SELECT unix_ms / 1e3, rps FROM seconds WHERE SERVICE_SINCE AND rps IS NOT NULL ORDER BY unix_ms LIMIT ?4";
+        self.query(sql, i64::MAX, |row| {
+            visit(row.get(0)?, row.get(1)?);
+            Ok(())
+        })?;
+        Ok(())
+    }
+
+    /// The mean service time that was last known.
+    pub fn last_service_s(&self) -> anyhow::Result<Option<f64>> {
+        let sql = "SELECT service_s FROM seconds WHERE SERVICE_SINCE AND service_s > 0 ORDER BY unix_ms DESC LIMIT ?4";
+        Ok(self.query(sql, 1, |row| row.get(0))?.pop())
+    }
+
+    pub fn totals_by_minute(&self) -> anyhow::Result<Vec<PeriodTotals>> {
+        let sql = "SELECT count(*), count(violated), total(violated), total(total), total(decided) FROM seconds
+            WHERE SERVICE_SINCE GROUP BY unix_ms / ?4 ORDER BY unix_ms / ?4";
+        self.query(sql, 60_000, |row| {
+            Ok(PeriodTotals {
+                seconds: row.get(0)?,
+                windows: row.get(1)?,
+                violations: row.get(2)?,
+                replica_s: row.get(3)?,
+                decided_replica_s: row.get(4)?,
+            })
+        })
+    }
+
+    /// Cuts `span_s` into at most `points` buckets.
+    pub fn series(&self, span_s: f64, points: u32) -> anyhow::Result<ChartSeries> {
+        // Decisions are not quite a second apart, so a shorter bucket would sometimes be empty.
+        let bucket_ms = ((span_s / f64::from(points)).ceil() as i64).max(2) * 1_000;
+        let sql = "SELECT unix_ms / ?4, avg(rps), max(percentile_s), 100.0 * avg(violated), avg(ready), avg(total), avg(decided) FROM seconds
+            WHERE SERVICE_SINCE GROUP BY 1 ORDER BY 1";
+        let read = |row: &Row<'_>| {
+            Ok((
+                row.get::<_, i64>(0)?,
+                [row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?, row.get(5)?, row.get(6)?],
+            ))
+        };
+        let (mut series, mut previous) =
+            (ChartSeries { bucket_s: bucket_ms as f64 / 1e3, ..ChartSeries::default() }, None);
+        for (bucket, figures) in self.query(sql, bucket_ms, read)? {
+            if let Some(empty) =
+                previous.replace(bucket).map(|previous| previous + 1).filter(|next| *next < bucket)
+            {
+                series.push(empty, [None; 6]);
+            }
+            series.push(bucket, figures);
+        }
+        let sql = "SELECT avg(unix_ms) / 1e3, avg(predicted_mean_s), avg(observed_mean_s) FROM twin_checks
+            WHERE SERVICE_SINCE GROUP BY unix_ms / ?4 ORDER BY 1";
+        let checks = self.query(sql, bucket_ms, |row| <(f64, f64, f64)>::try_from(row))?;
+        let (unix_s, predicted_mean_s, observed_mean_s) = checks.into_iter().collect();
+        Ok(ChartSeries { twin: TwinSeries { unix_s, predicted_mean_s, observed_mean_s }, ..series })
+    }
+
+    /// Newest first.
+    pub fn events(&self, limit: u32) -> anyhow::Result<Vec<HistoryEvent>> {
+        let sql = "SELECT unix_ms / 1e3, kind, text FROM events WHERE SERVICE_SINCE ORDER BY unix_ms DESC, rowid DESC LIMIT ?4";
+        self.query(sql, limit.into(), |row| {
+            let kinds =
+                [EventKind::Scale, EventKind::Thresholds, EventKind::Condition, EventKind::Order];
+            let kind = kinds
+                .get(usize::from(row.get::<_, u8>(1)?))
+                .copied()
+                .unwrap_or(EventKind::Condition);
+            Ok(HistoryEvent { unix_s: row.get(0)?, kind, text: row.get(2)? })
+        })
+    }
+
+    /// Oldest first.
+    pub fn seen_seconds(&self, limit: u32) -> anyhow::Result<Vec<SeenSecond>> {
+        let sql =
+            "SELECT rps, violated IS NOT NULL, coalesce(violated, 0), total, decided FROM seconds
+            WHERE SERVICE_SINCE AND rps IS NOT NULL ORDER BY unix_ms LIMIT ?4";
+        self.query(sql, limit.into(), |row| {
+            let totals = PeriodTotals {
+                seconds: 1.0,
+                windows: row.get(1)?,
+                violations: row.get(2)?,
+                replica_s: row.get(3)?,
+                decided_replica_s: row.get(4)?,
+            };
+            Ok(SeenSecond { rps: row.get(0)?, totals })
+        })
+    }
+}
+
+impl ChartSeries {
+    fn push(&mut self, bucket: i64, figures: [Option<f64>; 6]) {
+        self.unix_s.push((bucket as f64 + 0.5) * self.bucket_s);
+        let columns = [
+            &mut self.rps,
+            &mut self.percentile_s,
+            &mut self.violation_pct,
+            &mut self.ready_replicas,
+            &mut self.replicas,
+            &mut self.decided_replicas,
+        ];
+        for (column, figure) in columns.into_iter().zip(figures) {
+            column.push(figure);
+        }
+    }
+}

@@ -1,0 +1,107 @@
+use std::path::{Path, PathBuf};
+
+use common::message::Digest;
+use rusqlite::Connection;
+use tempfile::TempDir;
+
+use super::{schema::MIGRATIONS, *};
+
+/// One frozen sample for each version, all with the same content.
+const SAMPLES: [&str; MIGRATIONS.len()] = [include_str!("../../samples/history-v1.sql")];
+
+fn file_from(sql: &str) -> (TempDir, PathBuf) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("history.sqlite");
+    Connection::open(&path).unwrap().execute_batch(sql).unwrap();
+    (folder, path)
+}
+
+fn only_service(path: &Path) -> ServiceHistory {
+    ServiceHistory::open(path, stored_services(path).unwrap().remove(0), 0.0).unwrap()
+}
+
+fn number(path: &Path, sql: &str) -> u32 {
+    Connection::open(path).unwrap().query_row(sql, [], |row| row.get(0)).unwrap()
+}
+
+#[test]
+fn every_version_opens_whole_before_and_after_migration() {
+    let assert_whole = |path: &Path| {
+        let history = only_service(path);
+        let rates: Vec<f64> =
+            history.seen_seconds(10).unwrap().iter().map(|second| second.rps).collect();
+        assert_eq!(rates, [40.0, 44.0]);
+        assert_eq!(history.last_service_s().unwrap(), Some(0.2));
+        assert_eq!(history.totals_by_minute().unwrap()[0].violation_pct(), Some(50.0));
+        assert_eq!(history.events(10).unwrap()[0].kind, EventKind::Order);
+        assert_eq!(history.series(60.0, 10).unwrap().twin.predicted_mean_s, [0.24]);
+    };
+    for sample in SAMPLES {
+        let (_folder, path) = file_from(sample);
+        assert_whole(&path);
+        HistoryWriter::open(&path).unwrap();
+        assert_whole(&path);
+    }
+}
+
+#[test]
+fn a_newer_file_is_refused() {
+    let (_folder, path) = file_from(&format!("PRAGMA user_version = {}", MIGRATIONS.len() + 1));
+    for error in [HistoryWriter::open(&path).err().unwrap(), stored_services(&path).err().unwrap()]
+    {
+        assert!(error.to_string().contains("newer") && !may_pass(&error), "{error}");
+    }
+}
+
+#[test]
+fn a_migration_runs_once_and_whole_or_not_at_all() {
+    let (_folder, path) = file_from(SAMPLES[0]);
+    let migrate = |sql| schema::open_to_write(&path, &[MIGRATIONS[0], sql]).is_ok();
+    let version_and_rate = || {
+        [
+            number(&path, "PRAGMA user_version"),
+            number(&path, "SELECT CAST(min(rps) AS INTEGER) FROM seconds"),
+        ]
+    };
+    assert!(!migrate("UPDATE seconds SET rps = rps + 1; DELETE FROM no_such_table;"));
+    assert_eq!(version_and_rate(), [1, 40]);
+    for _ in 0..2 {
+        assert!(migrate("UPDATE seconds SET rps = rps + 1;"));
+        assert_eq!(version_and_rate(), [2, 41]);
+    }
+}
+
+#[test]
+fn retention_bounds_age_and_size() {
+    let (_folder, path) = file_from("");
+    let digest = Digest {
+        sequence: 0,
+        uptime_s: 0.0,
+        rps: Some(1.5),
+        failed_rps: 0.0,
+        percentile_s: None,
+        violated: None,
+        service_s: Some(0.2),
+        counts: Default::default(),
+        verdict: Default::default(),
+    };
+    let rows: Vec<_> = (1..=20_000)
+        .map(|second| HistoryRow::Second { unix_s: second.into(), digest: digest.clone() })
+        .collect();
+    let mut writer = HistoryWriter::open(&path).unwrap();
+    writer.write(rows.iter().map(|row| ("edge", "api", row)), None).unwrap();
+    let mut prune = |oldest_unix_s, max_bytes| {
+        writer.write([], Some(Retention { oldest_unix_s, max_bytes })).unwrap().unwrap()
+    };
+    let count = || number(&path, "SELECT count(*) FROM seconds");
+
+    assert!(prune(10_000.5, i64::MAX) > 200_000);
+    assert_eq!(count(), 10_000);
+    assert!(prune(0.0, 200_000) <= 200_000);
+    assert!(count() > 1_000);
+    assert_eq!(
+        number(&path, "SELECT max(unix_ms) FROM seconds"),
+        20_000_000,
+        "the newest rows stay"
+    );
+}

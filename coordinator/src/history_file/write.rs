@@ -1,0 +1,125 @@
+//! Adding rows to the history, and its retention.
+
+use std::path::Path;
+
+use rusqlite::{Connection, ErrorCode, params};
+
+use super::{rows::HistoryRow, schema};
+
+/// The tables whose rows age out.
+const TABLES: [&str; 3] = ["seconds", "events", "twin_checks"];
+/// A decision that is sent again after a restart lands this near to its first row.
+const SAME_SECOND_MS: i64 = 300;
+
+#[derive(Clone, Copy)]
+pub struct Retention {
+    pub oldest_unix_s: f64,
+    pub max_bytes: i64,
+}
+
+pub struct HistoryWriter {
+    connection: Connection,
+}
+
+impl HistoryWriter {
+    /// Creates the file, or brings it to the newest version.
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        Ok(Self { connection: schema::open_to_write(path, schema::MIGRATIONS)? })
+    }
+
+    /// Adds rows, each after its cluster and service, in one transaction. With a `retention`, the
+    /// same transaction prunes the file, and the bytes in use are returned.
+    pub fn write<'a>(
+        &mut self,
+        rows: impl IntoIterator<Item = (&'a str, &'a str, &'a HistoryRow)>,
+        retention: Option<Retention>,
+    ) -> anyhow::Result<Option<i64>> {
+        let transaction = self.connection.transaction()?;
+        for (cluster, service, row) in rows {
+            insert(&transaction, [cluster, service], row)?;
+        }
+        let bytes = retention.map(|retention| prune(&transaction, retention)).transpose()?;
+        transaction.commit()?;
+        Ok(bytes)
+    }
+}
+
+/// Whether a writer's error comes from a full or failing disk, and not from a damaged or newer file.
+pub fn may_pass(error: &anyhow::Error) -> bool {
+    let code = error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code);
+    matches!(code, Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure))
+}
+
+fn unix_ms(unix_s: f64) -> i64 {
+    (unix_s * 1e3) as i64
+}
+
+fn insert(database: &Connection, names: [&str; 2], row: &HistoryRow) -> rusqlite::Result<()> {
+    database
+        .prepare_cached("INSERT OR IGNORE INTO services (cluster, name) VALUES (?, ?)")?
+        .execute(names)?;
+    let service: i64 = database
+        .prepare_cached("SELECT id FROM services WHERE cluster = ? AND name = ?")?
+        .query_row(names, |row| row.get(0))?;
+    let near = |unix_s: f64| [unix_ms(unix_s) - SAME_SECOND_MS, unix_ms(unix_s) + SAME_SECOND_MS];
+    match row {
+        HistoryRow::Second { unix_s, digest } => {
+            let sql = "INSERT INTO seconds SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11
+                WHERE NOT EXISTS (SELECT 1 FROM seconds WHERE service = ?1 AND unix_ms BETWEEN ?12 AND ?13)";
+            let ([from_ms, to_ms], counts, verdict) = (near(*unix_s), digest.counts, &digest.verdict);
+            database.prepare_cached(sql)?.execute(params![
+                service,
+                unix_ms(*unix_s),
+                digest.rps,
+                digest.failed_rps,
+                digest.percentile_s,
+                digest.violated,
+                digest.service_s,
+                counts.ready,
+                counts.total(),
+                verdict.replicas,
+                verdict.reason.name(),
+                from_ms,
+                to_ms,
+            ])
+        }
+        HistoryRow::Event(event) => {
+            // Only a change of the count, kind 0, can come twice: it is made anew from a resent decision.
+            let sql = "INSERT INTO events SELECT ?1, ?2, ?3, ?4
+                WHERE ?3 > 0 OR NOT EXISTS (SELECT 1 FROM events WHERE service = ?1 AND kind = 0 AND unix_ms BETWEEN ?5 AND ?6)";
+            let [from_ms, to_ms] = near(event.unix_s);
+            database.prepare_cached(sql)?.execute(params![service, unix_ms(event.unix_s), event.kind as u8, event.text, from_ms, to_ms])
+        }
+        HistoryRow::TwinCheck { unix_s, predicted_mean_s, observed_mean_s, error } => database
+            .prepare_cached("INSERT OR REPLACE INTO twin_checks VALUES (?, ?, ?, ?, ?)")?
+            .execute(params![service, unix_ms(*unix_s), predicted_mean_s, observed_mean_s, error]),
+    }
+    .map(drop)
+}
+
+/// Drops what is older than `oldest_unix_s`, and then the oldest until the rest fits. Returns the bytes in use.
+fn prune(database: &Connection, retention: Retention) -> rusqlite::Result<i64> {
+    let Retention { oldest_unix_s, max_bytes } = retention;
+    let mut cutoff_ms = unix_ms(oldest_unix_s);
+    loop {
+        for table in TABLES {
+            database.execute(
+                &format!(
+                    "DELETE FROM {table} WHERE service IN (SELECT id FROM services) AND unix_ms < ?"
+                ),
+                [cutoff_ms],
+            )?;
+        }
+        let in_use = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+        let bytes: i64 = database.query_row(in_use, [], |row| row.get(0))?;
+        let span = "SELECT min((SELECT min(unix_ms) FROM seconds WHERE service = id)), max((SELECT max(unix_ms) FROM seconds WHERE service = id)) FROM services";
+        match database.query_row(span, [], |row| {
+            Ok(row.get::<_, Option<i64>>(0)?.zip(row.get::<_, Option<i64>>(1)?))
+        })? {
+            Some((first_ms, last_ms)) if bytes > max_bytes => {
+                cutoff_ms = first_ms + 1 + (last_ms - first_ms) / 50
+            }
+            _ => return Ok(bytes),
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! What the state files keep of a service.
+
+use common::message::{Orders, Tuning};
+use serde::{Deserialize, Serialize};
+use sim::tuner::{Memory, Round};
+
+use crate::history_file::PeriodTotals;
+
+/// An operator's standing orders, in `orders.json`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Standing {
+    pub(super) version: u64,
+    pub(super) orders: Orders,
+    pub(super) pinned_tuning: Option<Tuning>,
+}
+
+/// What a restarted coordinator knows of a service's tuning, in `tuning.json`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Remembered {
+    pub(crate) memory: Option<Memory>,
+    pub(super) last_change: Option<ThresholdsChange>,
+    /// Earlier thresholds to roll back to, oldest first.
+    pub(super) earlier: Vec<Tuning>,
+    /// The history has every decision of that boot up to this one.
+    pub(super) stored_through: Option<DecisionId>,
+}
+
+/// A change of thresholds, and what has happened since.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct ThresholdsChange {
+    pub(super) unix_s: f64,
+    pub(super) round: Round,
+    pub(super) since: PeriodTotals,
+}
+
+/// Stored as a pair.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(from = "(u32, u64)", into = "(u32, u64)")]
+pub(super) struct DecisionId {
+    pub(super) boot_id: u32,
+    pub(super) sequence: u64,
+}
+
+impl From<(u32, u64)> for DecisionId {
+    fn from((boot_id, sequence): (u32, u64)) -> Self {
+        Self { boot_id, sequence }
+    }
+}
+
+impl From<DecisionId> for (u32, u64) {
+    fn from(id: DecisionId) -> Self {
+        (id.boot_id, id.sequence)
+    }
+}
