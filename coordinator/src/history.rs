@@ -10,9 +10,9 @@ use std::{
 
 use anyhow::Context;
 use common::{config::CoordinatorConfig, message::Digest, process};
-use sim::tuner::TwinCheck;
+use formats::history::{HistoryEvent, HistoryRow, ServiceHistory, StoredService};
+use tuner::TwinCheck;
 
-use crate::history_file::{HistoryEvent, HistoryRow, ServiceHistory, StoredService};
 use crate::{key::ServiceKey, metrics::Metrics};
 use writer::{BatchWriter, QUEUE_ROWS, QueuedRow};
 

@@ -12,7 +12,6 @@
 mod clusters;
 mod coordinator;
 mod history;
-mod history_file;
 mod http;
 mod key;
 mod metrics;

@@ -7,7 +7,7 @@ use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
-use sim::tuner::Round;
+use tuner::Round;
 
 use crate::key::ServiceKey;
 

@@ -10,12 +10,13 @@ use common::{
     message::{Backfill, Decision, Overrides, Thresholds, Tuning},
     process,
 };
+use formats::history::{EventKind, PeriodTotals};
 use journal::Journal;
 use saved::ThresholdsChange;
 pub(crate) use saved::{Remembered, Standing};
-use sim::tuner::{Memory, Round, Twin};
+use tuner::{Memory, Round};
+use twin::Twin;
 
-use crate::history_file::{EventKind, PeriodTotals};
 use crate::{order::Order, outlets::Outlets, tuning::Tuned};
 
 const EARLIER_THRESHOLDS_KEPT: usize = 20;

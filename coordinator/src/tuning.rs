@@ -7,8 +7,9 @@ use std::{
 };
 
 use common::{message::Decision, spec::ServiceSpec};
-use sim::tuner::{Memory, ROUND_S, Round, Tuner, Twin};
 use tokio::sync::mpsc;
+use tuner::{Memory, ROUND_S, Round, Tuner};
+use twin::Twin;
 
 use crate::{key::ServiceKey, metrics::Metrics};
 

@@ -7,12 +7,12 @@ use common::{
     message::{Capacity, Counts, Orders, Outlook, Tuning},
     spec::ServiceSpec,
 };
+use formats::history::PeriodTotals;
 use serde::{Deserialize, Serialize};
-use sim::tuner::{Candidate, TwinCheck};
+use tuner::{Candidate, TwinCheck};
 
-use crate::history_file::PeriodTotals;
-pub use crate::history_file::{EventKind, HistoryEvent, HistoryEvent as Event};
 pub use WhatIfAnswer as Answer;
+pub use formats::history::{EventKind, HistoryEvent, HistoryEvent as Event};
 
 /// Figures older than this are stale.
 pub const STALE_AFTER_S: f64 = 5.0;

@@ -1,9 +1,10 @@
 //! Answers by simulation: a service's recent traffic on its twin, under other settings and policies.
 
 use common::spec::{Mode, Policy, ServiceSpec};
-use sim::{Setup, Traffic, tuner::Twin};
+use formats::history::{PeriodTotals, SeenSecond};
+use sim::Setup;
+use twin::{Measures, Traffic, Twin};
 
-use crate::history_file::{PeriodTotals, SeenSecond};
 use crate::view::{Period, Question, Simulated, WhatIfAnswer};
 
 pub(crate) const MAX_SPAN_S: f64 = 3_600.0;
@@ -70,7 +71,7 @@ pub(crate) fn answer(
             seed: 1,
             wants_latencies: false,
         };
-        let sim::Measures { violation_pct, mean_replicas, peak_replicas, p95_ms, .. } =
+        let Measures { violation_pct, mean_replicas, peak_replicas, p95_ms, .. } =
             sim::run(&setup, &traffic, |_| {});
         Simulated {
             policy: policy.to_string(),

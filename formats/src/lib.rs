@@ -1,7 +1,9 @@
-//! Readers of other programs' logs, exports and metrics.
+//! Readers of other programs' logs, exports and metrics, and the format of our own history.
 
 pub mod exposition;
 
+#[cfg(feature = "files")]
+pub mod history;
 #[cfg(feature = "files")]
 pub mod input;
 #[cfg(feature = "files")]

@@ -7,8 +7,8 @@ use std::{
 };
 
 use common::{config::CoordinatorConfig, process};
+use formats::history::{HistoryRow, HistoryWriter, Retention, may_pass};
 
-use crate::history_file::{HistoryRow, HistoryWriter, Retention, may_pass};
 use crate::{key::ServiceKey, metrics::Metrics};
 
 pub(super) const QUEUE_ROWS: usize = 65_536;

@@ -8,11 +8,11 @@ use axum::{
     http::StatusCode,
 };
 use common::process;
+use formats::history::ChartSeries;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
 use super::shared::{Api, ApiError};
-use crate::history_file::ChartSeries;
 use crate::{
     key::ServiceKey,
     order::Order,

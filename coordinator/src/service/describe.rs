@@ -1,7 +1,7 @@
 //! A service as the API shows it.
 
 use common::{Sketch, message::Sight};
-use sim::tuner::Cause;
+use tuner::Cause;
 
 use super::{PastRound, TrackedService, saved::ThresholdsChange};
 use crate::view::{

@@ -6,9 +6,9 @@ use common::{
     message::{Backfill, Condition, Decision, Digest, Resend},
     process,
 };
+use formats::history::{EventKind, HistoryEvent, PeriodTotals};
 
 use super::saved::DecisionId;
-use crate::history_file::{EventKind, HistoryEvent, PeriodTotals};
 use crate::{key::ServiceKey, outlets::Outlets};
 
 /// Running figures cover this many minutes.

@@ -1,10 +1,9 @@
 //! What the state files keep of a service.
 
 use common::message::{Orders, Tuning};
+use formats::history::PeriodTotals;
 use serde::{Deserialize, Serialize};
-use sim::tuner::{Memory, Round};
-
-use crate::history_file::PeriodTotals;
+use tuner::{Memory, Round};
 
 /// An operator's standing orders, in `orders.json`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -158,7 +158,7 @@ fn what_is_unclear_or_past_a_limit_is_refused_with_its_cause() {
 fn a_coordinators_history_and_a_pattern_are_traffic() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let database = rusqlite::Connection::open(file.path()).unwrap();
-    database.execute_batch(include_str!("../../../coordinator/samples/history-v1.sql")).unwrap();
+    database.execute_batch(include_str!("../../samples/history-v1.sql")).unwrap();
     let read = |service| Recording::read(file.path().to_str().unwrap(), Some(service), 1);
     let recording = read("edge/api").unwrap();
     assert_eq!(recording.traffic, Traffic::Counts { per_second: vec![40, 44] });
