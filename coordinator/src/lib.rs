@@ -25,3 +25,6 @@ mod what_if;
 
 pub use order::Order;
 pub use role::run;
+
+#[cfg(test)]
+mod tests;

@@ -137,7 +137,8 @@ mod tests {
     use super::*;
 
     fn sample() -> DynamicObject {
-        serde_saphyr::from_str(include_str!("../../../samples/latencyscaler-v1alpha1.yaml")).unwrap()
+        serde_saphyr::from_str(include_str!("../../../samples/latencyscaler-v1alpha1.yaml"))
+            .unwrap()
     }
 
     #[test]

@@ -1,0 +1,6 @@
+//! The coordinator on the in-process bus, with the test in the autoscaler's place.
+
+mod acknowledgement;
+mod backfill;
+mod rig;
+mod tuning;
