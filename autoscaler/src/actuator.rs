@@ -11,7 +11,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use crate::{cluster::LocalCluster, platform::Deployment};
+use crate::{cluster::LocalCluster, platform::ServiceReplicas};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(45);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -74,7 +74,7 @@ impl Driver {
     }
 }
 
-impl Deployment for Driver {
+impl ServiceReplicas for Driver {
     fn next_input(&mut self) -> Option<Input> {
         let input = self.inputs.try_recv().ok()?;
         self.has_answered = true;

@@ -1,6 +1,7 @@
 //! The lease of `control::leadership`, on any register with compare-and-set.
 
 mod jetstream;
+mod register;
 
 use std::time::Duration;
 
@@ -10,20 +11,10 @@ use tokio::{sync::watch, task::JoinHandle, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use jetstream::LeaseBucket;
+pub(crate) use register::Register;
 
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
-
-pub(crate) trait Register: Send + 'static {
-    /// What an operator should check when the register cannot be reached.
-    const REMEDY: &str;
-
-    /// Its revision, and whether it is empty or ours.
-    fn read(&mut self) -> impl Future<Output = anyhow::Result<(u64, bool)>> + Send;
-
-    /// Makes it ours or empty. False if it has changed since we last read or wrote it.
-    fn write(&mut self, is_ours: bool) -> impl Future<Output = anyhow::Result<bool>> + Send;
-}
 
 pub(crate) struct LeaderLease {
     claim: watch::Receiver<LeaseClaim>,

@@ -40,7 +40,11 @@ pub(crate) trait Platform: Send {
     }
 
     /// Begins to follow a service's replicas. `None` if its last list did not have the service.
-    fn attach(&self, service: &Name, cluster: &mut LocalCluster) -> Option<Box<dyn Deployment>>;
+    fn attach(
+        &self,
+        service: &Name,
+        cluster: &mut LocalCluster,
+    ) -> Option<Box<dyn ServiceReplicas>>;
 
     /// Applies its last list to a service that is attached and has not moved.
     fn update(&self, _service: &Name, _cluster: &mut LocalCluster) {}
@@ -54,7 +58,7 @@ pub(crate) trait Platform: Send {
 }
 
 /// One service's replicas on a platform. For a platform behind an API, `actuator::Driver` is one.
-pub(crate) trait Deployment: Send {
+pub(crate) trait ServiceReplicas: Send {
     /// The next thing that the platform has said of its own accord.
     fn next_input(&mut self) -> Option<Input> {
         None

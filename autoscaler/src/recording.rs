@@ -71,7 +71,7 @@ impl Recorder {
 
     /// False once an entry is lost: a recording with a hole would not replay, so it has to end.
     pub(crate) fn record(&self, entry: RecordedLine) -> bool {
-        let is_taken = self.writer.as_ref().is_some_and(|writer| writer.0.try_send(entry).is_ok());
+        let is_taken = self.writer.as_ref().is_some_and(|(queue, _)| queue.try_send(entry).is_ok());
         if !is_taken {
             tracing::warn!(
                 "the recording has ended: it has reached 1 GiB, or the disk is full or too slow"

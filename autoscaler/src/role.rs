@@ -146,12 +146,12 @@ impl Autoscaler {
             }
             return;
         }
-        let Some(deployment) = platform.attach(&name, &mut context.cluster) else { return };
+        let Some(replicas) = platform.attach(&name, &mut context.cluster) else { return };
         if let Some(grant) = self.store.grant_for(&name) {
             context.cluster.fleet.hear_grant(grant);
         }
         let mut service =
-            ScaledService::new(context, name.clone(), wanted, platform_index, deployment);
+            ScaledService::new(context, name.clone(), wanted, platform_index, replicas);
         for input in self.store.inputs_for(&name).chain([Input::Leading(self.is_leading)]) {
             service.feed(context, input);
         }
@@ -256,3 +256,6 @@ impl Autoscaler {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -12,7 +12,7 @@ use control::{Controller, Input, Outcome, Rejection};
 
 use crate::{
     cluster::LocalCluster,
-    platform::{Deployment, WantedService},
+    platform::{ServiceReplicas, WantedService},
     recording::{RecordedEvent, RecordedLine, Recorder},
     schedule,
 };
@@ -36,7 +36,7 @@ pub(crate) struct ScaledService {
     name: Name,
     /// The position of its platform in the autoscaler's list.
     pub(crate) platform_index: usize,
-    deployment: Box<dyn Deployment>,
+    replicas: Box<dyn ServiceReplicas>,
     controller: Controller,
     sequence: u64,
     digests: VecDeque<Digest>,
@@ -56,14 +56,14 @@ impl ScaledService {
         name: Name,
         wanted: WantedService,
         platform_index: usize,
-        deployment: Box<dyn Deployment>,
+        replicas: Box<dyn ServiceReplicas>,
     ) -> Self {
         let WantedService { spec, initial, .. } = wanted;
         let now_s = context.cluster.boot.uptime_s();
         context.record(now_s, &name, || RecordedEvent::Begin { spec: spec.clone(), initial });
         Self {
             platform_index,
-            deployment,
+            replicas,
             controller: Controller::new(now_s, spec, initial),
             sequence: context.retired.remove(&name).unwrap_or(0),
             digests: VecDeque::new(),
@@ -72,7 +72,7 @@ impl ScaledService {
     }
 
     pub(crate) fn retire(mut self, context: &mut ServiceContext) {
-        self.deployment.detach(&mut context.cluster);
+        self.replicas.detach(&mut context.cluster);
         context.metrics.forget(&context.cluster.name, &self.name);
         if context.retired.len() < MAX_RETIRED {
             context.retired.insert(self.name, self.sequence);
@@ -81,18 +81,18 @@ impl ScaledService {
 
     /// Decides, if it is time to, and passes the count on to the platform.
     pub(crate) fn step_if_due(&mut self, context: &mut ServiceContext, is_leading: bool) {
-        while let Some(input) = self.deployment.next_input() {
+        while let Some(input) = self.replicas.next_input() {
             self.feed(context, input);
         }
         let now_s = context.cluster.boot.uptime_s();
-        if !self.controller.is_tick_due(now_s) || !self.deployment.has_answered() {
+        if !self.controller.is_tick_due(now_s) || !self.replicas.has_answered() {
             return;
         }
-        if let Some(target) = self.deployment.target_now(&mut context.cluster) {
+        if let Some(target) = self.replicas.target_now(&mut context.cluster) {
             self.feed(context, Input::Target(target));
         }
         let Some(decision) = self.tick(context) else { return };
-        self.deployment.apply(&decision, is_leading, &mut context.cluster);
+        self.replicas.apply(&decision, is_leading, &mut context.cluster);
         if is_leading {
             self.announce(context, &decision);
         }
@@ -100,7 +100,7 @@ impl ScaledService {
 
     pub(crate) fn set_leading(&mut self, context: &mut ServiceContext, is_leading: bool) {
         self.feed(context, Input::Leading(is_leading));
-        self.deployment.withdraw();
+        self.replicas.withdraw();
     }
 
     fn handle(

@@ -31,12 +31,11 @@ const MAX_SERVICES: usize = 20_000;
 const FORGET_AFTER_S: f64 = 86_400.0;
 const SAVE_TUNING_EVERY_S: u64 = 30;
 
-/// By cluster, then service.
-type ByService<T> = BTreeMap<Name, BTreeMap<Name, T>>;
+type ByClusterAndService<T> = BTreeMap<Name, BTreeMap<Name, T>>;
 
 pub(crate) struct StateFiles {
-    orders: Saver<ByService<Standing>>,
-    tuning: Saver<ByService<Remembered>>,
+    orders: Saver<ByClusterAndService<Standing>>,
+    tuning: Saver<ByClusterAndService<Remembered>>,
 }
 
 impl StateFiles {
@@ -53,7 +52,7 @@ impl StateFiles {
     }
 }
 
-pub(crate) struct Coordinator {
+pub(crate) struct CoordinatorState {
     pub(crate) services: BTreeMap<ServiceKey, TrackedService>,
     pub(crate) clusters: KnownClusters,
     pub(crate) outlets: Outlets,
@@ -65,20 +64,20 @@ pub(crate) struct Coordinator {
 }
 
 #[derive(Clone)]
-pub(crate) struct SharedCoordinator(Arc<Mutex<Coordinator>>);
+pub(crate) struct SharedCoordinatorState(Arc<Mutex<CoordinatorState>>);
 
-impl SharedCoordinator {
-    pub(crate) fn new(coordinator: Coordinator) -> Self {
+impl SharedCoordinatorState {
+    pub(crate) fn new(coordinator: CoordinatorState) -> Self {
         Self(Arc::new(Mutex::new(coordinator)))
     }
 
-    pub(crate) fn lock(&self) -> MutexGuard<'_, Coordinator> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, CoordinatorState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 fn stored<T: Clone + serde::Serialize + Send + Sync + 'static>(
-    saver: &Saver<ByService<T>>,
+    saver: &Saver<ByClusterAndService<T>>,
     key: &ServiceKey,
 ) -> Option<T> {
     saver.read(|all| all.get(&key.cluster)?.get(&key.service).cloned())
@@ -92,7 +91,7 @@ fn shard_of(service: &str, shards: u32) -> u32 {
     (hash >> 8) % shards
 }
 
-impl Coordinator {
+impl CoordinatorState {
     pub(crate) fn open(
         folder: &Path,
         config: LiveConfig,
@@ -245,7 +244,7 @@ mod tests {
     /// Reading a sample and writing it again must lose nothing.
     fn assert_opens_whole<T: serde::Serialize + serde::de::DeserializeOwned>(sample: &str) {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("samples").join(sample);
-        let loaded: Option<ByService<T>> = state::load(&path, STATE_VERSION).unwrap();
+        let loaded: Option<ByClusterAndService<T>> = state::load(&path, STATE_VERSION).unwrap();
         let written: serde_json::Value = state::load(&path, STATE_VERSION).unwrap().unwrap();
         assert_eq!(serde_json::to_value(loaded).unwrap(), written);
     }

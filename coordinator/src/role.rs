@@ -12,7 +12,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    coordinator::{Coordinator, SharedCoordinator},
+    coordinator::{CoordinatorState, SharedCoordinatorState},
     history::History,
     http,
     metrics::Metrics,
@@ -38,7 +38,7 @@ pub async fn run(config: LiveConfig, bus: Bus, shutdown: CancellationToken) -> a
     let (history, history_thread) =
         History::open(folder.join("history.sqlite"), options, metrics.clone())?;
     let (tuners, mut rounds) = Tuners::spawn(metrics.clone());
-    let coordinator = SharedCoordinator::new(Coordinator::open(
+    let coordinator = SharedCoordinatorState::new(CoordinatorState::open(
         &folder,
         config.clone(),
         bus.clone(),

@@ -4,7 +4,7 @@ use anyhow::Context;
 use async_nats::jetstream::{self, kv};
 use common::{config::Config, process::Boot};
 
-use super::Register;
+use super::register::Register;
 
 const BUCKET: &str = "simuscale_leases";
 

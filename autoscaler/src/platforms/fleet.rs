@@ -7,7 +7,7 @@ use control::{Target, scheduler::Resources};
 
 use crate::{
     cluster::LocalCluster,
-    platform::{Deployment, Platform, WantedService, WantedServices},
+    platform::{Platform, ServiceReplicas, WantedService, WantedServices},
 };
 
 pub(super) fn open() -> Option<Box<dyn Platform>> {
@@ -36,9 +36,13 @@ impl Platform for FleetPlatform {
         Some(wanted)
     }
 
-    fn attach(&self, service: &Name, cluster: &mut LocalCluster) -> Option<Box<dyn Deployment>> {
+    fn attach(
+        &self,
+        service: &Name,
+        cluster: &mut LocalCluster,
+    ) -> Option<Box<dyn ServiceReplicas>> {
         cluster.fleet.set_service(service, *self.requests.get(service)?);
-        Some(Box::new(FleetDeployment { service: service.clone() }))
+        Some(Box::new(FleetReplicas { service: service.clone() }))
     }
 
     fn update(&self, service: &Name, cluster: &mut LocalCluster) {
@@ -48,11 +52,11 @@ impl Platform for FleetPlatform {
     }
 }
 
-struct FleetDeployment {
+struct FleetReplicas {
     service: Name,
 }
 
-impl Deployment for FleetDeployment {
+impl ServiceReplicas for FleetReplicas {
     fn target_now(&mut self, cluster: &mut LocalCluster) -> Option<Target> {
         cluster.fleet.target(&self.service)
     }

@@ -20,7 +20,7 @@ use control::Target;
 use crate::{
     actuator::{Actuator, Driver},
     cluster::LocalCluster,
-    platform::{Deployment, Platform, WantedService, WantedServices},
+    platform::{Platform, ServiceReplicas, WantedService, WantedServices},
 };
 use stack::Stack;
 
@@ -49,7 +49,7 @@ impl Platform for HeatPlatform {
         Some(wanted)
     }
 
-    fn attach(&self, service: &Name, _: &mut LocalCluster) -> Option<Box<dyn Deployment>> {
+    fn attach(&self, service: &Name, _: &mut LocalCluster) -> Option<Box<dyn ServiceReplicas>> {
         Some(Box::new(Driver::spawn(HeatActuator::new(self.groups.get(service)?.clone()))))
     }
 }

@@ -1,5 +1,6 @@
 //! Kubernetes: services from `LatencyScaler` resources, and counts through `/scale`.
 
+mod client;
 mod lease;
 mod mirror;
 mod owners;
@@ -11,7 +12,7 @@ mod writer;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use common::{
     Name,
     config::{Config, KubernetesConfig},
@@ -19,17 +20,13 @@ use common::{
     process::Boot,
 };
 use control::Input;
-use kube::{
-    Api, Client,
-    api::{ApiResource, DynamicObject, GroupVersionKind},
-    runtime::watcher,
-};
+use kube::{Client, runtime::watcher};
 
 use crate::{
     actuator::Driver,
     cluster::LocalCluster,
     lease::LeaderLease,
-    platform::{Deployment, Platform, WantedService, WantedServices},
+    platform::{Platform, ServiceReplicas, WantedService, WantedServices},
 };
 use mirror::{Absent, Mirror};
 use owners::Owners;
@@ -59,7 +56,7 @@ impl KubernetesPlatform {
             .await
             .context("[kubernetes]: no way to reach a cluster; run in a pod, or set KUBECONFIG")?;
         let namespace = config.namespace.as_deref();
-        let api = api(&client, namespace, &resource::api_resource());
+        let api = client::api(&client, namespace, &resource::api_resource());
         let scalers =
             Mirror::start(api, watcher::Config::default(), Absent::IsError, LatencyScaler::read);
         Ok(Self {
@@ -101,11 +98,11 @@ impl Platform for KubernetesPlatform {
         Some(wanted)
     }
 
-    fn attach(&self, service: &Name, _: &mut LocalCluster) -> Option<Box<dyn Deployment>> {
+    fn attach(&self, service: &Name, _: &mut LocalCluster) -> Option<Box<dyn ServiceReplicas>> {
         let binding = self.bindings.get(service)?;
         let actuator =
             scale::ScaleActuator::new(self.client.clone(), binding.clone(), self.owners.clone());
-        Some(Box::new(KubernetesDeployment {
+        Some(Box::new(KubernetesReplicas {
             driver: Driver::spawn(actuator),
             status_writer: self.status_writer(binding),
         }))
@@ -124,12 +121,12 @@ impl Platform for KubernetesPlatform {
 }
 
 /// A workload's count, and the status of the resource that scales it.
-struct KubernetesDeployment {
+struct KubernetesReplicas {
     driver: Driver,
     status_writer: StatusWriter,
 }
 
-impl Deployment for KubernetesDeployment {
+impl ServiceReplicas for KubernetesReplicas {
     fn next_input(&mut self) -> Option<Input> {
         self.driver.next_input()
     }
@@ -147,24 +144,5 @@ impl Deployment for KubernetesDeployment {
 
     fn withdraw(&mut self) {
         self.driver.withdraw();
-    }
-}
-
-fn api(client: &Client, namespace: Option<&str>, resource: &ApiResource) -> Api<DynamicObject> {
-    match namespace {
-        Some(namespace) => Api::namespaced_with(client.clone(), namespace, resource),
-        None => Api::all_with(client.clone(), resource),
-    }
-}
-
-fn api_resource(group: &str, version: &str, kind: &str) -> ApiResource {
-    ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
-}
-
-/// The server's own words, without the client's dump of the whole answer.
-fn plain(error: kube::Error) -> anyhow::Error {
-    match error {
-        kube::Error::Api(status) => anyhow!("{}", status.message.trim()),
-        other => anyhow!("cannot reach the API server: {}", anyhow!(other).root_cause()),
     }
 }

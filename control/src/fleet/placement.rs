@@ -203,11 +203,13 @@ impl ServicePlacement {
     pub(super) fn target(&mut self, nodes: &KnownNodes) -> Option<Target> {
         self.first_heard_s?;
         let mut target = Target { startup_s: self.startup_s.take(), ..Target::default() };
-        self.remote_replicas().for_each(|replica| target.count(replica.state));
+        for replica in self.remote_replicas() {
+            target.count(replica.state);
+        }
         target.unplaced = self.overflow.saturating_sub(target.counts.alive());
-        self.alive_replicas(nodes)
-            .filter(|replica| replica.owner == self.cluster)
-            .for_each(|replica| target.count(replica.state));
+        for replica in self.alive_replicas(nodes).filter(|replica| replica.owner == self.cluster) {
+            target.count(replica.state);
+        }
         let in_use =
             self.runners.values().filter(|runner| runner.is_alive(nodes) && runner.total() > 0);
         target.failed_starts = in_use.map(|runner| runner.report.failed_starts).min().unwrap_or(0);

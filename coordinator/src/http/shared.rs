@@ -11,12 +11,12 @@ use common::config::Secret;
 use prometheus_client::registry::Registry;
 use tokio::sync::Semaphore;
 
-use crate::{coordinator::SharedCoordinator, history::History};
+use crate::{coordinator::SharedCoordinatorState, history::History};
 
 const QUERIES_AT_ONCE: usize = 32;
 
 pub(crate) struct Api {
-    pub(super) coordinator: SharedCoordinator,
+    pub(super) coordinator: SharedCoordinatorState,
     pub(super) history: History,
     pub(super) registry: Registry,
     pub(super) token: Option<Secret>,
@@ -38,7 +38,7 @@ impl IntoResponse for ApiError {
 
 impl Api {
     pub(crate) fn new(
-        coordinator: SharedCoordinator,
+        coordinator: SharedCoordinatorState,
         history: History,
         registry: Registry,
         token: Option<Secret>,

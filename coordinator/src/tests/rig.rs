@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use tokio::sync::{mpsc, watch};
 
 use crate::{
-    coordinator::Coordinator,
+    coordinator::CoordinatorState,
     history::History,
     key::ServiceKey,
     metrics::Metrics,
@@ -25,7 +25,7 @@ pub(super) fn key() -> ServiceKey {
 
 /// A coordinator without its main loop, so that a test says when each thing happens.
 pub(super) struct Rig {
-    pub(super) coordinator: Coordinator,
+    pub(super) coordinator: CoordinatorState,
     /// The autoscaler's last decision. Change it to shape the next.
     pub(super) decision: Decision,
     pub(super) rounds: mpsc::Receiver<Tuned>,
@@ -63,9 +63,15 @@ impl Rig {
             History::open(path, &config.coordinator, metrics.clone()).unwrap();
         let (tuners, rounds) = Tuners::spawn(metrics.clone());
         let (_, config) = watch::channel(Arc::new(config));
-        let coordinator =
-            Coordinator::open(folder.path(), config, bus.clone(), history.clone(), tuners, metrics)
-                .unwrap();
+        let coordinator = CoordinatorState::open(
+            folder.path(),
+            config,
+            bus.clone(),
+            history.clone(),
+            tuners,
+            metrics,
+        )
+        .unwrap();
         let inbound = bus.subscribe(["simuscale.decision.>".to_owned()]);
         let outbound = bus.subscribe(["simuscale.control.>".to_owned()]);
         Self {

@@ -8,7 +8,7 @@ use k8s_openapi::{
 };
 use kube::{Api, Client, api::PostParams};
 
-use super::plain;
+use super::client::plain;
 use crate::lease::Register;
 
 /// For people who read the object; `LeaseClaim` has the rule.

@@ -114,7 +114,7 @@ fn describe(error: watcher::Error) -> String {
     match error {
         watcher::Error::InitialListFailed(error)
         | watcher::Error::WatchStartFailed(error)
-        | watcher::Error::WatchFailed(error) => super::plain(error).to_string(),
+        | watcher::Error::WatchFailed(error) => super::client::plain(error).to_string(),
         watcher::Error::WatchError(status) => status.message,
         other => other.to_string(),
     }

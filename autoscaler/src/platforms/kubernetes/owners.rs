@@ -33,7 +33,11 @@ impl Owners {
         scalers: Mirror<LatencyScaler>,
     ) -> Self {
         let rivals = RIVALS.map(|(group, version, kind, absent)| {
-            let api = super::api(client, namespace, &super::api_resource(group, version, kind));
+            let api = super::client::api(
+                client,
+                namespace,
+                &super::client::api_resource(group, version, kind),
+            );
             let reduce = |object: &DynamicObject| Rival {
                 namespace: object.namespace().unwrap_or_default(),
                 name: object.name_any(),

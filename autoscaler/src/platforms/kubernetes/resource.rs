@@ -18,7 +18,7 @@ pub const KIND: &str = "LatencyScaler";
 
 pub(super) fn api_resource() -> ApiResource {
     let (group, version) = API_VERSION.split_once('/').unwrap_or_default();
-    super::api_resource(group, version, KIND)
+    super::client::api_resource(group, version, KIND)
 }
 
 /// The name under which a resource's sidecars report. No two resources share one, since Kubernetes

@@ -16,9 +16,9 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
+    client::plain,
     mirror::{Absent, Mirror},
     owners::Owners,
-    plain,
     pods::{PodCensus, PodFacts},
     resource::Binding,
 };
@@ -59,7 +59,7 @@ impl ScaleActuator {
         let found = discovery::pinned_kind(&self.client, &kind).await.map_err(plain);
         let (resource, _) = found
             .with_context(|| format!("cannot find {} in {}", target.kind, target.api_version))?;
-        Ok(self.api.insert(super::api(&self.client, Some(namespace), &resource)).clone())
+        Ok(self.api.insert(super::client::api(&self.client, Some(namespace), &resource)).clone())
     }
 
     async fn read_scale(&mut self) -> anyhow::Result<Scale> {

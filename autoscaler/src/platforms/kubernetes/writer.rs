@@ -17,8 +17,8 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
+    client::plain,
     mirror::Mirror,
-    plain,
     resource::{self, API_VERSION, Binding, KIND, LatencyScaler},
     status::{self, ScalerStatus},
 };
@@ -52,7 +52,7 @@ impl StatusWriter {
     pub(super) fn spawn(client: Client, binding: Binding, scalers: Mirror<LatencyScaler>) -> Self {
         let (decisions, queue) = mpsc::channel(QUEUED_DECISIONS);
         let task = StatusTask {
-            api: super::api(&client, Some(&binding.namespace), &resource::api_resource()),
+            api: super::client::api(&client, Some(&binding.namespace), &resource::api_resource()),
             events: Api::namespaced(client, &binding.namespace),
             binding,
             scalers,
