@@ -42,9 +42,24 @@ impl Sketch {
     }
 
     pub fn merge(&mut self, other: &Self) {
-        for &(bucket, count) in &other.0 {
-            self.add(bucket, count);
+        // One pass over both, unless searching for each of a few buckets is quicker.
+        if 8 * other.0.len() <= self.0.len() {
+            for &(bucket, count) in &other.0 {
+                self.add(bucket, count);
+            }
+            return;
         }
+        let mut merged = Vec::with_capacity(self.0.len() + other.0.len());
+        let mut theirs = other.0.iter().copied().peekable();
+        for &(bucket, count) in &self.0 {
+            while let Some(lower) = theirs.next_if(|pair| pair.0 < bucket) {
+                merged.push(lower);
+            }
+            let same = theirs.next_if(|pair| pair.0 == bucket);
+            merged.push((bucket, count.saturating_add(same.map_or(0, |pair| pair.1))));
+        }
+        merged.extend(theirs);
+        self.0 = merged;
     }
 
     pub fn clear(&mut self) {

@@ -29,7 +29,7 @@ const FORGET_OTHERS_S: f64 = 30.0;
 const ENOUGH_SIDECARS: f64 = 0.9;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Intake {
+pub struct Intake {
     reporters: BTreeMap<Name, Reporter>,
     /// By the node that runs them. Their requests are no backlog for the others.
     draining: BTreeMap<Name, Vec<SocketAddr>>,
@@ -44,7 +44,8 @@ struct Roll {
 }
 
 impl Intake {
-    pub(crate) fn absorb(
+    /// The report must be sane.
+    pub fn absorb(
         &mut self,
         now_s: f64,
         report: &Report,
@@ -95,12 +96,8 @@ impl Intake {
         self.fresh(now_s).any(|reporter| reporter.is_throttled)
     }
 
-    pub(crate) fn observe(
-        &mut self,
-        now_s: f64,
-        spec: &ServiceSpec,
-        target: &Target,
-    ) -> Observation {
+    /// Call once a second.
+    pub fn observe(&mut self, now_s: f64, spec: &ServiceSpec, target: &Target) -> Observation {
         self.forget_the_gone(now_s);
         let mut seen = Observation {
             replicas: target.counts,

@@ -23,7 +23,7 @@ mod window;
 
 pub use controller::{Controller, Input, Rejection, TickOutcome};
 pub use guarded_policy::GuardedPolicy;
-pub use intake::WindowLedger;
+pub use intake::{Intake, WindowLedger};
 pub use learning_policy::LearningPolicy;
 pub use policy::fuzzy::workload_sets;
 pub use rule::{Needs, Situation};

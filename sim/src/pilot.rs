@@ -1,16 +1,19 @@
 //! The live controller and the live tuner of one simulated service, with the delay between them.
 
 use common::{
-    message::{Observation, Step, Tuning},
+    message::{Report, Step, Thresholds, Tuning},
     spec::{Policy, ServiceSpec},
 };
-use control::LearningPolicy;
+use control::{Controller, Input, Target};
+use tuner::{ROUND_S, Round, Tuner};
 
-use crate::tuner::{ROUND_S, Round, Tuner};
+/// The controller is up this long before the first request, so that it sees the whole run.
+const LISTENING_S: f64 = 10.0;
 
 pub(crate) struct Pilot {
-    decider: LearningPolicy,
+    controller: Controller,
     tuner: Option<Tuner>,
+    /// Thresholds on their way from the tuner.
     sent: Option<Tuning>,
     pub(crate) threshold_updates: u32,
 }
@@ -26,31 +29,57 @@ pub(crate) fn starting_count(spec: &ServiceSpec, initial: u32) -> u32 {
 }
 
 impl Pilot {
-    pub(crate) fn new(mut spec: ServiceSpec, true_slots: u32, seed: u64) -> Self {
+    pub(crate) fn new(mut spec: ServiceSpec, initial: u32, true_slots: u32, seed: u64) -> Self {
         if !reads_latencies(spec.policy) {
             // Whoever sets up a peer knows their service's concurrency.
             spec.slots = Some(true_slots);
         }
         spec.fuzzy.seed = spec.fuzzy.seed.wrapping_mul(0x9e37_79b9) ^ seed as u32;
         let tuner = Some(Tuner::new(&spec, seed)).filter(Tuner::tunes);
-        Self { decider: LearningPolicy::new(spec), tuner, sent: None, threshold_updates: 0 }
+        Self {
+            controller: Controller::new(-LISTENING_S, spec, initial),
+            tuner,
+            sent: None,
+            threshold_updates: 0,
+        }
     }
 
-    /// Decides at the end of the second that ends at `end_s`.
+    /// Decides at the end of the second that `report` is about. `current` is the count last decided.
     pub(crate) fn step(
         &mut self,
-        end_s: u64,
         current: u32,
-        seen: Observation,
+        report: Report,
+        target: Target,
     ) -> (Step, Option<Round>) {
-        let step = self.decider.step(end_s as f64, current, seen);
+        let (now_s, unix_s, name) =
+            (report.stamp.uptime_s, report.stamp.unix_s, report.service.clone());
+        // A report past the limits of the wire is refused here as it would be live, and leaves the controller blind.
+        let mut feed = |input| self.controller.handle(now_s, &input).ok().flatten();
+        feed(Input::Report(Box::new(report)));
+        feed(Input::Target(Target { desired: Some(current), ..target }));
+        let step = feed(Input::Tick { unix_s, scheduled_minimum: 0 })
+            .map(|outcome| outcome.step)
+            .unwrap_or_default();
+
         // A round's result travels while the next second passes, and so counts for the decision after it.
         if let Some(tuning) = self.sent.take() {
-            self.threshold_updates += u32::from(self.decider.tune(&tuning));
+            let version = u64::from(self.threshold_updates) + 1;
+            let thresholds = Thresholds {
+                cluster: name.clone(),
+                service: name,
+                version,
+                tuning,
+                slots: None,
+                startup_s: None,
+            };
+            let taken = self.controller.handle(now_s, &Input::Thresholds(Box::new(thresholds)));
+            self.threshold_updates += u32::from(taken.is_ok());
         }
         let round = self.tuner.as_mut().and_then(|tuner| {
             tuner.observe(&step);
-            end_s.is_multiple_of(ROUND_S).then(|| tuner.round(self.decider.tuning().as_ref()))?
+            (now_s as u64)
+                .is_multiple_of(ROUND_S)
+                .then(|| tuner.round(self.controller.tuning().as_ref()))?
         });
         self.sent = round.as_ref().and_then(|round| round.change().cloned());
         (step, round)

@@ -1,14 +1,14 @@
 //! One service under the live controller and the live tuner, from the first request to the last.
 
 use common::{message::Step, service_time::ServiceTime, spec::ServiceSpec};
-
-use crate::{
-    Measures, Plant, Sampler, Tally, Traffic,
-    pilot::{Pilot, reads_latencies, starting_count},
-    pool::{ReplicaModel, Request},
+use tuner::Round;
+use twin::{
+    Gateway, Measures, Sampler, Scorekeeper, Traffic,
+    pool::{Finished, Pool, ReplicaModel, Request, Site},
     seeded,
-    tuner::Round,
 };
+
+use crate::pilot::{Pilot, reads_latencies, starting_count};
 
 /// The controller is told only `spec`. The rest is the truth that it has to find out.
 #[derive(Clone, Debug)]
@@ -42,18 +42,21 @@ pub fn run(setup: &Setup, traffic: &Traffic, mut on_second: impl FnMut(&Second<'
 fn simulate(setup: &Setup, traffic: &Traffic, on_second: &mut dyn FnMut(&Second<'_>)) -> Measures {
     let spec = &setup.spec;
     let mut replicas = starting_count(spec, setup.initial);
-    let mut plant = Plant::new(
-        0.0,
-        spec,
-        setup.replica,
-        replicas,
-        reads_latencies(spec.policy) || setup.wants_latencies,
-        seeded(setup.seed, 2),
-    );
-    let mut pilot = Pilot::new(spec.clone(), setup.replica.slots, setup.seed);
+    let mut pool =
+        Pool::new(0.0, setup.replica, spec.balancer, spec.timeout_s, seeded(setup.seed, 2));
+    for _ in 0..replicas {
+        pool.add_ready(Site::default());
+    }
+    let mut gateway =
+        Gateway::new(0.0, spec, reads_latencies(spec.policy) || setup.wants_latencies);
+    let mut pilot = Pilot::new(spec.clone(), replicas, setup.replica.slots, setup.seed);
     let (sampler, mut work_rng) = (Sampler::new(&setup.service_time), seeded(setup.seed, 1));
     let mut arrivals = traffic.arrivals(setup.seed).peekable();
-    let (mut tally, mut requests, mut peak_replicas) = (Tally::default(), Vec::new(), 0);
+    let (mut score, mut requests, mut peak_replicas) = (Scorekeeper::new(spec), Vec::new(), 0);
+
+    let judge = |score: &mut Scorekeeper, done: &Finished| {
+        score.end(done.request.arrival_s, done.latency_s + spec.network_s, done.ok);
+    };
 
     let seconds = traffic.duration_s().ceil().max(1.0) as u64;
     for second in 0..seconds {
@@ -63,32 +66,32 @@ fn simulate(setup: &Setup, traffic: &Traffic, on_second: &mut dyn FnMut(&Second<
             let work_s = arrival.service_s.unwrap_or_else(|| sampler.draw(&mut work_rng));
             requests.push(Request { arrival_s: arrival.time_s, work_s, tag: 0 });
         }
-        let seen = plant.run_second(replicas, &requests, |done| {
-            tally.add_request(done.latency_s + spec.network_s, done.ok)
+        score.begin(second as f64, requests.len() as u32);
+        gateway.count_arrivals(requests.len() as u32);
+        pool.run_second(replicas, &requests, &mut |done| {
+            gateway.record(&done);
+            judge(&mut score, &done);
         });
-        tally.add_window(seen.violated);
+        score.judge_ended_windows();
         peak_replicas = peak_replicas.max(replicas);
-        let (step, round) = pilot.step(second + 1, replicas, seen);
+        let (report, target) = gateway.report(&mut pool);
+        let (step, round) = pilot.step(replicas, report, target);
         on_second(&Second { start_s: second as f64, replicas, step: &step, round: round.as_ref() });
         if second + 1 < seconds {
             replicas = step.verdict.replicas;
         }
     }
 
-    let mean_replicas = plant.pool.integrals().replica_s / seconds as f64;
-    let mut windows_open = spec.measured_limit_s().ceil();
-    while windows_open > 0.0 || plant.pool.open_requests() > 0 {
-        let seen = plant.run_second(replicas, &[], |done| {
-            tally.add_request(done.latency_s + spec.network_s, done.ok)
-        });
-        tally.add_window(seen.violated);
-        windows_open -= 1.0;
+    let mean_replicas = pool.integrals().replica_s / seconds as f64;
+    while pool.open_requests() > 0 {
+        pool.run_second(replicas, &[], &mut |done| judge(&mut score, &done));
     }
+    score.judge_ended_windows();
     Measures {
         mean_replicas,
-        starts: plant.pool.starts(),
+        starts: pool.starts(),
         peak_replicas,
         threshold_updates: pilot.threshold_updates,
-        ..tally.measures()
+        ..score.measures()
     }
 }

@@ -4,7 +4,6 @@
 
 mod deployment;
 mod event_loop;
-mod journeys;
 mod placement;
 mod routes;
 

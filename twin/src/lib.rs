@@ -2,6 +2,7 @@
 //! It has no I/O and no clock, and every run is reproducible from its seed.
 
 pub mod fit;
+mod gateway;
 mod measures;
 mod meter;
 mod model;
@@ -9,12 +10,15 @@ mod pattern;
 mod plant;
 pub mod pool;
 mod sampler;
+mod scorekeeper;
 mod traffic;
 
+pub use gateway::Gateway;
 pub use measures::{Measures, Tally};
 pub use meter::Meter;
 pub use model::Twin;
 pub use pattern::Pattern;
-pub use plant::{DECISION_DELAY_S, Plant};
+pub use plant::Plant;
 pub use sampler::{Rng, Sampler, seeded};
+pub use scorekeeper::Scorekeeper;
 pub use traffic::{Arrival, Traffic};

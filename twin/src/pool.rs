@@ -7,7 +7,10 @@ mod rotation;
 
 use std::collections::{BinaryHeap, VecDeque};
 
-use common::{message::Counts, spec::Balancer};
+use common::{
+    message::{Counts, ReplicaState},
+    spec::Balancer,
+};
 use replica::{Due, Job, Phase, Replica};
 use rotation::Rotation;
 use slab::Slab;
@@ -16,6 +19,9 @@ use crate::Rng;
 
 /// Beyond this many open requests a pool refuses more, so that a hopeless overload stays within memory.
 const MAX_OPEN_REQUESTS: u32 = 1_000_000;
+
+/// From the end of a report's second until its decision takes effect: two hops on the bus.
+pub const DECISION_DELAY_S: f64 = 0.01;
 
 /// How one replica behaves.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -65,6 +71,15 @@ pub struct Integrals {
     pub ready_replica_s: f64,
     /// Ready replicas' time, weighted by the share of their CPU in use.
     pub busy_replica_s: f64,
+}
+
+/// One replica as a gateway reports it.
+pub(crate) struct ReplicaLoad {
+    pub(crate) index: u32,
+    pub(crate) state: ReplicaState,
+    /// Those that it was sent since the last report.
+    pub(crate) requests: u32,
+    pub(crate) outstanding: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -164,6 +179,18 @@ impl Pool {
         self.last_startup_s.take()
     }
 
+    pub(crate) fn take_loads(&mut self) -> impl Iterator<Item = ReplicaLoad> {
+        (0..).zip(&mut self.replicas).filter_map(|(index, replica)| {
+            let requests = std::mem::take(&mut replica.requests);
+            let state = match replica.phase {
+                Phase::Ready => ReplicaState::Ready,
+                Phase::Draining => ReplicaState::Draining,
+                Phase::Starting | Phase::Gone => return None,
+            };
+            Some(ReplicaLoad { index, state, requests, outstanding: replica.outstanding })
+        })
+    }
+
     pub fn integrals(&mut self) -> Integrals {
         self.count_replica_time();
         self.integrals
@@ -213,6 +240,33 @@ impl Pool {
         for _ in count..alive {
             self.stop(|_| true);
         }
+    }
+
+    /// Serves the next second's requests, and applies the count just decided once it has got here.
+    #[inline]
+    pub fn run_second(
+        &mut self,
+        replicas: u32,
+        mut requests: &[Request],
+        done: &mut impl FnMut(Finished),
+    ) {
+        let (applied_s, end_s) = (self.now_s + DECISION_DELAY_S, self.now_s + 1.0);
+        if replicas != self.counts().alive() {
+            let early = requests.partition_point(|request| request.arrival_s < applied_s);
+            self.serve(&requests[..early], applied_s, done);
+            self.scale_to(replicas);
+            requests = &requests[early..];
+        }
+        self.serve(requests, end_s, done);
+    }
+
+    /// Sends in each request at its time, and advances to `until_s`.
+    pub fn serve(&mut self, requests: &[Request], until_s: f64, done: &mut impl FnMut(Finished)) {
+        for request in requests {
+            self.advance(request.arrival_s, done);
+            self.arrive(*request, done);
+        }
+        self.advance(until_s, done);
     }
 
     /// When [`Self::advance`] next has something to do.
@@ -338,6 +392,7 @@ impl Pool {
             return self.fail(request, done);
         }
         replica.outstanding += 1;
+        replica.requests = replica.requests.wrapping_add(1);
         self.rotation.rerank(index, replica.rank());
         let job = Job {
             request,

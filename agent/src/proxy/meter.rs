@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use common::message::{Cohort, LoadBin, Traffic};
+use common::message::Traffic;
 
 use super::{Proxy, balancer::Lease};
 
@@ -60,20 +60,7 @@ impl Meter {
     }
 
     fn record_latency(&mut self, arrival_report: u32, latency: Duration) {
-        let (age, cohorts) = (self.report.wrapping_sub(arrival_report), &mut self.traffic.finished);
-        let index =
-            cohorts.binary_search_by_key(&age, |cohort| cohort.age).unwrap_or_else(|index| {
-                cohorts.insert(index, Cohort { age, ..Cohort::default() });
-                index
-            });
-        cohorts[index].latency.record(latency.as_secs_f64());
-    }
-
-    fn record_work(&mut self, outstanding: u32, time: Duration) {
-        LoadBin::entry(&mut self.traffic.by_load, outstanding).record(time.as_secs_f64());
-        if outstanding == 1 {
-            self.traffic.unqueued.record(time.as_secs_f64());
-        }
+        self.traffic.cohort(self.report.wrapping_sub(arrival_report)).record(latency.as_secs_f64());
     }
 
     pub(super) fn has_been_idle_for(&self, time: Duration) -> bool {
@@ -146,7 +133,9 @@ impl Timing {
                 meter.record_latency(self.arrival_report, at - self.arrived);
                 // The time to a stream's headers says nothing of the service time.
                 if !is_stream {
-                    meter.record_work(lease.outstanding, at - lease.dispatched);
+                    meter
+                        .traffic
+                        .record_work(lease.outstanding, (at - lease.dispatched).as_secs_f64());
                 }
             }
             _ => meter.traffic.failed += 1,

@@ -224,6 +224,24 @@ impl Usage {
 }
 
 impl Traffic {
+    /// The latencies of the successful requests that arrived `age` reports ago.
+    pub fn cohort(&mut self, age: u32) -> &mut Sketch {
+        let index =
+            self.finished.binary_search_by_key(&age, |cohort| cohort.age).unwrap_or_else(|index| {
+                self.finished.insert(index, Cohort { age, ..Cohort::default() });
+                index
+            });
+        &mut self.finished[index].latency
+    }
+
+    /// Records a successful request's time from dispatch, which made its replica's count `outstanding`.
+    pub fn record_work(&mut self, outstanding: u32, served_s: f64) {
+        LoadBin::entry(&mut self.by_load, outstanding).record(served_s);
+        if outstanding == 1 {
+            self.unqueued.record(served_s);
+        }
+    }
+
     fn is_sane(&self) -> bool {
         let counts = [self.arrivals, self.failed, self.in_flight, self.streams].map(f64::from);
         (1e-3..=3_600.0).contains(&self.interval_s)

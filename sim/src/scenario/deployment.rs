@@ -1,20 +1,20 @@
 //! One service as one cluster's gateway and autoscaler see it.
 
 use common::spec::{Policy, ServiceSpec};
-
-use super::{DeploymentOutcome, Scenario, Service};
-use crate::{
-    Measures, Meter, Rng, Sampler, Tally,
-    pilot::{Pilot, reads_latencies, starting_count},
+use twin::{
+    Gateway, Measures, Rng, Sampler, Scorekeeper,
     pool::{Finished, Pool},
     seeded,
 };
+
+use super::{DeploymentOutcome, Scenario, Service};
+use crate::pilot::{Pilot, reads_latencies, starting_count};
 
 pub(super) struct Deployment<'a> {
     pub(super) service: &'a Service,
     pub(super) cluster: usize,
     pub(super) pool: Pool,
-    pub(super) meter: Meter,
+    gateway: Gateway,
     pub(super) desired: u32,
     /// The replicas that it has asked the global scheduler for.
     pub(super) overflow: u32,
@@ -23,7 +23,7 @@ pub(super) struct Deployment<'a> {
     pilot: Pilot,
     sampler: Sampler,
     work_rng: Rng,
-    tally: Tally,
+    score: Scorekeeper,
     peak_replicas: u32,
     replica_s: f64,
     elsewhere_s: f64,
@@ -62,14 +62,14 @@ impl<'a> Deployment<'a> {
             service,
             cluster,
             pool: Pool::new(0.0, service.replica, spec.balancer, spec.timeout_s, seeded(seed, 2)),
-            meter: Meter::new(0.0, &spec, reads_latencies(spec.policy)),
+            score: Scorekeeper::new(&spec),
+            gateway: Gateway::new(0.0, &spec, reads_latencies(spec.policy)),
             desired,
             overflow: 0,
             elsewhere: 0,
-            pilot: Pilot::new(spec, service.replica.slots, seed),
+            pilot: Pilot::new(spec, desired, service.replica.slots, seed),
             sampler: Sampler::new(&service.service_time),
             work_rng: seeded(seed, 1),
-            tally: Tally::default(),
             peak_replicas: 0,
             replica_s: 0.0,
             elsewhere_s: 0.0,
@@ -81,23 +81,32 @@ impl<'a> Deployment<'a> {
         self.sampler.draw(&mut self.work_rng)
     }
 
+    pub(super) fn count_arrival(&mut self, now_s: f64) {
+        self.gateway.count_arrivals(1);
+        self.score.begin(now_s, 1);
+    }
+
     pub(super) fn record(&mut self, finished: &Finished) {
-        self.meter.record(finished);
-        self.tally.add_request(finished.latency_s + self.service.spec.network_s, finished.ok);
+        self.gateway.record(finished);
+        self.score.end(
+            finished.request.arrival_s,
+            finished.latency_s + self.service.spec.network_s,
+            finished.ok,
+        );
     }
 
     /// After the traffic's end, windows are still judged, but nothing is decided or paid for.
     pub(super) fn close_second(&mut self, end_s: u64, last_s: u64) {
-        let seen = self.meter.observe(&mut self.pool);
-        self.tally.add_window(seen.violated);
+        let (report, target) = self.gateway.report(&mut self.pool);
+        self.score.judge_ended_windows();
         if end_s <= last_s {
-            self.peak_replicas = self.peak_replicas.max(seen.replicas.alive());
+            self.peak_replicas = self.peak_replicas.max(target.counts.alive());
             self.replica_s = self.pool.integrals().replica_s;
             self.elsewhere_s += f64::from(self.elsewhere);
-            self.unplaced_s += f64::from(self.desired.saturating_sub(seen.replicas.alive()));
+            self.unplaced_s += f64::from(self.desired.saturating_sub(target.counts.alive()));
         }
         if end_s < last_s {
-            self.desired = self.pilot.step(end_s, self.desired, seen).0.verdict.replicas;
+            self.desired = self.pilot.step(self.desired, report, target).0.verdict.replicas;
         }
     }
 
@@ -107,7 +116,7 @@ impl<'a> Deployment<'a> {
             peak_replicas: self.peak_replicas,
             starts: self.pool.starts(),
             threshold_updates: self.pilot.threshold_updates,
-            ..self.tally.measures()
+            ..self.score.measures()
         };
         DeploymentOutcome {
             service: self.service.name.clone(),

@@ -7,12 +7,11 @@ use std::{
 
 use rand::RngExt;
 use slab::Slab;
-use twin::DECISION_DELAY_S;
+use twin::{Scorekeeper, pool::DECISION_DELAY_S};
 
 use super::{
     EntryOutcome, Outcome, Scenario,
     deployment::Deployment,
-    journeys::{Clients, Journey},
     placement::Placer,
     routes::{Hop, Routes},
 };
@@ -35,6 +34,16 @@ enum Event {
     Enter(usize),
 }
 
+/// A request on its way through several services.
+#[derive(Clone, Copy, Debug)]
+struct Journey {
+    source: usize,
+    hop: usize,
+    began_s: f64,
+    /// The first service's time for this request, if the traffic has it.
+    own_work_s: Option<f64>,
+}
+
 struct Source<'a> {
     service: usize,
     hops: Vec<Hop>,
@@ -51,8 +60,8 @@ pub(super) struct EventLoop<'a> {
     sources: Vec<Source<'a>>,
     /// By the tag that their requests carry.
     journeys: Slab<Journey>,
-    /// By service.
-    clients: BTreeMap<usize, Clients>,
+    /// By service: what its clients see, end to end.
+    clients: BTreeMap<usize, Scorekeeper>,
     /// Times are never negative, so their bits order as they do.
     events: BinaryHeap<Reverse<(u64, Event)>>,
     finished: Vec<Finished>,
@@ -85,7 +94,12 @@ impl<'a> EventLoop<'a> {
             placer: Placer::new(scenario, &mut deployments)?,
             wakes_s: vec![f64::INFINITY; deployments.len()],
             deployments,
-            clients: sources.iter().map(|source| (source.service, Clients::default())).collect(),
+            clients: sources
+                .iter()
+                .map(|source| {
+                    (source.service, Scorekeeper::new(&scenario.services[source.service].spec))
+                })
+                .collect(),
             sources,
             journeys: Slab::new(),
             events: BinaryHeap::new(),
@@ -110,12 +124,12 @@ impl<'a> EventLoop<'a> {
                 self.touch(index, applied_s, None);
             }
             self.run_until(end_s as f64);
-            self.deployments
-                .iter_mut()
-                .for_each(|deployment| deployment.close_second(end_s, last_s));
-            self.clients.iter_mut().for_each(|(service, clients)| {
-                clients.judge_ended_windows(&scenario.services[*service].spec)
-            });
+            for deployment in &mut self.deployments {
+                deployment.close_second(end_s, last_s);
+            }
+            for clients in self.clients.values_mut() {
+                clients.judge_ended_windows();
+            }
             on_second();
             if end_s >= last_s + longest_objective_s.ceil() as u64 && self.journeys.is_empty() {
                 break;
@@ -166,7 +180,9 @@ impl<'a> EventLoop<'a> {
             began_s: now_s,
             own_work_s: self.sources[source].next_work_s,
         }) as u32;
-        self.clients.entry(self.sources[source].service).or_default().begin(now_s);
+        if let Some(clients) = self.clients.get_mut(&self.sources[source].service) {
+            clients.begin(now_s, 1);
+        }
         if self.journeys.len() > MAX_OPEN_JOURNEYS {
             self.end(tag, now_s, false)
         } else {
@@ -180,7 +196,7 @@ impl<'a> EventLoop<'a> {
         let index = self.sources[journey.source].hops[journey.hop].deployment;
         let deployment = &mut self.deployments[index];
         let work_s = journey.own_work_s.take().unwrap_or_else(|| deployment.draw_work_s());
-        deployment.meter.count_arrival();
+        deployment.count_arrival(now_s);
         self.touch(index, now_s, Some(Request { arrival_s: now_s, work_s, tag }));
     }
 
@@ -214,12 +230,11 @@ impl<'a> EventLoop<'a> {
     fn end(&mut self, tag: u32, ended_s: f64, ok: bool) {
         let Journey { source, began_s, .. } = self.journeys.remove(tag as usize);
         let service = self.sources[source].service;
-        self.clients.entry(service).or_default().end(
-            &self.scenario.services[service].spec,
-            began_s,
-            ended_s - began_s,
-            ok,
-        );
+        let spec = &self.scenario.services[service].spec;
+        let (latency_s, longest_s) = (ended_s - began_s, spec.timeout_s + spec.network_s);
+        if let Some(clients) = self.clients.get_mut(&service) {
+            clients.end(began_s, latency_s.min(longest_s), ok && latency_s <= longest_s);
+        }
     }
 
     fn outcome(&self, duration_s: f64) -> Outcome {
@@ -228,7 +243,7 @@ impl<'a> EventLoop<'a> {
             .iter()
             .map(|deployment| deployment.outcome(self.scenario, duration_s))
             .collect();
-        let of_entry = |(service, clients): (&usize, &Clients)| {
+        let of_entry = |(service, clients): (&usize, &Scorekeeper)| {
             let hops = self
                 .sources
                 .iter()

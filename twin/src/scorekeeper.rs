@@ -1,0 +1,70 @@
+//! Judges requests as their clients see them, exactly and apart from any controller.
+
+use std::collections::VecDeque;
+
+use common::spec::{Objective, ServiceSpec};
+
+use crate::{Measures, Tally};
+
+/// The requests that arrived in one second.
+#[derive(Clone, Copy, Debug, Default)]
+struct Window {
+    arrivals: u32,
+    ended: u32,
+    in_time: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct Scorekeeper {
+    objective: Objective,
+    tally: Tally,
+    /// From `first_second` on, those that are not yet judged.
+    windows: VecDeque<Window>,
+    first_second: u64,
+}
+
+impl Scorekeeper {
+    pub fn new(spec: &ServiceSpec) -> Self {
+        Self {
+            objective: spec.objective,
+            tally: Tally::default(),
+            windows: VecDeque::new(),
+            first_second: 0,
+        }
+    }
+
+    /// Counts requests that arrive in the second of `arrival_s`.
+    #[inline]
+    pub fn begin(&mut self, arrival_s: f64, count: u32) {
+        let index = (arrival_s as u64 - self.first_second) as usize;
+        if self.windows.len() <= index {
+            self.windows.resize(index + 1, Window::default());
+        }
+        self.windows[index].arrivals += count;
+    }
+
+    /// Ends a request that has begun. Its latency includes the network.
+    #[inline]
+    pub fn end(&mut self, arrival_s: f64, latency_s: f64, ok: bool) {
+        self.tally.add_request(latency_s, ok);
+        let window = &mut self.windows[(arrival_s as u64 - self.first_second) as usize];
+        window.ended += 1;
+        window.in_time += u32::from(ok && latency_s <= self.objective.latency_s);
+    }
+
+    /// Judges the seconds whose requests have all ended. Call it between two seconds.
+    pub fn judge_ended_windows(&mut self) {
+        while let Some(window) = self.windows.pop_front_if(|window| window.ended == window.arrivals)
+        {
+            let [arrivals, in_time] = [window.arrivals, window.in_time].map(f64::from);
+            self.tally.add_window(
+                (arrivals > 0.0).then(|| self.objective.is_violated(arrivals, in_time)),
+            );
+            self.first_second += 1;
+        }
+    }
+
+    pub fn measures(&self) -> Measures {
+        self.tally.measures()
+    }
+}
