@@ -99,6 +99,20 @@ fn hpa_gives_the_real_controllers_decisions() {
 }
 
 #[test]
+fn a_stock_hpa_goes_on_to_the_highest_advice_of_its_window() {
+    let at = |mean_share, replicas| Observation {
+        cpu: Some(Cpu { mean_share, replicas }),
+        ..ready(replicas)
+    };
+    // The advice is 20, and then 6.
+    for (policy, second_step) in [("hpa:20%", 16), ("hpa:20%:60s", 8)] {
+        let mut service = Service::new(policy);
+        assert_eq!(service.after(15, 4, &at(1.0, 4)).replicas, 8);
+        assert_eq!(service.after(15, 8, &at(0.15, 8)).replicas, second_step);
+    }
+}
+
+#[test]
 fn kpa_panics_at_twice_the_target_and_comes_down_by_halves() {
     let open = |concurrency, replicas| Observation { concurrency, ..ready(replicas) };
     let mut service = Service::new("kpa:50%");

@@ -67,11 +67,13 @@ impl Rule for Hpa {
         };
         let advised = pods.advice(self.target_percent);
         let highest = advice.push(now.now_s, f64::from(advised), self.down_window_s) as u32;
-        // Another window needs a `behavior` block, whose default step is 4 pods where the stock one is up to 4.
-        let least_step_to =
-            if self.down_window_s == STOCK_DOWN_WINDOW_S { 4 } else { now.current + 4 };
-        let replicas =
-            advised.max(highest.min(now.current)).min((2 * now.current).max(least_step_to));
+        let replicas = if self.down_window_s == STOCK_DOWN_WINDOW_S {
+            // Without a `behavior` block the window's highest advice stands, even above the current count.
+            highest.min((2 * now.current).max(4))
+        } else {
+            // Another window needs such a block. It then only holds the count, and a step may be 4 pods.
+            advised.max(highest.min(now.current)).min((2 * now.current).max(now.current + 4))
+        };
         Some(Proposal::new(replicas, if advised < replicas { Reason::Hold } else { Reason::Cpu }))
     }
 }
