@@ -8,6 +8,7 @@ mod forward;
 mod headers;
 mod listener;
 mod meter;
+mod outstanding;
 
 use std::{
     net::SocketAddr,
@@ -85,9 +86,10 @@ impl Proxy {
     /// What happened since the last call.
     pub(crate) fn take_traffic(&self) -> Traffic {
         let source = self.settings.lock().source;
+        let occupancy = self.balancer.take_occupancy(Instant::now());
         let backends = self.balancer.take_loads();
         let backends = if source == Source::Gateway { backends } else { Vec::new() };
-        Traffic { source, backends, ..self.meter.lock().take(Instant::now()) }
+        Traffic { source, backends, occupancy, ..self.meter.lock().take(Instant::now()) }
     }
 
     /// Sends clients elsewhere, and returns once nothing has been open or arrived for `quiet`.

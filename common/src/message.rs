@@ -3,6 +3,8 @@
 mod cluster;
 mod decision;
 mod fuzzy_table;
+mod ladder;
+mod occupancy;
 mod overrides;
 mod reason;
 mod telemetry;
@@ -13,6 +15,8 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub use cluster::*;
 pub use decision::*;
 pub use fuzzy_table::FuzzyTable;
+pub use ladder::{Ladder, Rung};
+pub use occupancy::{Occupancy, OccupancyBin};
 pub use overrides::*;
 pub use reason::*;
 pub use telemetry::*;

@@ -12,6 +12,8 @@ use crate::units::{Seconds, Share};
 
 pub const MAX_REPLICAS: u32 = 100_000;
 pub const MAX_SLOTS: u32 = 100_000;
+/// The window of an objective on requests that states none.
+pub const DEFAULT_REQUEST_WINDOW_S: f64 = 30.0 * 86_400.0;
 
 /// The position, from 1, of the nearest-rank quantile among `count` values.
 pub fn nearest_rank(share: f64, count: f64) -> f64 {
@@ -20,6 +22,8 @@ pub fn nearest_rank(share: f64, count: f64) -> f64 {
 }
 
 /// A latency objective: in all but `budget` of the one-second windows, `percentile` is within `latency`.
+///
+/// With [`ServiceSpec::request_window_s`] the budget is a share of requests instead.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Objective {
     pub latency_s: f64,
@@ -29,6 +33,13 @@ pub struct Objective {
 }
 
 impl Objective {
+    /// `target`, a fraction of all requests, succeeds within `latency_s`. Set [`ServiceSpec::request_window_s`] too.
+    pub fn on_requests(latency_s: f64, target: f64) -> Self {
+        // 1 − 0.999 is not 0.001 in binary.
+        let rounded = |value: f64| (value * 1e10).round() / 1e10;
+        Self { latency_s, percentile: rounded(100.0 * target), budget: rounded(1.0 - target) }
+    }
+
     /// Whether a window is violated when `fast` of its `arrivals` succeeded in time.
     pub fn is_violated(&self, arrivals: f64, fast: f64) -> bool {
         arrivals > 0.0 && fast.round() < nearest_rank(self.percentile / 100.0, arrivals)
@@ -92,6 +103,9 @@ pub enum Balancer {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ServiceSpec {
     pub objective: Objective,
+    /// Set for an objective on requests: the time over which at most `objective.budget` of them may be slow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request_window_s: Option<f64>,
     pub min_replicas: u32,
     pub max_replicas: u32,
     pub policy: Policy,
@@ -116,6 +130,7 @@ impl ServiceSpec {
     pub fn new(objective: Objective, min_replicas: u32, max_replicas: u32) -> Self {
         Self {
             objective,
+            request_window_s: None,
             min_replicas,
             max_replicas,
             policy: Policy::Auto,
@@ -128,6 +143,24 @@ impl ServiceSpec {
             network_s: 0.0,
             timeout_s: 30.0,
             fuzzy: FuzzySettings::default(),
+        }
+    }
+
+    /// Whether the budget is a share of requests, and not of seconds.
+    pub fn counts_requests(&self) -> bool {
+        self.request_window_s.is_some()
+    }
+
+    /// The objective in words, whichever its form.
+    pub fn objective_text(&self) -> String {
+        let Objective { latency_s, percentile, .. } = self.objective;
+        match self.request_window_s {
+            Some(window_s) => format!(
+                "{percentile}% of requests within {} over {}",
+                Seconds(latency_s),
+                Seconds(window_s)
+            ),
+            None => self.objective.to_string(),
         }
     }
 
@@ -144,6 +177,14 @@ impl ServiceSpec {
             |seconds: Option<f64>| seconds.is_none_or(|s| (0.0..=3_600.0).contains(&s));
         let rules = [
             ((1e-4..=600.0).contains(&latency_s), "slo.latency: give 0.1ms to 10m"),
+            (
+                !self.counts_requests() || (1.0..=99.9999).contains(&percentile),
+                "slo.target: give 1% to 99.9999%, such as 99%",
+            ),
+            (
+                self.request_window_s.is_none_or(|s| (600.0..=366.0 * 86_400.0).contains(&s)),
+                "slo.window: give 10m to 366d, such as 30d",
+            ),
             ((1.0..=100.0).contains(&percentile), "slo.percentile: give 1 to 100, such as 95"),
             ((0.0..1.0).contains(&budget), "slo.budget: give at least 0% and less than 100%"),
             ((1..=MAX_REPLICAS).contains(&self.max_replicas), "replicas.max: give 1 to 100000"),

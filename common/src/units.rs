@@ -45,6 +45,7 @@ impl fmt::Display for Seconds {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (value, unit) = match self.0 {
             s if s > 0.0 && s < 1.0 => (s * 1e3, "ms"),
+            s if s > 86_400.0 && s % 86_400.0 == 0.0 => (s / 86_400.0, "d"),
             s if s >= 3_600.0 && s % 3_600.0 == 0.0 => (s / 3_600.0, "h"),
             s => (s, "s"),
         };

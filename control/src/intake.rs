@@ -1,5 +1,6 @@
 //! Merges agents' reports into one observation a second. Missing, stale and zero stay apart.
 
+mod clumps;
 mod ledger;
 mod reporter;
 
@@ -10,7 +11,7 @@ use std::{
 
 use common::{
     Name,
-    message::{Cpu, Observation, ReplicaState, Report, Sight, Source},
+    message::{Cpu, Observation, PHASES, ReplicaState, Report, Sight, Source},
     spec::ServiceSpec,
 };
 use serde::{Deserialize, Serialize};
@@ -110,6 +111,7 @@ impl Intake {
             self.reporters.values().any(|reporter| reporter.source == Some(Source::Gateway));
         let (mut roll, mut window, mut cpu_shares) = (Roll::default(), (0.0, 0.0), Vec::new());
         let (mut busiest_rps, mut by_backend) = (0.0f64, BTreeMap::<SocketAddr, f64>::new());
+        let mut arrivals_by_phase = [0; PHASES];
 
         for (node, reporter) in &mut self.reporters {
             let is_gateway = reporter.source == Some(Source::Gateway);
@@ -131,7 +133,7 @@ impl Intake {
                 reporter.discard_pending();
                 continue;
             }
-            let (rps, (arrivals, fast)) = reporter.drain_into(&mut seen);
+            let (rps, (arrivals, fast)) = reporter.drain_into(&mut seen, &mut arrivals_by_phase);
             window = (window.0 + arrivals, window.1 + fast);
             if is_gateway
                 || !is_ready
@@ -157,6 +159,8 @@ impl Intake {
             None => (busiest_rps > 0.0).then(|| busiest_rps / seen.rps),
         };
         seen.violated = (window.0 > 0.0).then(|| spec.objective.is_violated(window.0, window.1));
+        (seen.judged_requests, seen.slow_requests) = (window.0, (window.0 - window.1).max(0.0));
+        seen.clumps = clumps::find(arrivals_by_phase);
         seen.cpu = (!cpu_shares.is_empty()).then(|| Cpu {
             mean_share: cpu_shares.iter().sum::<f64>() / cpu_shares.len() as f64,
             replicas: cpu_shares.len() as u32,

@@ -1,7 +1,7 @@
 //! A guarded policy with the estimators that inform it: from one observation a second to a replica count.
 
 use common::{
-    message::{Observation, Outlook, Sight, Step, Tuning},
+    message::{Observation, Occupancy, Outlook, Sight, Step, Tuning},
     spec::{Mode, ServiceSpec},
 };
 use serde::{Deserialize, Serialize};
@@ -61,8 +61,9 @@ impl LearningPolicy {
     }
 
     /// Call once a second, with the count last decided.
-    pub fn step(&mut self, now_s: f64, current: u32, observation: Observation) -> Step {
+    pub fn step(&mut self, now_s: f64, current: u32, mut observation: Observation) -> Step {
         let capacity = self.estimator.observe(&self.spec, &observation);
+        observation.occupancy = Occupancy::default();
         let rps = observation.rps;
         let outlook = if self.policy.needs().forecast {
             let known_rps = (observation.sight != Sight::Blind).then_some(rps);

@@ -106,7 +106,7 @@ impl TrackedService {
                 (decision.overrides_version, decision.orders.clone());
         }
         let fits_policy = |tuning: &Tuning| {
-            decision.tuning.as_ref().is_some_and(|in_force| is_same_policy(in_force, tuning))
+            decision.tuning.as_ref().is_some_and(|in_force| in_force.is_of_same_policy(tuning))
         };
         self.standing.pinned_tuning.take_if(|pinned| !fits_policy(pinned));
         self.unacknowledged.take_if(|sent| {
@@ -191,7 +191,7 @@ impl TrackedService {
                 return Ok("handed the thresholds back to the tuner".to_owned());
             }
         };
-        if !tuning.is_sane() || !is_same_policy(&tuning, &in_force) {
+        if !tuning.is_sane() || !tuning.is_of_same_policy(&in_force) {
             return Err(format!(
                 "\"{tuning}\" is out of range, or not for the policy {}",
                 self.latest.spec.policy
@@ -237,8 +237,4 @@ impl TrackedService {
             });
         }
     }
-}
-
-fn is_same_policy(a: &Tuning, b: &Tuning) -> bool {
-    std::mem::discriminant(a) == std::mem::discriminant(b)
 }

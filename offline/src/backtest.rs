@@ -116,7 +116,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         format!("Service time: mean {:.1} ms, {origin}.", service_s * 1e3),
         args.service_args.describe(),
     ];
-    let verdict = verdict::sentences(&rows, &swept, objective.budget);
+    let verdict = verdict::sentences(&rows, &swept);
     if let Some(path) = &args.report {
         notes.splice(0..0, setting.clone());
         let page = report::Page {

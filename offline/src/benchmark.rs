@@ -157,10 +157,7 @@ fn run_case(
         None => {
             let swept = trials.sweep(trials.best_fixed_count());
             let best_of = |family| {
-                cheapest_within(
-                    OBJECTIVE.budget,
-                    swept.iter().filter(|trial| trial.family() == Some(family)),
-                )
+                cheapest_within(swept.iter().filter(|trial| trial.family() == Some(family)))
             };
             FAMILIES.map(|family| best_of(family).map(|best| best.measures.mean_replicas))
         }
@@ -170,7 +167,7 @@ fn run_case(
         trace,
         cold_start_s,
         auto: auto.measures,
-        within_budget: auto.is_within(OBJECTIVE.budget),
+        within_budget: auto.measures.keeps_objective(),
         hpa70: trials.run(Policy::Hpa { target: 0.7, down_window_s: 300.0 }, |_| {}).measures,
         best_peers,
         cost: best_peers

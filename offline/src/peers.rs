@@ -29,17 +29,12 @@ impl Trial {
         let name = self.policy.to_string();
         FAMILIES.into_iter().find(|family| name.starts_with(family))
     }
-
-    pub(crate) fn is_within(&self, budget: f64) -> bool {
-        self.measures.violation_pct <= 100.0 * budget + 1e-9
-    }
 }
 
 pub(crate) fn cheapest_within<'a>(
-    budget: f64,
     trials: impl IntoIterator<Item = &'a Trial>,
 ) -> Option<&'a Trial> {
-    let within = trials.into_iter().filter(|trial| trial.is_within(budget));
+    let within = trials.into_iter().filter(|trial| trial.measures.keeps_objective());
     within.min_by(|a, b| a.measures.mean_replicas.total_cmp(&b.measures.mean_replicas))
 }
 
@@ -69,11 +64,11 @@ impl Trials<'_> {
         let spec = &self.setup.spec;
         let (mut low, mut high) = (spec.min_replicas.max(1), spec.max_replicas);
         self.expect((high - low + 1).ilog2() as usize + 2);
-        let violation_pct = |count| self.run(Policy::Fixed(count), |_| {}).measures.violation_pct;
-        let allowed_pct = violation_pct(high).max(100.0 * spec.objective.budget) + 1e-9;
+        let spent = |count| self.run(Policy::Fixed(count), |_| {}).measures.budget_spent;
+        let allowed = spent(high).max(1.0) + 1e-9;
         while low < high {
             let middle = low.midpoint(high);
-            if violation_pct(middle) <= allowed_pct { high = middle } else { low = middle + 1 }
+            if spent(middle) <= allowed { high = middle } else { low = middle + 1 }
         }
         high
     }

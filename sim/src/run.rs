@@ -67,7 +67,7 @@ fn simulate(setup: &Setup, traffic: &Traffic, on_second: &mut dyn FnMut(&Second<
             requests.push(Request { arrival_s: arrival.time_s, work_s, tag: 0 });
         }
         score.begin(second as f64, requests.len() as u32);
-        gateway.count_arrivals(requests.len() as u32);
+        requests.iter().for_each(|request| gateway.time_arrival(request.arrival_s));
         pool.run_second(replicas, &requests, &mut |done| {
             gateway.record(&done);
             judge(&mut score, &done);

@@ -48,6 +48,15 @@ impl Gateway {
         self.traffic.arrivals += count;
     }
 
+    /// Counts one request, and notes when within its second it came.
+    #[inline]
+    pub fn time_arrival(&mut self, arrival_s: f64) {
+        self.traffic.arrivals += 1;
+        if self.coarse.is_none() {
+            self.traffic.time_arrival(arrival_s);
+        }
+    }
+
     #[inline]
     pub fn record(&mut self, finished: &Finished) {
         if !finished.ok {
@@ -82,6 +91,8 @@ impl Gateway {
                 latencies.record_many(coarse.limit_s / 2.0, in_time);
                 latencies.record_many(coarse.limit_s * 2.0, late);
             }
+        } else {
+            traffic.occupancy = pool.take_occupancy();
         }
 
         let ready_s = now.ready_replica_s - before.ready_replica_s;

@@ -13,6 +13,10 @@ pub struct Measures {
     #[serde(skip)]
     pub requests: u64,
     pub violation_pct: f64,
+    /// The share of requests that failed, or took longer than the objective's latency.
+    pub slow_pct: f64,
+    /// Whichever of the two shares the objective counts, ÷ its budget. At most 1 keeps the objective.
+    pub budget_spent: f64,
     pub mean_replicas: f64,
     pub peak_replicas: u32,
     pub starts: u64,
@@ -21,6 +25,12 @@ pub struct Measures {
     pub p99_ms: f64,
     pub failed: u64,
     pub threshold_updates: u32,
+}
+
+impl Measures {
+    pub fn keeps_objective(&self) -> bool {
+        self.budget_spent <= 1.0 + 1e-9
+    }
 }
 
 /// Gathers requests and windows in constant memory. A failed request counts with the time that it waited.
@@ -68,7 +78,7 @@ impl Tally {
         })
     }
 
-    /// The figures about requests; those about replicas are left at zero.
+    /// The figures about requests; those about replicas and the budget are left at zero.
     pub fn measures(&self) -> Measures {
         let requests: u64 = self.histogram.iter().sum();
         Measures {

@@ -2,15 +2,17 @@
 //!
 //! Call [`Pool::advance`] up to a moment before anything else at that moment; time never goes back.
 
+mod occupancy;
 mod replica;
 mod rotation;
 
 use std::collections::{BinaryHeap, VecDeque};
 
 use common::{
-    message::{Counts, ReplicaState},
+    message::{Counts, Occupancy, ReplicaState},
     spec::Balancer,
 };
+use occupancy::OccupancyClock;
 use replica::{Due, Job, Phase, Replica};
 use rotation::Rotation;
 use slab::Slab;
@@ -101,6 +103,7 @@ pub struct Pool {
     open: u32,
     busy_replicas: f64,
     integrals: Integrals,
+    occupancy: OccupancyClock,
     counted_until_s: f64,
     starts: u64,
     last_startup_s: Option<f64>,
@@ -137,6 +140,7 @@ impl Pool {
             open: 0,
             busy_replicas: 0.0,
             integrals: Integrals::default(),
+            occupancy: OccupancyClock::default(),
             counted_until_s: now_s,
             starts: 0,
             last_startup_s: None,
@@ -189,6 +193,10 @@ impl Pool {
             };
             Some(ReplicaLoad { index, state, requests, outstanding: replica.outstanding })
         })
+    }
+
+    pub(crate) fn take_occupancy(&mut self) -> Occupancy {
+        self.occupancy.take(&mut self.replicas, self.now_s)
     }
 
     pub fn integrals(&mut self) -> Integrals {
@@ -391,6 +399,7 @@ impl Pool {
         {
             return self.fail(request, done);
         }
+        self.occupancy.advance(replica, self.now_s, 0.0);
         replica.outstanding += 1;
         replica.requests = replica.requests.wrapping_add(1);
         self.rotation.rerank(index, replica.rank());
@@ -446,6 +455,7 @@ impl Pool {
         self.move_to(end.time_s());
         self.set_working(job.replica, -1);
         self.jobs.remove(end.job() as usize);
+        self.occupancy.advance(&mut self.replicas[index], self.now_s, 1.0);
         self.replicas[index].outstanding -= 1;
         self.open -= 1;
         let latency_s = self.now_s - job.request.arrival_s + self.replicas[index].site.round_trip_s;

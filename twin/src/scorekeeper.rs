@@ -17,7 +17,9 @@ struct Window {
 #[derive(Clone, Debug)]
 pub struct Scorekeeper {
     objective: Objective,
+    counts_requests: bool,
     tally: Tally,
+    slow_requests: u64,
     /// From `first_second` on, those that are not yet judged.
     windows: VecDeque<Window>,
     first_second: u64,
@@ -27,7 +29,9 @@ impl Scorekeeper {
     pub fn new(spec: &ServiceSpec) -> Self {
         Self {
             objective: spec.objective,
+            counts_requests: spec.counts_requests(),
             tally: Tally::default(),
+            slow_requests: 0,
             windows: VecDeque::new(),
             first_second: 0,
         }
@@ -49,7 +53,9 @@ impl Scorekeeper {
         self.tally.add_request(latency_s, ok);
         let window = &mut self.windows[(arrival_s as u64 - self.first_second) as usize];
         window.ended += 1;
-        window.in_time += u32::from(ok && latency_s <= self.objective.latency_s);
+        let is_in_time = ok && latency_s <= self.objective.latency_s;
+        window.in_time += u32::from(is_in_time);
+        self.slow_requests += u64::from(!is_in_time);
     }
 
     /// Judges the seconds whose requests have all ended. Call it between two seconds.
@@ -65,6 +71,11 @@ impl Scorekeeper {
     }
 
     pub fn measures(&self) -> Measures {
-        self.tally.measures()
+        let measures = self.tally.measures();
+        let slow_pct = 100.0 * self.slow_requests as f64 / measures.requests.max(1) as f64;
+        let bad_pct = if self.counts_requests { slow_pct } else { measures.violation_pct };
+        // A budget of zero is overspent by any miss, and JSON has no infinity.
+        let budget_spent = bad_pct / (100.0 * self.objective.budget).max(1e-12);
+        Measures { slow_pct, budget_spent, ..measures }
     }
 }

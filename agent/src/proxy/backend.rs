@@ -20,6 +20,7 @@ use tokio::{
 use super::{
     balancer::Balancer,
     connection::{Http1, Http2, Http2Slot},
+    outstanding::Outstanding,
 };
 
 /// Checked each second, so that we close before servers do: their limits begin at 2 s.
@@ -38,7 +39,7 @@ const CONCURRENCY_TRIAL: Duration = Duration::from_millis(2);
 
 pub(super) struct Backend {
     pub(super) address: SocketAddr,
-    pub(super) outstanding: AtomicU32,
+    pub(super) outstanding: Outstanding,
     pub(super) streams: AtomicU32,
     /// Sent since the last report.
     pub(super) requests: AtomicU32,
@@ -67,7 +68,7 @@ impl Backend {
             if address.ip().is_loopback() { MIN_CONNECT_PATIENCE } else { MAX_CONNECT_PATIENCE };
         Arc::new(Self {
             address,
-            outstanding: 0.into(),
+            outstanding: Outstanding::new(Instant::now()),
             streams: 0.into(),
             requests: 0.into(),
             is_up: true.into(),
@@ -90,7 +91,7 @@ impl Backend {
     }
 
     pub(super) fn open(&self) -> u32 {
-        self.outstanding.load(Relaxed) + self.streams.load(Relaxed)
+        self.outstanding.count() + self.streams.load(Relaxed)
     }
 
     /// An idle connection that is safe to use for such a request.

@@ -7,7 +7,10 @@ use std::{
     time::Instant,
 };
 
-use common::{message::BackendLoad, spec::Balancer as Rule};
+use common::{
+    message::{BackendLoad, Occupancy},
+    spec::Balancer as Rule,
+};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -56,14 +59,17 @@ impl Lease {
     pub(super) fn become_stream(&mut self) {
         self.is_stream = true;
         self.backend.streams.fetch_add(1, Relaxed);
-        self.backend.outstanding.fetch_sub(1, Relaxed);
+        self.backend.outstanding.end(Instant::now());
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let backend = &self.backend;
-        if self.is_stream { &backend.streams } else { &backend.outstanding }.fetch_sub(1, Relaxed);
+        if self.is_stream {
+            self.backend.streams.fetch_sub(1, Relaxed);
+        } else {
+            self.backend.outstanding.end(Instant::now());
+        }
     }
 }
 
@@ -71,8 +77,7 @@ impl State {
     /// The backend in rotation with the fewest requests, then streams. Ties rotate.
     fn least_busy(&self, is_remote: bool) -> Option<usize> {
         let start = self.next_index.min(self.routed.len());
-        let load =
-            |backend: &Backend| (backend.outstanding.load(Relaxed), backend.streams.load(Relaxed));
+        let load = |backend: &Backend| (backend.outstanding.count(), backend.streams.load(Relaxed));
         (start..self.routed.len())
             .chain(0..start)
             .filter(|index| self.is_usable(*index, is_remote))
@@ -85,7 +90,7 @@ impl State {
     }
 
     fn choose(&self) -> Option<usize> {
-        let outstanding = |index: usize| self.routed[index].1.outstanding.load(Relaxed);
+        let outstanding = |index: usize| self.routed[index].1.outstanding.count();
         let (local, remote) = (self.least_busy(false), self.least_busy(true));
         let Some(local) = local else { return remote };
         if remote.is_some_and(|remote| outstanding(remote) < outstanding(local)) {
@@ -106,7 +111,7 @@ impl State {
         let index = self.choose()?;
         self.next_index = index + 1;
         let backend = self.routed[index].1.clone();
-        let outstanding = backend.outstanding.fetch_add(1, Relaxed) + 1;
+        let outstanding = backend.outstanding.begin(now);
         Some(Lease { backend, outstanding, dispatched: now, was_held, is_stream: false })
     }
 
@@ -198,6 +203,15 @@ impl Balancer {
             .sum()
     }
 
+    /// Of all backends, since the last call.
+    pub(super) fn take_occupancy(&self, now: Instant) -> Occupancy {
+        let mut occupancy = Occupancy::default();
+        for backend in self.0.lock().backends() {
+            occupancy.merge(&backend.outstanding.take_occupancy(now));
+        }
+        occupancy
+    }
+
     /// Each backend's load since the last call, which also tidies up.
     pub(super) fn take_loads(&self) -> Vec<BackendLoad> {
         let mut state = self.0.lock();
@@ -207,7 +221,7 @@ impl Balancer {
         let load = |backend: &Arc<Backend>| BackendLoad {
             address: backend.address,
             requests: backend.requests.swap(0, Relaxed),
-            outstanding: backend.outstanding.load(Relaxed),
+            outstanding: backend.outstanding.count(),
         };
         state.backends().map(load).collect()
     }

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use common::message::Traffic;
+use common::{message::Traffic, process};
 
 use super::{Proxy, balancer::Lease};
 
@@ -15,6 +15,8 @@ pub(super) struct Meter {
     /// How many reports have been taken.
     report: u32,
     began: Instant,
+    /// The wall clock at `began`, by which the clumps that several agents see line up.
+    began_unix_s: f64,
     in_flight: u32,
     streams: u32,
     /// The integral of `in_flight` from `began` to `changed`.
@@ -29,6 +31,7 @@ impl Meter {
             traffic: Traffic::default(),
             report: 0,
             began: now,
+            began_unix_s: process::unix_s(),
             in_flight: 0,
             streams: 0,
             request_time: Duration::ZERO,
@@ -50,6 +53,7 @@ impl Meter {
         self.advance(now);
         self.in_flight += 1;
         self.traffic.arrivals += 1;
+        self.traffic.time_arrival(self.began_unix_s + (now - self.began).as_secs_f64());
         self.report
     }
 
@@ -70,6 +74,7 @@ impl Meter {
     pub(super) fn take(&mut self, now: Instant) -> Traffic {
         self.advance(now);
         self.report = self.report.wrapping_add(1);
+        self.began_unix_s = process::unix_s();
         let interval_s = (now - mem::replace(&mut self.began, now)).as_secs_f64().max(1e-3);
         Traffic {
             interval_s,

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Condition, LoadBin, MAX_CORES, MAX_COUNTER, MAX_REQUESTS, MAX_TIME_S, MAX_UNIX_S, Message,
-    Orders, Reason, Stamp, Tuning, up_to,
+    Occupancy, Orders, Reason, Stamp, Tuning, up_to,
 };
 use crate::{
     Name, Sketch,
@@ -53,9 +53,21 @@ pub struct Observation {
     pub streams: u32,
     /// The verdict on the one-second window that has just become old enough to judge; `None` if it was empty.
     pub violated: Option<bool>,
+    /// The requests that arrived in that window. Autoscalers of release 0.1 leave it at 0.
+    #[serde(default)]
+    pub judged_requests: f64,
+    /// Those of them that failed, or took longer than the objective's latency.
+    #[serde(default)]
+    pub slow_requests: f64,
     pub latency: Sketch,
     pub unqueued: Sketch,
     pub by_load: Vec<LoadBin>,
+    /// Only the controller needs it, so it is emptied before a decision is published.
+    #[serde(skip)]
+    pub occupancy: Occupancy,
+    /// Requests that came together, far beyond chance.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub clumps: Vec<Clump>,
     pub replicas: Counts,
     pub cpu: Option<Cpu>,
     /// The start-up time of a replica that has just become ready.
@@ -63,6 +75,20 @@ pub struct Observation {
     pub failed_starts: u32,
     /// The busiest ready replica's share of this second's requests.
     pub busiest_share: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Clump {
+    pub requests: u32,
+    /// From its first request to its last, to a 64th of a second.
+    pub span_s: f64,
+}
+
+/// Requests or seconds, whichever an objective counts, and how many of them missed it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Judged {
+    pub units: f64,
+    pub bad: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,10 +121,13 @@ pub struct Cpu {
 pub struct Capacity {
     /// Mean time of a request that does not queue; `None` until one has ended.
     pub service_s: Option<f64>,
-    /// Requests served at once: at least this many.
+    /// Requests served at once at full speed: at least this many.
     pub slots: u32,
     /// Equal to `slots` once a queue has been seen.
     pub slots_at_most: u32,
+    /// More requests than `slots` slow each other down, where otherwise they would wait their turn.
+    #[serde(default)]
+    pub shares_cores: bool,
     pub startup_s: f64,
     pub is_startup_measured: bool,
     /// Even requests that do not queue miss the objective.
@@ -162,6 +191,27 @@ pub struct Backfill {
     pub digests: Vec<Digest>,
 }
 
+impl Observation {
+    /// The window that has just been judged, in the units of `spec`'s budget.
+    pub fn judged(&self, spec: &ServiceSpec) -> Judged {
+        if spec.counts_requests() {
+            Judged { units: self.judged_requests, bad: self.slow_requests }
+        } else {
+            Judged {
+                units: f64::from(self.violated.is_some()),
+                bad: f64::from(self.violated == Some(true)),
+            }
+        }
+    }
+}
+
+impl std::ops::AddAssign for Judged {
+    fn add_assign(&mut self, other: Self) {
+        self.units += other.units;
+        self.bad += other.bad;
+    }
+}
+
 impl Counts {
     /// Replicas that count toward the desired number.
     pub fn alive(&self) -> u32 {
@@ -213,6 +263,8 @@ impl Step {
             seen.rps,
             seen.succeeded_rps,
             seen.failed_rps,
+            seen.judged_requests,
+            seen.slow_requests,
             outlook.rps,
             outlook.ahead_rps,
             outlook.spread_rps,
@@ -230,6 +282,9 @@ impl Step {
             && (1..=capacity.slots_at_most).contains(&capacity.slots)
             && capacity.slots_at_most <= MAX_SLOTS
             && seen.by_load.iter().all(LoadBin::is_sane)
+            && seen.clumps.len() <= super::PHASES
+            && up_to(1.0, seen.clumps.iter().map(|clump| clump.span_s))
+            && up_to(MAX_REQUESTS, seen.clumps.iter().map(|clump| f64::from(clump.requests)))
             && seen.replicas.is_sane()
             && verdict.is_sane()
     }

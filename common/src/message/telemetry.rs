@@ -4,8 +4,13 @@ use std::{collections::BTreeMap, net::SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_CORES, MAX_COUNTER, MAX_REQUESTS, MAX_TIME_S, MAX_UNIX_S, Message, up_to};
+use super::{
+    MAX_CORES, MAX_COUNTER, MAX_REQUESTS, MAX_TIME_S, MAX_UNIX_S, Message, Occupancy, up_to,
+};
 use crate::{Name, Sketch};
+
+/// The parts into which [`Traffic::arrivals_by_phase`] cuts a second.
+pub const PHASES: usize = 64;
 
 /// One service on one node, over the second that just ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,6 +66,11 @@ pub struct Traffic {
     pub unqueued: Sketch,
     /// Successful requests by how busy they found their replica.
     pub by_load: Vec<LoadBin>,
+    #[serde(default, skip_serializing_if = "Occupancy::is_empty")]
+    pub occupancy: Occupancy,
+    /// Arrivals by the 64th of the wall clock's second in which they came; empty if none was timed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub arrivals_by_phase: Vec<u32>,
     /// Requests open at the interval's end, held ones included. A stream counts until its headers.
     pub in_flight: u32,
     /// The time average of `in_flight`.
@@ -242,12 +252,22 @@ impl Traffic {
         }
     }
 
+    /// Records when within its second a request came. Count it in `arrivals` too.
+    #[inline]
+    pub fn time_arrival(&mut self, unix_s: f64) {
+        self.arrivals_by_phase.resize(PHASES, 0);
+        self.arrivals_by_phase[(unix_s * PHASES as f64) as u64 as usize % PHASES] += 1;
+    }
+
     fn is_sane(&self) -> bool {
         let counts = [self.arrivals, self.failed, self.in_flight, self.streams].map(f64::from);
         (1e-3..=3_600.0).contains(&self.interval_s)
             && up_to(MAX_REQUESTS, counts.into_iter().chain([self.concurrency]))
             && up_to(MAX_REQUESTS, self.finished.iter().map(|cohort| cohort.latency.count() as f64))
             && self.by_load.iter().all(LoadBin::is_sane)
+            && self.occupancy.is_sane()
+            && [0, PHASES].contains(&self.arrivals_by_phase.len())
+            && self.arrivals_by_phase.iter().all(|count| *count <= self.arrivals)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{FuzzyTable, MAX_COUNTER, Message};
+use super::{FuzzyTable, Ladder, MAX_COUNTER, Message};
 use crate::{Name, spec::MAX_SLOTS, units::Seconds};
 
 /// Absolute, and repeated until a [`Decision`](super::Decision) carries its version.
@@ -19,11 +19,56 @@ pub struct Thresholds {
 
 /// A policy's tunable settings. None of them can move the operator's minimum or maximum.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "policy", rename_all = "kebab-case")]
+#[serde(from = "WireTuning", into = "WireTuning")]
 pub enum Tuning {
     Demand(DemandTuning),
+    Ladder(Box<Ladder>),
     Latency { threshold_s: f64 },
     Fuzzy(Box<FuzzyTable>),
+}
+
+/// A ladder travels as one more key of `demand`, so that release 0.1 reads what it can of it.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "policy", rename_all = "kebab-case")]
+enum WireTuning {
+    Demand {
+        headroom: f64,
+        hold_s: f64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        ladder: Option<Box<Ladder>>,
+    },
+    Latency {
+        threshold_s: f64,
+    },
+    Fuzzy(Box<FuzzyTable>),
+}
+
+impl From<WireTuning> for Tuning {
+    fn from(wire: WireTuning) -> Self {
+        match wire {
+            WireTuning::Demand { headroom, hold_s, ladder } => {
+                let demand = DemandTuning { headroom, hold_s };
+                ladder.map_or(Self::Demand(demand), |ladder| {
+                    Self::Ladder(Box::new(Ladder { demand, ..*ladder }))
+                })
+            }
+            WireTuning::Latency { threshold_s } => Self::Latency { threshold_s },
+            WireTuning::Fuzzy(table) => Self::Fuzzy(table),
+        }
+    }
+}
+
+impl From<Tuning> for WireTuning {
+    fn from(tuning: Tuning) -> Self {
+        let demand =
+            |DemandTuning { headroom, hold_s }, ladder| Self::Demand { headroom, hold_s, ladder };
+        match tuning {
+            Tuning::Demand(tuning) => demand(tuning, None),
+            Tuning::Ladder(ladder) => demand(ladder.demand, Some(ladder)),
+            Tuning::Latency { threshold_s } => Self::Latency { threshold_s },
+            Tuning::Fuzzy(table) => Self::Fuzzy(table),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,11 +86,37 @@ impl Default for DemandTuning {
 }
 
 impl Tuning {
+    /// Headroom and hold, which a ladder has too.
+    pub fn demand(&self) -> Option<DemandTuning> {
+        match self {
+            Self::Demand(demand) => Some(*demand),
+            Self::Ladder(ladder) => Some(ladder.demand),
+            Self::Latency { .. } | Self::Fuzzy(_) => None,
+        }
+    }
+
+    /// Whether one policy can take both. `auto` takes a headroom as well as a ladder.
+    pub fn is_of_same_policy(&self, other: &Self) -> bool {
+        self.demand().and(other.demand()).is_some()
+            || std::mem::discriminant(self) == std::mem::discriminant(other)
+    }
+
+    /// In words; for a ladder, the rung that carries `rps`.
+    pub fn text_at(&self, rps: f64) -> String {
+        match self {
+            Self::Ladder(ladder) => {
+                format!("{}, hold {:.0}s", ladder.rung_for(rps), ladder.demand.hold_s)
+            }
+            other => other.to_string(),
+        }
+    }
+
     pub fn is_sane(&self) -> bool {
         match self {
             Self::Demand(demand) => {
                 (0.0..=20.0).contains(&demand.headroom) && (0.0..=3_600.0).contains(&demand.hold_s)
             }
+            Self::Ladder(ladder) => ladder.is_sane() && Self::Demand(ladder.demand).is_sane(),
             Self::Latency { threshold_s } => (1e-4..=3_600.0).contains(threshold_s),
             Self::Fuzzy(table) => table.is_sane(),
         }
@@ -58,6 +129,9 @@ impl std::fmt::Display for Tuning {
             Self::Demand(demand) => {
                 format!("headroom {:.2}, hold {:.0}s", demand.headroom, demand.hold_s)
             }
+            Self::Ladder(ladder) => self.text_at(
+                ladder.rungs.get(ladder.rungs.len() / 2).map_or(0.0, |rung| rung.up_to_rps),
+            ),
             Self::Fuzzy(table) => table.to_string(),
             Self::Latency { threshold_s } => {
                 format!("threshold {}", Seconds((threshold_s * 1e4).round() / 1e4))

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use common::{
     Sketch,
-    message::{LoadBin, Observation, Report, Source, Stamp, Traffic},
+    message::{LoadBin, Observation, Occupancy, PHASES, Report, Source, Stamp, Traffic},
 };
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,8 @@ const FRESH_S: f64 = 3.0;
 const DELAY_CREEP: f64 = 0.01;
 /// If every report is late for this long, the sender's clock stood still, as in a paused VM.
 const REANCHOR_AFTER_S: f64 = 10.0;
+/// A report of this length covers each phase of a second about once.
+const WHOLE_SECOND_S: std::ops::Range<f64> = 0.8..1.3;
 const MAX_SETTLED_WINDOWS: usize = 3;
 
 /// Tells late and repeated messages by the sender's monotonic clock, whatever its wall clock says.
@@ -102,6 +104,9 @@ struct Pending {
     latency: Sketch,
     unqueued: Sketch,
     by_load: Vec<LoadBin>,
+    occupancy: Occupancy,
+    /// Of the latest report alone, since two seconds laid over each other would double a regular clump.
+    arrivals_by_phase: Vec<u32>,
 }
 
 impl Reporter {
@@ -145,6 +150,8 @@ impl Reporter {
                 finished: Vec::new(),
                 unqueued: Sketch::default(),
                 by_load: Vec::new(),
+                occupancy: Occupancy::default(),
+                arrivals_by_phase: Vec::new(),
                 backends: traffic.backends.clone(),
                 ..*traffic
             }
@@ -161,6 +168,10 @@ impl Reporter {
             .by_load
             .iter()
             .for_each(|bin| LoadBin::entry(&mut pending.by_load, bin.outstanding).merge(bin));
+        pending.occupancy.merge(&traffic.occupancy);
+        if WHOLE_SECOND_S.contains(&traffic.interval_s) {
+            pending.arrivals_by_phase.clone_from(&traffic.arrivals_by_phase);
+        }
         self.ledger.open_window();
         self.ledger.add_arrivals(f64::from(traffic.arrivals));
         for cohort in &traffic.finished {
@@ -177,12 +188,21 @@ impl Reporter {
     /// Adds this second's figures to `seen`, and returns its request rate and a settled window.
     ///
     /// Counts become rates over the time that they cover, so reports that come in a bunch are no spike.
-    pub(super) fn drain_into(&mut self, seen: &mut Observation) -> (f64, (f64, f64)) {
+    pub(super) fn drain_into(
+        &mut self,
+        seen: &mut Observation,
+        arrivals_by_phase: &mut [u64; PHASES],
+    ) -> (f64, (f64, f64)) {
         let pending = std::mem::take(&mut self.pending);
         if pending.interval_s > 0.0 {
             // An early report, sent to wake a service or to say goodbye, must not magnify its few requests.
             self.rates = pending.counts.map(|count| {
-                count / if pending.interval_s < 0.8 { 1.0 } else { pending.interval_s }
+                count
+                    / if pending.interval_s < WHOLE_SECOND_S.start {
+                        1.0
+                    } else {
+                        pending.interval_s
+                    }
             });
         }
         seen.rps += self.rates[0];
@@ -194,6 +214,10 @@ impl Reporter {
             .by_load
             .iter()
             .for_each(|bin| LoadBin::entry(&mut seen.by_load, bin.outstanding).merge(bin));
+        seen.occupancy.merge(&pending.occupancy);
+        for (sum, count) in arrivals_by_phase.iter_mut().zip(pending.arrivals_by_phase) {
+            *sum += u64::from(count);
+        }
         if let Some(traffic) = &self.latest {
             seen.in_flight += f64::from(traffic.in_flight);
             seen.concurrency += traffic.concurrency;

@@ -59,6 +59,7 @@ impl CapacityEstimator {
             service_s,
             slots,
             slots_at_most,
+            shares_cores: false,
             startup_s: self
                 .startup_s
                 .or(spec.startup_s)

@@ -33,9 +33,8 @@ fn table(rows: &[Row]) -> String {
 
 impl Page<'_> {
     pub(super) fn to_html(&self) -> anyhow::Result<String> {
-        let Objective { latency_s, percentile, budget } = self.objective;
-        let best =
-            FAMILIES.iter().filter_map(|family| cheapest_within(budget, self.of_family(family)));
+        let Objective { latency_s, percentile, .. } = self.objective;
+        let best = FAMILIES.iter().filter_map(|family| cheapest_within(self.of_family(family)));
         let best: Vec<Row> = best
             .map(|trial| Row {
                 name: trial.policy.to_string(),
@@ -112,8 +111,8 @@ impl Page<'_> {
         let ours = || self.rows.iter().filter(|row| row.trial.family().is_none());
         let budget_pct = 100.0 * self.objective.budget;
         let first = point(&self.rows[0].trial);
-        let best_replicas = cheapest_within(self.objective.budget, self.swept)
-            .map_or(0.0, |best| best.measures.mean_replicas);
+        let best_replicas =
+            cheapest_within(self.swept).map_or(0.0, |best| best.measures.mean_replicas);
         let (most_pct, most_replicas) =
             ((4.0 * budget_pct).max(2.0 * first.0).max(10.0), 2.5 * first.1.max(best_replicas));
 

@@ -3,15 +3,17 @@
 use anyhow::ensure;
 use common::{
     service_time::ServiceTime,
-    spec::{Balancer, MAX_SLOTS, Objective, ServiceSpec},
+    spec::{Balancer, DEFAULT_REQUEST_WINDOW_S, MAX_SLOTS, Objective, ServiceSpec},
     units::{Seconds, Share},
 };
 use serde::{Deserialize, de::IntoDeserializer};
 use sim::{Setup, pool::ReplicaModel};
 
 /// Configuration keys, by which a spec's faults are named, and the flags that stand for them.
-const FLAGS: [(&str, &str); 7] = [
+const FLAGS: [(&str, &str); 9] = [
     ("slo.latency", "--slo"),
+    ("slo.target", "--target"),
+    ("slo.window", "--window"),
     ("slo.percentile", "--percentile"),
     ("slo.budget", "--budget"),
     ("replicas.max", "--max"),
@@ -25,7 +27,13 @@ pub(crate) struct ServiceArgs {
     /// The latency objective, such as 600ms
     #[arg(long)]
     slo: Seconds,
-    /// The percentile of each second's requests that must meet it
+    /// The share of all requests that must succeed within it, such as 99%
+    #[arg(long, conflicts_with_all = ["percentile", "budget"])]
+    target: Option<Share>,
+    /// The time over which the target holds [default: 30d]
+    #[arg(long, requires = "target")]
+    window: Option<Seconds>,
+    /// Without a target: the percentile of each second's requests that must meet it
     #[arg(long, default_value = "95")]
     percentile: f64,
     /// The share of seconds that may miss it
@@ -75,9 +83,13 @@ impl ServiceArgs {
             self.cores.is_none_or(|cores| (0.01..=1e5).contains(&cores)),
             "--cores: give 0.01 to 100000"
         );
-        let objective =
-            Objective { latency_s: self.slo.0, percentile: self.percentile, budget: self.budget.0 };
+        let objective = self.target.map_or(
+            Objective { latency_s: self.slo.0, percentile: self.percentile, budget: self.budget.0 },
+            |target| Objective::on_requests(self.slo.0, target.0),
+        );
+        let window_s = self.window.map_or(DEFAULT_REQUEST_WINDOW_S, |window| window.0);
         let spec = ServiceSpec {
+            request_window_s: self.target.map(|_| window_s),
             balancer: self.balancer,
             network_s: self.network.0,
             timeout_s: self.timeout.0,
@@ -106,8 +118,12 @@ impl ServiceArgs {
 
     pub(crate) fn describe(&self) -> String {
         let Self { slo, percentile, budget, concurrency, network, cold_start, min, max, .. } = self;
+        let objective = match self.target {
+            Some(target) => format!("{target} of requests within {slo}"),
+            None => format!("p{percentile} within {slo} in all but {budget} of the seconds"),
+        };
         format!(
-            "Objective: p{percentile} within {slo} in all but {budget} of the seconds.\n\
+            "Objective: {objective}.\n\
              Simulated with {min} to {max} replicas, concurrency {concurrency}, cold start {cold_start}, network {network}."
         )
     }

@@ -32,6 +32,7 @@ pub(super) struct Replica {
     pub(super) site: Site,
     pub(super) outstanding: u32,
     pub(super) working: u32,
+    pub(super) clocked_until_s: f64,
     /// Those that it was sent since the last report.
     pub(super) requests: u32,
     /// Indices of jobs that wait for a slot.
