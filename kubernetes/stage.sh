@@ -1,5 +1,6 @@
 #!/bin/sh
 # stage.sh BIN_DIR FOLDER: fills a new FOLDER with all that the image holds.
+# BIN_DIR is what `cargo build --profile dist` makes; docs/kubernetes.md has the commands.
 set -eu
 
 binaries=${1:?usage: stage.sh BIN_DIR FOLDER}

@@ -4,7 +4,7 @@
 set -euo pipefail
 
 if [ $# != 2 ]; then
-    echo "usage: $0 BIN_DIR OUT_DIR" >&2
+    echo "usage: $0 BIN_DIR OUT_DIR, such as $0 target/dist target/debian" >&2
     exit 2
 fi
 bin=$(realpath "$1")
