@@ -138,6 +138,11 @@ impl Fleet {
         self.services.get_mut(service)?.assign(now_s, service, desired, &mut self.nodes)
     }
 
+    /// What the global scheduler needs to know of one service. [`Self::status`] has it for all.
+    pub fn room(&self, service: &Name) -> Option<ServiceRoom> {
+        Some(self.services.get(service)?.room(&self.nodes))
+    }
+
     /// Drops nodes that have long been silent, and describes the rest.
     pub fn status(&mut self, now_s: f64) -> (Vec<NodeStatus>, BTreeMap<Name, ServiceRoom>) {
         for placement in self.services.values_mut() {

@@ -2,10 +2,11 @@
 //!
 //! Clusters, nodes and services refer to each other by their positions in the [`Scenario`].
 
+mod agents;
 mod deployment;
 mod event_loop;
-mod placement;
 mod routes;
+mod schedulers;
 
 use common::{Name, service_time::ServiceTime, spec::ServiceSpec};
 use control::scheduler::{NodeLoad, Resources};

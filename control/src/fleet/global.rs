@@ -43,12 +43,11 @@ pub fn grants(
     }
 
     for (&owner, (asking, _)) in clusters.iter().filter(|(name, _)| is_heard(name)) {
+        let own_links: Vec<_> = links.iter().filter(|link| link.between.contains(owner)).collect();
         let mut hosts = Vec::new();
         for (&host, free) in room.iter_mut().filter(|(host, _)| **host != owner && is_heard(host)) {
             *free += hosted.remove(&Hosting { host, owner }).unwrap_or(0);
-            let link = links
-                .iter()
-                .find(|link| link.between.contains(host) && link.between.contains(owner));
+            let link = own_links.iter().find(|link| link.between.contains(host));
             hosts.extend(link.map(|link| Host {
                 cluster: host,
                 round_trip_s: link.round_trip_s,

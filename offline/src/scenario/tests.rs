@@ -73,6 +73,23 @@ fn overflow_goes_to_the_nearest_room_and_comes_home() {
 }
 
 #[test]
+fn services_share_the_room_from_the_first_second_and_the_rest_is_unplaced() {
+    let clusters = "cluster = [{ name = 'edge', node = [{ name = 'a', cpu = 4 }] }, { name = 'near', node = [{ name = 'b', cpu = 2 }] }, { name = 'far', node = [{ name = 'c', cpu = 3 }] }, { name = 'unlinked' }]\n\
+        link = [{ between = ['edge', 'far'], latency = '90ms' }, { between = ['near', 'edge'], latency = '30ms' }]\n";
+    let rest = "policy = 'fixed:5'\nservice_time = 'constant:10ms'\ncpu = 1\ntraffic = [{ cluster = 'edge', rps = 1 }]\n";
+    let text = format!("duration = '5m'\n{clusters}{API}{rest}{}{rest}", API.replace("api", "db"));
+    let counts = |part: &sim::scenario::DeploymentOutcome| {
+        let replicas = (part.measures.mean_replicas * 100.0).round() / 100.0;
+        (replicas, part.mean_elsewhere, part.mean_unplaced, part.measures.starts)
+    };
+    let parts = run(&text).unwrap().deployments;
+    assert_eq!(
+        parts.iter().map(counts).collect::<Vec<_>>(),
+        [(5.0, 1.0, 0.0, 0), (4.0, 4.0, 1.0, 0)]
+    );
+}
+
+#[test]
 fn a_plan_runs_as_planned_and_the_examples_keep_their_budget() {
     let plan = include_str!("../../../planner/tests/samples/scenario-v1.toml");
     for text in

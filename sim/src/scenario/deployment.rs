@@ -12,13 +12,12 @@ use crate::pilot::{Pilot, reads_latencies, starting_count};
 
 pub(super) struct Deployment<'a> {
     pub(super) service: &'a Service,
+    pub(super) service_index: usize,
     pub(super) cluster: usize,
     pub(super) pool: Pool,
     gateway: Gateway,
     pub(super) desired: u32,
-    /// The replicas that it has asked the global scheduler for.
-    pub(super) overflow: u32,
-    /// Those that ran in other clusters during the last second.
+    /// The replicas that ran in other clusters during the last second.
     pub(super) elsewhere: u32,
     pilot: Pilot,
     sampler: Sampler,
@@ -53,19 +52,19 @@ fn spec_and_count(scenario: &Scenario, service: &Service, cluster: usize) -> (Se
 impl<'a> Deployment<'a> {
     pub(super) fn new(
         scenario: &'a Scenario,
-        (service, cluster): (usize, usize),
+        (service_index, cluster): (usize, usize),
         seed: u64,
     ) -> Self {
-        let service = &scenario.services[service];
+        let service = &scenario.services[service_index];
         let (spec, desired) = spec_and_count(scenario, service, cluster);
         Self {
             service,
+            service_index,
             cluster,
             pool: Pool::new(0.0, service.replica, spec.balancer, spec.timeout_s, seeded(seed, 2)),
             score: Scorekeeper::new(&spec),
             gateway: Gateway::new(0.0, &spec, reads_latencies(spec.policy)),
             desired,
-            overflow: 0,
             elsewhere: 0,
             pilot: Pilot::new(spec, desired, service.replica.slots, seed),
             sampler: Sampler::new(&service.service_time),
@@ -75,6 +74,10 @@ impl<'a> Deployment<'a> {
             elsewhere_s: 0.0,
             unplaced_s: 0.0,
         }
+    }
+
+    pub(super) fn has_its_count(&self) -> bool {
+        self.pool.counts().alive() == self.desired
     }
 
     pub(super) fn draw_work_s(&mut self) -> f64 {

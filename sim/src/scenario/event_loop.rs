@@ -12,8 +12,8 @@ use twin::{Scorekeeper, pool::DECISION_DELAY_S};
 use super::{
     EntryOutcome, Outcome, Scenario,
     deployment::Deployment,
-    placement::Placer,
     routes::{Hop, Routes},
+    schedulers::Schedulers,
 };
 use crate::{
     Arrival,
@@ -53,7 +53,7 @@ struct Source<'a> {
 
 pub(super) struct EventLoop<'a> {
     scenario: &'a Scenario,
-    placer: Placer<'a>,
+    schedulers: Schedulers<'a>,
     deployments: Vec<Deployment<'a>>,
     /// By deployment: its earliest [`Event::Wake`].
     wakes_s: Vec<f64>,
@@ -91,7 +91,7 @@ impl<'a> EventLoop<'a> {
             .collect();
         Ok(Self {
             scenario,
-            placer: Placer::new(scenario, &mut deployments)?,
+            schedulers: Schedulers::new(scenario, &mut deployments)?,
             wakes_s: vec![f64::INFINITY; deployments.len()],
             deployments,
             clients: sources
@@ -119,9 +119,11 @@ impl<'a> EventLoop<'a> {
         for end_s in 1.. {
             let applied_s = (end_s - 1) as f64 + DECISION_DELAY_S;
             self.run_until(applied_s);
-            for index in (0..self.deployments.len()).filter(|_| end_s <= last_s) {
-                self.placer.reconcile(&mut self.deployments[index]);
-                self.touch(index, applied_s, None);
+            if end_s <= last_s {
+                self.schedulers.place(applied_s, &mut self.deployments);
+                for index in 0..self.deployments.len() {
+                    self.touch(index, applied_s, None);
+                }
             }
             self.run_until(end_s as f64);
             for deployment in &mut self.deployments {
