@@ -32,7 +32,7 @@ use crate::{
     args_conflicts_with_subcommands = true,
     subcommand_negates_reqs = true
 )]
-struct Cli {
+struct AgentCli {
     /// The configuration file; SIGHUP reloads it
     #[arg(long, required = true)]
     config: Option<PathBuf>,
@@ -172,7 +172,7 @@ impl SharedArgs {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = AgentCli::parse();
     process::init_logging(tracing::Level::INFO);
     let runtime = match cli.threads.get() {
         1 => Builder::new_current_thread().enable_all().build(),
@@ -187,7 +187,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-async fn run(cli: Cli) -> anyhow::Result<()> {
+async fn run(cli: AgentCli) -> anyhow::Result<()> {
     let shutdown = process::shutdown_on_signal()?;
     let fixed = |config| (tokio::sync::watch::channel(Arc::new(config)).1, Scope::Service);
     let mut drain = None;

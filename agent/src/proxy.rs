@@ -26,15 +26,15 @@ use common::{
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
-pub(crate) use balancer::Target;
+pub(crate) use balancer::RouteTarget;
 pub(crate) use listener::Listener;
 
-use balancer::Balancer;
-use meter::Meter;
+use balancer::LoadBalancer;
+use meter::RequestMeter;
 
 pub(crate) struct Proxy {
-    balancer: Arc<Balancer>,
-    meter: Mutex<Meter>,
+    balancer: Arc<LoadBalancer>,
+    meter: Mutex<RequestMeter>,
     settings: Mutex<ProxySettings>,
     /// Client connections and tunnels.
     clients: TaskTracker,
@@ -52,7 +52,7 @@ impl Proxy {
     pub(crate) fn new() -> Arc<Self> {
         Arc::new(Self {
             balancer: Arc::default(),
-            meter: Mutex::new(Meter::new(Instant::now())),
+            meter: Mutex::new(RequestMeter::new(Instant::now())),
             settings: Mutex::default(),
             clients: TaskTracker::new(),
             drain_calls: AtomicU32::new(0),
@@ -66,7 +66,7 @@ impl Proxy {
     }
 
     /// New requests go to these alone; those under way elsewhere finish.
-    pub(crate) fn route_to(&self, targets: &[Target]) {
+    pub(crate) fn route_to(&self, targets: &[RouteTarget]) {
         self.balancer.route_to(targets);
     }
 

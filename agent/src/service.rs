@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 
 use crate::{
     local_node::LocalNode,
-    proxy::{Listener, Proxy, Target},
+    proxy::{Listener, Proxy, RouteTarget},
     runner::{Record, ReplicaEvent, ReplicaLedger, ReplicaRunner},
     telemetry::Telemetry,
     usage::{Samples, UsageSubject},
@@ -161,8 +161,8 @@ impl LocalService {
         }
     }
 
-    fn targets(&self) -> Vec<Target> {
-        let local = |address| Target { address, is_remote: false };
+    fn targets(&self) -> Vec<RouteTarget> {
+        let local = |address| RouteTarget { address, is_remote: false };
         if let Some(upstream) = self.config.upstream {
             return vec![local(upstream)];
         }
@@ -172,7 +172,7 @@ impl LocalService {
                 route.node.as_ref() != Some(&self.host.node)
                     && Some(route.address) != self.config.listen
             })
-            .map(|route| Target { address: route.address, is_remote: route.remote });
+            .map(|route| RouteTarget { address: route.address, is_remote: route.remote });
         let mut targets: Vec<_> = self.runner.serving().map(local).chain(elsewhere).collect();
         targets.sort_by_key(|target| target.address);
         targets.dedup_by_key(|target| target.address);

@@ -11,14 +11,14 @@ use planner::yaml::{self, Dialect};
 use serde_json::Value;
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {
+pub(crate) enum KubernetesCommand {
     /// Add the sidecar to a workload, and print its whole manifest
-    Inject(inject::Args),
+    Inject(inject::InjectArgs),
     /// Print a LatencyScaler in shadow mode for each HorizontalPodAutoscaler of a manifest
-    ConvertHpa(convert_hpa::Args),
+    ConvertHpa(convert_hpa::ConvertHpaArgs),
 }
 
-impl Command {
+impl KubernetesCommand {
     pub(crate) fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Inject(args) => rewrite(&args.file, |objects| inject::inject(objects, &args)),

@@ -37,12 +37,12 @@ enum Command {
     /// Check a configuration file
     Check { config: PathBuf },
     #[command(flatten)]
-    Operate(operate::Command),
+    Operate(operate::OperateCommand),
     #[command(flatten)]
-    Offline(offline::Command),
+    Offline(offline::OfflineCommand),
     /// Prepare manifests for SimuScale
     #[command(subcommand)]
-    Kubernetes(kubernetes::Command),
+    Kubernetes(kubernetes::KubernetesCommand),
     /// Plan where an application runs across cloud and edge
     Plan(planner::PlanArgs),
     /// Run a recording's inputs through the controller again, and compare the decisions

@@ -16,7 +16,7 @@ use common::units::{Seconds, Share};
 use coordinator::view::Question;
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {
+pub(crate) enum OperateCommand {
     /// Show every cluster and service, and whether its objective is met
     Status(Coordinator),
     /// Say why a service has its count, and why its thresholds last changed
@@ -45,10 +45,10 @@ pub(crate) enum Command {
     /// Check bus, permissions, clocks, agents and targets, and name the remedies
     Doctor(doctor::DoctorArgs),
     #[command(flatten)]
-    Order(orders::Command),
+    Order(orders::OrderCommand),
 }
 
-impl Command {
+impl OperateCommand {
     pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Status(coordinator) => status::run(&coordinator)?,

@@ -6,9 +6,9 @@ mod simuscale;
 #[derive(clap::Subcommand)]
 pub enum Experiment {
     /// The SimuScale paper: tuners of the latency threshold on two edge clusters and a cloud
-    Simuscale(simuscale::Args),
+    Simuscale(simuscale::SimuscaleExperimentArgs),
     /// The fuzzy Q-learning paper: four workloads on 1 to 5 machines
-    Fuzzy(fuzzy::Args),
+    Fuzzy(fuzzy::FuzzyExperimentArgs),
 }
 
 #[derive(clap::Args)]

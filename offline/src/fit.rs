@@ -20,7 +20,7 @@ const DISTANCE_NAMES: [&str; 3] = ["Wasserstein", "Kolmogorov-Smirnov", "Mann-Wh
 const SPREAD_NAMES: [&str; 6] = ["ms", "mean", "p10", "p50", "p90", "p99"];
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct FitArgs {
     /// A table or a list of timings of requests that did not queue; `-` for standard input
     timings: String,
     #[command(flatten)]
@@ -45,7 +45,7 @@ fn family(text: &str) -> Result<Family, String> {
     })
 }
 
-pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
+pub(crate) fn run(args: &FitArgs) -> anyhow::Result<()> {
     output::ensure_distinct(
         Path::new(&args.timings),
         args.out.iter().chain(&args.plot).map(PathBuf::as_path),

@@ -17,25 +17,28 @@ pub use formats::traffic::read_traffic;
 use formats::{input, traffic};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum OfflineCommand {
     /// Replay a log or a trace, and compare what each policy would have cost
     Backtest(backtest::Args),
     /// Compare `auto` with peers tuned in hindsight, on a folder of traces
     Benchmark(benchmark::Args),
     /// Fit a model of the service time to timings
-    Fit(fit::Args),
+    Fit(fit::FitArgs),
     /// Find each service's model from the end-to-end timings of their chain
-    Infer(fit::infer::Args),
+    Infer(fit::infer::InferArgs),
     /// Run a scenario of several services and clusters
-    Simulate(simulate::Args),
+    Simulate(simulate::SimulateArgs),
     /// Run a scenario across rates and replica counts
-    Sweep(sweep::Args),
+    Sweep(sweep::SweepArgs),
     /// Repeat a paper's experiment in simulation
     #[command(subcommand)]
     Experiment(experiment::Experiment),
 }
 
-impl Command {
+/// The earlier name of [`OfflineCommand`].
+pub use OfflineCommand as Command;
+
+impl OfflineCommand {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Backtest(args) => backtest::run(&args),

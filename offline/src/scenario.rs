@@ -14,7 +14,7 @@ use control::scheduler::{NodeLoad, Resources};
 use sim::{
     Traffic,
     pool::ReplicaModel,
-    scenario::{Link, Node, Scenario, Service},
+    scenario::{Scenario, ScenarioLink, ScenarioNode, ScenarioService},
 };
 
 use crate::{
@@ -117,7 +117,7 @@ fn add_clusters(scenario: &mut Scenario, file: &ScenarioFile) -> anyhow::Result<
     {
         scenario.clusters.push(table.name.clone());
         if table.node.is_empty() {
-            scenario.nodes.push(Node {
+            scenario.nodes.push(ScenarioNode {
                 name: table.name.clone(),
                 cluster,
                 load: NodeLoad { capacity: UNLIMITED, ..NodeLoad::default() },
@@ -128,7 +128,7 @@ fn add_clusters(scenario: &mut Scenario, file: &ScenarioFile) -> anyhow::Result<
                 .with_context(|| format!("node {}", node.name))?;
             let load =
                 NodeLoad { capacity, max_replicas: node.max_replicas, ..NodeLoad::default() };
-            scenario.nodes.push(Node { name: node.name.clone(), cluster, load });
+            scenario.nodes.push(ScenarioNode { name: node.name.clone(), cluster, load });
         }
     }
     ensure_distinct("cluster", scenario.clusters.iter())?;
@@ -137,7 +137,9 @@ fn add_clusters(scenario: &mut Scenario, file: &ScenarioFile) -> anyhow::Result<
         let [first, second] =
             link.between.each_ref().map(|name| position("cluster", scenario.clusters.iter(), name));
         ensure!(link.latency.0 <= 60.0, "link.latency: give at most 1m");
-        scenario.links.push(Link { between: [first?, second?], round_trip_s: link.latency.0 });
+        scenario
+            .links
+            .push(ScenarioLink { between: [first?, second?], round_trip_s: link.latency.0 });
     }
     Ok(())
 }
@@ -150,7 +152,7 @@ struct Reading<'a> {
 }
 
 impl Reading<'_> {
-    fn service(&self, table: &ServiceTable) -> anyhow::Result<Service> {
+    fn service(&self, table: &ServiceTable) -> anyhow::Result<ScenarioService> {
         let spec = ServiceSpec {
             policy: table.policy,
             balancer: table.balancer,
@@ -179,7 +181,7 @@ impl Reading<'_> {
         let calls = table.calls.iter().map(|name| {
             position("service", self.file.service.iter().map(|service| &service.name), name)
         });
-        Ok(Service {
+        Ok(ScenarioService {
             name: table.name.clone(),
             replica: ReplicaModel {
                 slots,

@@ -12,7 +12,7 @@ const MEASURE_NAMES: [&str; 7] =
     ["requests", "violations", "replicas", "starts", "mean ms", "p99 ms", "failed"];
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct SimulateArgs {
     /// A TOML file such as those in configs/scenarios, or one that `simuscale plan` has written
     scenario: String,
     /// Run every service under this policy instead of its own
@@ -38,7 +38,7 @@ fn cells(measures: &Measures) -> Vec<String> {
     ]
 }
 
-pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
+pub(crate) fn run(args: &SimulateArgs) -> anyhow::Result<()> {
     let mut scenario = scenario::read(&args.scenario, args.run.seed)?;
     for service in &mut scenario.services {
         service.spec.policy = args.policy.unwrap_or(service.spec.policy);

@@ -21,7 +21,7 @@ use crate::{
 const MAX_VALUES: usize = 100;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct SweepArgs {
     /// A scenario file, as for `simulate`
     scenario: String,
     /// Requests a second: a list such as 5,10,20, or FROM..TO[:STEP]
@@ -85,7 +85,7 @@ fn values(text: &str) -> Result<Values, String> {
         .ok_or(format!("give 1 to {MAX_VALUES} values"))
 }
 
-pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
+pub(crate) fn run(args: &SweepArgs) -> anyhow::Result<()> {
     output::ensure_distinct(Path::new(&args.scenario), args.plot.as_deref())?;
     let is_count = |count: &f64| count.fract() == 0.0 && *count <= f64::from(MAX_REPLICAS);
     ensure!(
@@ -99,7 +99,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
             "--vary: there is no service named {name}"
         );
     }
-    let is_entry = |service: &sim::scenario::Service| {
+    let is_entry = |service: &sim::scenario::ScenarioService| {
         !service.traffic.is_empty()
             && args.service.as_ref().is_none_or(|name| service.name == *name)
     };
@@ -173,7 +173,7 @@ fn run_point(
     entry: usize,
     rps: f64,
     replicas: u32,
-    args: &Args,
+    args: &SweepArgs,
 ) -> anyhow::Result<Point> {
     for service in scenario
         .services

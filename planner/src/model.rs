@@ -10,7 +10,7 @@ use crate::selector::{NodeTerm, Requirement, Taint, Toleration};
 pub(crate) const MIB: u64 = 1 << 20;
 pub(crate) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
-pub(crate) type Labels = BTreeMap<String, String>;
+pub(crate) type ObjectLabels = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct CpuAndMemory {
@@ -73,7 +73,7 @@ pub(crate) struct Workload {
     pub is_autoscaled: bool,
     pub request: CpuAndMemory,
     pub image: Option<String>,
-    pub pod_labels: Labels,
+    pub pod_labels: ObjectLabels,
     pub required: NodeTerm,
     /// When present, one of these terms must hold as well.
     pub required_any: Option<Vec<NodeTerm>>,
@@ -132,7 +132,7 @@ pub(crate) struct PlanNode {
     pub name: String,
     pub capacity: CpuAndMemory,
     pub max_pods: Option<u32>,
-    pub labels: Labels,
+    pub labels: ObjectLabels,
     pub taints: Vec<Taint>,
     /// Price of using the node, in any one unit.
     pub cost: Option<f64>,

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::model::{Application, CpuAndMemory, PlanNode, Workload};
-use crate::solve::{CPU, Layout, MEMORY, PlanObjective, PlanStatus, Problem, SolverKind};
+use crate::solve::{CPU, MEMORY, PlanObjective, PlanStatus, PodLayout, Problem, SolverKind};
 
 pub(crate) struct Plan {
     pub app: Application,
@@ -11,7 +11,7 @@ pub(crate) struct Plan {
     pub solver: SolverKind,
     pub objective: PlanObjective,
     pub problem: Problem,
-    pub layout: Layout,
+    pub layout: PodLayout,
     pub status: PlanStatus,
     pub seconds: f64,
     /// Everything in the inputs that the plan does not take into account.
@@ -20,7 +20,7 @@ pub(crate) struct Plan {
 
 /// What an application asks for.
 #[derive(Default)]
-pub(crate) struct Demand {
+pub(crate) struct ResourceTotals {
     pub workloads: usize,
     pub pods: u64,
     pub request: CpuAndMemory,
@@ -28,8 +28,8 @@ pub(crate) struct Demand {
 
 impl Plan {
     /// A DaemonSet counts as one pod here.
-    pub fn totals(&self, include: impl Fn(&Workload) -> bool) -> Demand {
-        let mut totals = Demand::default();
+    pub fn totals(&self, include: impl Fn(&Workload) -> bool) -> ResourceTotals {
+        let mut totals = ResourceTotals::default();
         for workload in self.app.workloads.iter().filter(|workload| include(workload)) {
             let pods = if workload.is_daemon { 1 } else { workload.replicas };
             totals.workloads += 1;

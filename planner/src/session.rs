@@ -9,7 +9,7 @@ use crate::adjust::Preference;
 use crate::model::Application;
 use crate::nodes::Inventory;
 use crate::plan::Plan;
-use crate::solve::{CPU, Layout, MEMORY, PlanObjective, Problem, SolverKind, Stop};
+use crate::solve::{CPU, MEMORY, PlanObjective, PodLayout, Problem, SolverKind, Stop};
 
 /// The search leaves this share of the time limit for reading and writing.
 const TIME_MARGIN: f64 = 0.08;
@@ -55,7 +55,7 @@ impl PlanSession {
 
         let deadline = started + self.time_limit.mul_f64(1.0 - TIME_MARGIN);
         let mut last_shown: Option<(Instant, usize)> = None;
-        let mut show = |layout: &Layout| {
+        let mut show = |layout: &PodLayout| {
             let used = layout.nodes_used();
             if last_shown
                 .is_none_or(|(at, nodes)| nodes != used || at.elapsed() > PROGRESS_INTERVAL)
@@ -96,7 +96,7 @@ impl PlanSession {
     }
 }
 
-fn progress(problem: &Problem, layout: &Layout) -> String {
+fn progress(problem: &Problem, layout: &PodLayout) -> String {
     let [cpu, memory] = [CPU, MEMORY].map(|d| {
         let percent =
             |n: usize| 100.0 * layout.load(n)[d] as f64 / problem.capacity[n][d].max(1) as f64;

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Map, Value};
 
-use crate::model::Labels;
+use crate::model::ObjectLabels;
 
 const MAX_INPUT_BYTES: u64 = 64 << 20;
 
@@ -83,7 +83,7 @@ pub(crate) fn entries(value: &Value) -> Result<impl Iterator<Item = (&String, &V
     Ok(value.as_object().into_iter().flat_map(Map::iter))
 }
 
-pub(crate) fn labels(value: &Value) -> Result<Labels> {
+pub(crate) fn labels(value: &Value) -> Result<ObjectLabels> {
     Ok(entries(value)?.map(|(key, value)| (key.clone(), text(value).unwrap_or_default())).collect())
 }
 

@@ -12,33 +12,38 @@ use common::{Name, service_time::ServiceTime, spec::ServiceSpec};
 use control::scheduler::{NodeLoad, Resources};
 use serde::Serialize;
 
+// The released names.
+pub use self::{
+    ScenarioLink as Link, ScenarioNode as Node, ScenarioOutcome as Outcome,
+    ScenarioService as Service,
+};
 use crate::{Measures, Traffic, pool::ReplicaModel};
 
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub duration_s: f64,
     pub clusters: Vec<Name>,
-    pub nodes: Vec<Node>,
-    pub links: Vec<Link>,
-    pub services: Vec<Service>,
+    pub nodes: Vec<ScenarioNode>,
+    pub links: Vec<ScenarioLink>,
+    pub services: Vec<ScenarioService>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Node {
+pub struct ScenarioNode {
     pub name: Name,
     pub cluster: usize,
     pub load: NodeLoad,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Link {
+pub struct ScenarioLink {
     pub between: [usize; 2],
     pub round_trip_s: f64,
 }
 
 /// It has one controller in each cluster that it is placed in or, without a placement, is asked in.
 #[derive(Clone, Debug)]
-pub struct Service {
+pub struct ScenarioService {
     pub name: Name,
     pub spec: ServiceSpec,
     pub replica: ReplicaModel,
@@ -54,7 +59,7 @@ pub struct Service {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Outcome {
+pub struct ScenarioOutcome {
     /// For each service that has traffic, what its clients saw, and the replicas of all that it calls.
     pub end_to_end: Vec<EntryOutcome>,
     pub deployments: Vec<DeploymentOutcome>,
@@ -84,7 +89,7 @@ pub struct DeploymentOutcome {
 
 impl Scenario {
     /// `on_second` is for showing progress. An error names what cannot be set up.
-    pub fn run(&self, seed: u64, on_second: &mut dyn FnMut()) -> Result<Outcome, String> {
+    pub fn run(&self, seed: u64, on_second: &mut dyn FnMut()) -> Result<ScenarioOutcome, String> {
         Ok(event_loop::EventLoop::new(self, seed)?.run(on_second))
     }
 

@@ -18,7 +18,7 @@ use tokio::{
 };
 
 use super::{
-    balancer::Balancer,
+    balancer::LoadBalancer,
     connection::{Http1, Http2, Http2Slot},
     outstanding::Outstanding,
 };
@@ -50,12 +50,12 @@ pub(super) struct Backend {
     is_concurrent: AtomicBool,
     /// Each open connection that has had an answer holds a clone.
     answered: Arc<()>,
-    pool: Mutex<Pool>,
+    pool: Mutex<ConnectionPool>,
     http2: tokio::sync::Mutex<Http2Slot>,
-    balancer: Weak<Balancer>,
+    balancer: Weak<LoadBalancer>,
 }
 
-struct Pool {
+struct ConnectionPool {
     /// The most recently used is last.
     idle: Vec<Http1>,
     renewals: u32,
@@ -63,7 +63,7 @@ struct Pool {
 }
 
 impl Backend {
-    pub(super) fn new(address: SocketAddr, balancer: Weak<Balancer>) -> Arc<Self> {
+    pub(super) fn new(address: SocketAddr, balancer: Weak<LoadBalancer>) -> Arc<Self> {
         let connect_patience =
             if address.ip().is_loopback() { MIN_CONNECT_PATIENCE } else { MAX_CONNECT_PATIENCE };
         Arc::new(Self {
@@ -76,7 +76,7 @@ impl Backend {
             is_probed: false.into(),
             is_concurrent: false.into(),
             answered: Arc::default(),
-            pool: Mutex::new(Pool { idle: Vec::new(), renewals: 0, connect_patience }),
+            pool: Mutex::new(ConnectionPool { idle: Vec::new(), renewals: 0, connect_patience }),
             http2: tokio::sync::Mutex::default(),
             balancer,
         })

@@ -9,7 +9,7 @@ use std::{
 
 use common::{
     message::{BackendLoad, Occupancy},
-    spec::Balancer as Rule,
+    spec::Balancer,
 };
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -21,23 +21,23 @@ use super::backend::Backend;
 const RELEASE_BATCH: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Target {
+pub(crate) struct RouteTarget {
     pub(crate) address: SocketAddr,
     /// In another cluster.
     pub(crate) is_remote: bool,
 }
 
 #[derive(Default)]
-pub(super) struct Balancer(Mutex<State>);
+pub(super) struct LoadBalancer(Mutex<BalancerState>);
 
 /// A request's arrival, and a number to tell equal times apart.
 type Place = (Instant, u64);
 
 #[derive(Default)]
-struct State {
-    rule: Rule,
+struct BalancerState {
+    rule: Balancer,
     max_held: usize,
-    routed: Vec<(Target, Arc<Backend>)>,
+    routed: Vec<(RouteTarget, Arc<Backend>)>,
     /// Out of rotation, with requests still open.
     draining: Vec<Arc<Backend>>,
     next_index: usize,
@@ -73,7 +73,7 @@ impl Drop for Lease {
     }
 }
 
-impl State {
+impl BalancerState {
     /// The backend in rotation with the fewest requests, then streams. Ties rotate.
     fn least_busy(&self, is_remote: bool) -> Option<usize> {
         let start = self.next_index.min(self.routed.len());
@@ -98,10 +98,10 @@ impl State {
         }
         let mut usable = (0..self.routed.len()).filter(|index| self.is_usable(*index, false));
         match self.rule {
-            Rule::RoundRobin => {
+            Balancer::RoundRobin => {
                 usable.clone().find(|index| *index >= self.next_index).or(usable.next())
             }
-            Rule::Random => usable.nth(fastrand::usize(..usable.clone().count().max(1))),
+            Balancer::Random => usable.nth(fastrand::usize(..usable.clone().count().max(1))),
             _ => None,
         }
         .or(Some(local))
@@ -130,13 +130,13 @@ impl State {
     }
 }
 
-impl Balancer {
-    pub(super) fn configure(&self, rule: Rule, max_held: usize) {
+impl LoadBalancer {
+    pub(super) fn configure(&self, rule: Balancer, max_held: usize) {
         let mut state = self.0.lock();
         (state.rule, state.max_held) = (rule, max_held);
     }
 
-    pub(super) fn route_to(self: &Arc<Self>, targets: &[Target]) {
+    pub(super) fn route_to(self: &Arc<Self>, targets: &[RouteTarget]) {
         let mut state = self.0.lock();
         if state.routed.iter().map(|(target, _)| target).eq(targets) {
             return;
@@ -161,7 +161,7 @@ impl Balancer {
 
     /// Waits for a lease; `None` if too many wait already.
     pub(super) async fn hold(&self, arrived: Instant) -> Option<Lease> {
-        struct Held<'a>(&'a Balancer, Place);
+        struct Held<'a>(&'a LoadBalancer, Place);
         impl Drop for Held<'_> {
             fn drop(&mut self) {
                 self.0.0.lock().held.remove(&self.1);
@@ -231,10 +231,10 @@ impl Balancer {
 mod tests {
     use super::*;
 
-    fn balancer(rule: Rule, remote: &[bool]) -> Arc<Balancer> {
-        let balancer = Arc::<Balancer>::default();
+    fn balancer(rule: Balancer, remote: &[bool]) -> Arc<LoadBalancer> {
+        let balancer = Arc::<LoadBalancer>::default();
         balancer.configure(rule, 1);
-        let target = |(port, is_remote): (u16, &bool)| Target {
+        let target = |(port, is_remote): (u16, &bool)| RouteTarget {
             address: ([127, 0, 0, 1], port).into(),
             is_remote: *is_remote,
         };
@@ -242,30 +242,30 @@ mod tests {
         balancer
     }
 
-    fn lease(balancer: &Balancer) -> Lease {
+    fn lease(balancer: &LoadBalancer) -> Lease {
         balancer.try_lease(Instant::now()).unwrap()
     }
 
-    fn ports_of_brief_requests(balancer: &Balancer, count: usize) -> Vec<u16> {
+    fn ports_of_brief_requests(balancer: &LoadBalancer, count: usize) -> Vec<u16> {
         (0..count).map(|_| lease(balancer).backend.address.port()).collect()
     }
 
     #[test]
     fn only_least_outstanding_avoids_a_busy_replica() {
         for (rule, ports) in
-            [(Rule::LeastOutstanding, [2, 3, 2, 3]), (Rule::RoundRobin, [2, 3, 1, 2])]
+            [(Balancer::LeastOutstanding, [2, 3, 2, 3]), (Balancer::RoundRobin, [2, 3, 1, 2])]
         {
             let balancer = balancer(rule, &[false; 3]);
             let _busy = lease(&balancer);
             assert_eq!(ports_of_brief_requests(&balancer, 4), ports);
         }
-        let ports = ports_of_brief_requests(&balancer(Rule::Random, &[false; 3]), 200);
+        let ports = ports_of_brief_requests(&balancer(Balancer::Random, &[false; 3]), 200);
         assert!((1..=3).all(|port| ports.contains(&port)));
     }
 
     #[test]
     fn a_remote_replica_needs_strictly_fewer_requests() {
-        let balancer = balancer(Rule::LeastOutstanding, &[true, false]);
+        let balancer = balancer(Balancer::LeastOutstanding, &[true, false]);
         assert_eq!(ports_of_brief_requests(&balancer, 3), [2, 2, 2]);
         let open = [(); 4].map(|()| lease(&balancer));
         assert_eq!(open.each_ref().map(|lease| lease.backend.address.port()), [2, 1, 2, 1]);
@@ -273,7 +273,7 @@ mod tests {
 
     #[test]
     fn a_replica_out_of_rotation_is_reported_while_a_stream_is_open() {
-        let balancer = balancer(Rule::LeastOutstanding, &[false]);
+        let balancer = balancer(Balancer::LeastOutstanding, &[false]);
         let mut stream = lease(&balancer);
         stream.become_stream();
         balancer.route_to(&[]);

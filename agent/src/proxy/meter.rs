@@ -10,7 +10,7 @@ use common::{message::Traffic, process};
 
 use super::{Proxy, balancer::Lease};
 
-pub(super) struct Meter {
+pub(super) struct RequestMeter {
     traffic: Traffic,
     /// How many reports have been taken.
     report: u32,
@@ -25,7 +25,7 @@ pub(super) struct Meter {
     last_ended: Instant,
 }
 
-impl Meter {
+impl RequestMeter {
     pub(super) fn new(now: Instant) -> Self {
         Self {
             traffic: Traffic::default(),
@@ -163,7 +163,7 @@ mod tests {
     fn a_request_counts_in_each_interval_that_it_spans() {
         let start = Instant::now();
         let at = |ms| start + Duration::from_millis(ms);
-        let mut meter = Meter::new(start);
+        let mut meter = RequestMeter::new(start);
         let arrival_report = meter.begin(at(500));
         let first = meter.take(at(1_000));
         assert_eq!((first.arrivals, first.in_flight, first.concurrency), (1, 1, 0.5));

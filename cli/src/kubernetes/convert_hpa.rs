@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{Rewritten, title};
 
 #[derive(clap::Args)]
-pub(crate) struct Args {
+pub(crate) struct ConvertHpaArgs {
     /// YAML or JSON; - for standard input
     pub(super) file: PathBuf,
     /// The latency to keep, such as 400ms; an HPA does not say
@@ -26,7 +26,7 @@ pub(crate) struct Args {
     budget: Share,
 }
 
-pub(super) fn convert(objects: &[Value], args: &Args) -> anyhow::Result<Rewritten> {
+pub(super) fn convert(objects: &[Value], args: &ConvertHpaArgs) -> anyhow::Result<Rewritten> {
     let mut notes = Vec::new();
     let converted = objects
         .iter()
@@ -37,7 +37,11 @@ pub(super) fn convert(objects: &[Value], args: &Args) -> anyhow::Result<Rewritte
     Ok(Rewritten { objects, notes })
 }
 
-fn convert_one(hpa: &Value, args: &Args, notes: &mut Vec<String>) -> anyhow::Result<Value> {
+fn convert_one(
+    hpa: &Value,
+    args: &ConvertHpaArgs,
+    notes: &mut Vec<String>,
+) -> anyhow::Result<Value> {
     let (given, target) = (&hpa["spec"], &hpa["spec"]["scaleTargetRef"]);
     let name = target["name"].as_str().context("scaleTargetRef has no name")?;
     let kind = target["kind"].as_str().context("scaleTargetRef has no kind")?;
@@ -85,8 +89,12 @@ mod tests {
     use super::*;
 
     fn converted(spec: Value) -> anyhow::Result<Rewritten> {
-        let args =
-            Args { file: "-".into(), slo: Seconds(0.4), percentile: 95.0, budget: Share(0.05) };
+        let args = ConvertHpaArgs {
+            file: "-".into(),
+            slo: Seconds(0.4),
+            percentile: 95.0,
+            budget: Share(0.05),
+        };
         let metadata = json!({"name": "api-hpa", "namespace": "shop", "uid": "1"});
         let hpa = json!({"kind": "HorizontalPodAutoscaler", "metadata": metadata, "spec": spec});
         convert(&[json!({"kind": "Service"}), hpa], &args)

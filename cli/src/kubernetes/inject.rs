@@ -20,7 +20,7 @@ const DEFAULT_GRACE_S: u32 = 30;
 const UNSCALABLE: [&str; 2] = ["DaemonSet", "Job"];
 
 #[derive(clap::Args)]
-pub(crate) struct Args {
+pub(crate) struct InjectArgs {
     /// YAML or JSON; - for standard input
     pub(super) file: PathBuf,
     /// The workload's name; needed if the manifest has several
@@ -33,7 +33,7 @@ pub(crate) struct Args {
     settings: sidecar::SidecarSettings,
 }
 
-pub(super) fn inject(mut objects: Vec<Value>, args: &Args) -> anyhow::Result<Rewritten> {
+pub(super) fn inject(mut objects: Vec<Value>, args: &InjectArgs) -> anyhow::Result<Rewritten> {
     let is_chosen = |object: &Value| {
         object["spec"]["template"]["spec"]["containers"].is_array()
             && !UNSCALABLE.iter().any(|kind| object["kind"] == *kind)
@@ -59,7 +59,7 @@ pub(super) fn inject(mut objects: Vec<Value>, args: &Args) -> anyhow::Result<Rew
 fn inject_into(
     workload: &mut Value,
     others: &mut [Value],
-    args: &Args,
+    args: &InjectArgs,
     notes: &mut Vec<String>,
 ) -> anyhow::Result<()> {
     let name = workload["metadata"]["name"].as_str().context("it has no name")?.to_owned();
@@ -207,9 +207,9 @@ spec: {selector: {app: other}, ports: [{port: 8080}]}
 ";
 
     #[derive(Parser)]
-    struct Cli {
+    struct InjectCli {
         #[command(flatten)]
-        args: Args,
+        args: InjectArgs,
     }
 
     fn parse(text: &str) -> Vec<Value> {
@@ -217,7 +217,7 @@ spec: {selector: {app: other}, ports: [{port: 8080}]}
     }
 
     fn injected(text: &str, flags: &[&str]) -> anyhow::Result<Vec<Value>> {
-        let args = Cli::parse_from(["", "-", "--image=i"].iter().chain(flags)).args;
+        let args = InjectCli::parse_from(["", "-", "--image=i"].iter().chain(flags)).args;
         Ok(inject(parse(text), &args)?.objects)
     }
 

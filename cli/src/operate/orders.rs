@@ -16,7 +16,7 @@ use super::{
 const WEEKDAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {
+pub(crate) enum OrderCommand {
     /// Stop scaling: the count stays as it is
     Pause(ServiceSelector),
     /// Scale again after `pause`
@@ -89,7 +89,7 @@ impl From<NamedService> for ServiceSelector {
     }
 }
 
-impl Command {
+impl OrderCommand {
     pub(super) fn run(self) -> anyhow::Result<()> {
         let (target, order): (ServiceSelector, Order) = match self {
             Self::Pause(target) => (target, Order::Pause),

@@ -18,7 +18,7 @@ const SECOND: Duration = Duration::from_secs(1);
 
 #[tokio::test]
 async fn r1_a_stalled_or_dead_bus_fails_no_request() {
-    let mut agent = Agent::gateway(&python("")).await;
+    let mut agent = AgentProcess::gateway(&python("")).await;
     agent.scale(1, 2).await;
     load_during(agent.address, 50.0, async {
         agent.nats.pause();
@@ -33,14 +33,14 @@ async fn r1_a_stalled_or_dead_bus_fails_no_request() {
 
 #[tokio::test]
 async fn r1_without_an_autoscaler_the_gateway_starts_its_minimum() {
-    let mut agent = Agent::gateway(&python("")).await;
+    let mut agent = AgentProcess::gateway(&python("")).await;
     agent.nats.stop();
     assert_eq!(get(agent.address, "/").await.0, 200);
 }
 
 #[tokio::test]
 async fn r2_scale_in_under_load_fails_no_request() {
-    let agent = Agent::gateway(&python("SLEEP_MS = '50'")).await;
+    let agent = AgentProcess::gateway(&python("SLEEP_MS = '50'")).await;
     agent.scale(1, 6).await;
     let scale_in = async {
         sleep(SECOND).await;
@@ -55,7 +55,7 @@ async fn r2_scale_in_under_load_fails_no_request() {
 
 #[tokio::test]
 async fn r2_a_replica_that_other_gateways_use_waits_to_be_released() {
-    let agent = Agent::gateway(&python("")).await;
+    let agent = AgentProcess::gateway(&python("")).await;
     let address = agent.scale(1, 1).await[0].address;
     let shared = Assignment { gateways: vec![name("here"), name("there")], ..assignment(2, 0) };
     agent.assign(&shared, &[Draining]).await;
@@ -68,7 +68,7 @@ async fn r2_a_replica_that_other_gateways_use_waits_to_be_released() {
 async fn r6_requests_wait_for_the_first_replica_in_a_bounded_queue() {
     let keys =
         format!("replicas.min = 0\nmax_held = 20\n{}", python("START_MS = '3000', SERIAL = '1'"));
-    let agent = Agent::gateway(&keys).await;
+    let agent = AgentProcess::gateway(&keys).await;
     let overflow_then_start = async {
         agent.report("20 held", |report| report.traffic.as_ref().unwrap().in_flight == 20).await;
         assert_eq!(get(agent.address, "/").await.0, 503);
@@ -83,7 +83,7 @@ async fn r6_requests_wait_for_the_first_replica_in_a_bounded_queue() {
 
 #[tokio::test]
 async fn r7_a_killed_replica_leaves_rotation_and_is_replaced() {
-    let agent = Agent::gateway(&python("")).await;
+    let agent = AgentProcess::gateway(&python("")).await;
     let victim = agent.scale(1, 2).await[0].address;
     let pid = get(victim, "/").await.1.trim().parse().unwrap();
     let kill = async {
@@ -104,7 +104,7 @@ async fn r7_a_killed_replica_leaves_rotation_and_is_replaced() {
 
 #[tokio::test]
 async fn a_single_threaded_server_with_a_short_backlog_loses_no_request_of_a_step() {
-    let agent = Agent::gateway(&python("SLEEP_MS = '100', SERIAL = '1'")).await;
+    let agent = AgentProcess::gateway(&python("SLEEP_MS = '100', SERIAL = '1'")).await;
     agent.scale(1, 1).await;
     let scale_out = async {
         sleep(SECOND * 2).await;
@@ -116,7 +116,7 @@ async fn a_single_threaded_server_with_a_short_backlog_loses_no_request_of_a_ste
 
 #[tokio::test]
 async fn an_idle_connection_does_not_block_a_single_threaded_server() {
-    let agent = Agent::gateway(&format!(
+    let agent = AgentProcess::gateway(&format!(
         "timeout = '6s'\n{}",
         python("SERIAL = '1', PROTOCOL = 'HTTP/1.1'")
     ))
@@ -128,7 +128,7 @@ async fn an_idle_connection_does_not_block_a_single_threaded_server() {
 
 #[tokio::test]
 async fn an_http2_client_reaches_a_replica_that_speaks_only_http1() {
-    let agent = Agent::gateway(&python("")).await;
+    let agent = AgentProcess::gateway(&python("")).await;
     agent.scale(1, 1).await;
     let request = Request::get(format!("http://{}/", agent.address)).version(Version::HTTP_2);
     assert_eq!(http::status_and_text(request.body(Full::default()).unwrap()).await.0, 200);
@@ -138,7 +138,7 @@ async fn an_http2_client_reaches_a_replica_that_speaks_only_http1() {
 #[tokio::test]
 async fn routes_of_other_nodes_are_used_past_a_dead_one_and_kept_without_the_bus() {
     let (live, dead) = (http::serve(async |_| http::text(200, "there")).await, reserve_port());
-    let mut agent = Agent::gateway(&python("")).await;
+    let mut agent = AgentProcess::gateway(&python("")).await;
     let route = |address| Route { address, node: Some(name("there")), remote: false };
     agent
         .assign(

@@ -26,7 +26,7 @@ use tokio_util::sync::CancellationToken;
 const POLL: Duration = Duration::from_millis(20);
 const POLLS: u32 = 2_000;
 
-pub struct Agent {
+pub struct AgentProcess {
     pub nats: NatsServer,
     pub address: SocketAddr,
     pub folder: TempDir,
@@ -93,7 +93,7 @@ pub fn assignment(version: u64, replicas: u32) -> Assignment {
     }
 }
 
-impl Agent {
+impl AgentProcess {
     async fn new() -> Self {
         let (nats, port) = (NatsServer::start(), reserve_port());
         let config = BusConfig { url: Some(nats.url().into()), ..BusConfig::default() };
@@ -244,7 +244,7 @@ pub async fn load_during(target: SocketAddr, rate: f64, action: impl Future<Outp
     outcomes.len() as u64
 }
 
-impl Drop for Agent {
+impl Drop for AgentProcess {
     fn drop(&mut self) {
         if let Some(mut child) = self.child.take() {
             let _ = kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM);

@@ -17,7 +17,7 @@ async fn expect_gone(pids: &[u32]) {
 
 #[tokio::test]
 async fn r3_sigterm_lets_a_request_finish_and_leaves_no_process() {
-    let mut agent = Agent::gateway(&python("CHILD = '1'")).await;
+    let mut agent = AgentProcess::gateway(&python("CHILD = '1'")).await;
     let pids = family(agent.scale(1, 1).await[0].address).await;
     let terminate = async {
         agent
@@ -35,7 +35,7 @@ async fn r3_sigterm_lets_a_request_finish_and_leaves_no_process() {
 
 #[tokio::test]
 async fn after_kill_9_the_next_run_adopts_what_lives_and_kills_what_was_orphaned() {
-    let mut agent = Agent::gateway(&python("CHILD = '1'")).await;
+    let mut agent = AgentProcess::gateway(&python("CHILD = '1'")).await;
     let replicas = agent.scale(1, 2).await;
     let (kept, broken) = (family(replicas[0].address).await, family(replicas[1].address).await);
     let ledger = agent.folder.path().join("state/agent/replicas.json");
@@ -60,7 +60,8 @@ async fn after_kill_9_the_next_run_adopts_what_lives_and_kills_what_was_orphaned
 
 #[tokio::test]
 async fn replicas_that_crash_at_start_are_counted_and_retried_ever_more_slowly() {
-    let agent = Agent::gateway("process.command = ['sh', '-c', 'echo no database; exit 3']").await;
+    let agent =
+        AgentProcess::gateway("process.command = ['sh', '-c', 'echo no database; exit 3']").await;
     let failed_starts = |report: common::message::Report| report.runner.unwrap().failed_starts;
     agent.assign(&assignment(1, 1), &[]).await;
     let before = failed_starts(
@@ -74,7 +75,7 @@ async fn replicas_that_crash_at_start_are_counted_and_retried_ever_more_slowly()
 
 #[tokio::test]
 async fn a_reload_replaces_replicas_and_adds_and_removes_services_without_losing_a_request() {
-    let agent = Agent::gateway(&python("WORD = 'old', SLEEP_MS = '50'")).await;
+    let agent = AgentProcess::gateway(&python("WORD = 'old', SLEEP_MS = '50'")).await;
     let old = agent.scale(1, 2).await;
     let (second, new) = (reserve_port(), python("WORD = 'new', SLEEP_MS = '50'"));
     let reload = |keys: &str| {

@@ -71,7 +71,7 @@ async fn answer(mut request: Request<Incoming>) -> Reply {
     }
 }
 
-fn grpc(agent: &Agent, method: &str) -> Request<Full<hyper::body::Bytes>> {
+fn grpc(agent: &AgentProcess, method: &str) -> Request<Full<hyper::body::Bytes>> {
     let request =
         Request::post(format!("http://{}/grpc/{method}", agent.address)).version(Version::HTTP_2);
     request
@@ -83,7 +83,7 @@ fn grpc(agent: &Agent, method: &str) -> Request<Full<hyper::body::Bytes>> {
 
 #[tokio::test]
 async fn r4_streams_pass_unbuffered_and_are_counted_apart() {
-    let agent = Agent::sidecar(http::serve(answer).await, "--drain-timeout 1s").await;
+    let agent = AgentProcess::sidecar(http::serve(answer).await, "--drain-timeout 1s").await;
     let events =
         |_| Request::get(format!("http://{}/events", agent.address)).body(Full::default()).unwrap();
     let mut streams =
@@ -115,7 +115,7 @@ async fn r4_streams_pass_unbuffered_and_are_counted_apart() {
 
 #[tokio::test]
 async fn r4_a_request_is_timed_to_the_end_of_its_body_and_large_bodies_pass_whole() {
-    let agent = Agent::sidecar(http::serve(answer).await, "").await;
+    let agent = AgentProcess::sidecar(http::serve(answer).await, "").await;
     assert_eq!(get(agent.address, "/slow-body").await, (200, "end".into()));
     let report = agent
         .report("its time", |report| !report.traffic.as_ref().unwrap().by_load.is_empty())
@@ -135,7 +135,7 @@ async fn r4_a_request_is_timed_to_the_end_of_its_body_and_large_bodies_pass_whol
 
 #[tokio::test]
 async fn d3_errors_failing_grpc_statuses_and_time_outs_count_as_failed() {
-    let agent = Agent::sidecar(http::serve(answer).await, "--timeout 3s").await;
+    let agent = AgentProcess::sidecar(http::serve(answer).await, "--timeout 3s").await;
     for (path, status) in [("/503", 503), ("/429", 429), ("/404", 404), ("/never", 504)] {
         assert_eq!(get(agent.address, path).await.0, status);
     }
@@ -150,7 +150,7 @@ async fn d3_errors_failing_grpc_statuses_and_time_outs_count_as_failed() {
 #[tokio::test]
 async fn d3_a_dead_upstream_is_a_502_and_counts_as_demand() {
     let dead = reserve_port();
-    let agent = Agent::sidecar(dead.address, "").await;
+    let agent = AgentProcess::sidecar(dead.address, "").await;
     assert_eq!(get(agent.address, "/").await.0, 502);
     assert_eq!(agent.outcomes(1).await, (1, 0));
     agent.report("its arrival", |report| report.traffic.as_ref().unwrap().arrivals == 1).await;
@@ -176,7 +176,7 @@ async fn r5_closing_idle_connections_causes_no_502_and_no_post_is_repeated() {
             Some(())
         }
     });
-    let agent = Agent::sidecar(upstream.await, "").await;
+    let agent = AgentProcess::sidecar(upstream.await, "").await;
     let post = async |path: &str| {
         let request = Request::post(format!("http://{}{path}", agent.address));
         http::status_and_text(request.body(Full::default()).unwrap()).await.0
@@ -195,7 +195,8 @@ async fn o5_the_replicas_cgroup_is_reported_and_what_is_unreadable_is_unknown() 
     let (cgroup, upstream) = (tempfile::tempdir().unwrap(), reserve_port());
     fs::write(cgroup.path().join("cpu.max"), "50000 100000\n").unwrap();
     let agent =
-        Agent::sidecar(upstream.address, &format!("--cgroup {}", cgroup.path().display())).await;
+        AgentProcess::sidecar(upstream.address, &format!("--cgroup {}", cgroup.path().display()))
+            .await;
     let usage = agent.next_report("a second report", |_| true).await.usage.unwrap();
     assert_eq!(
         (usage.cpu_limit_cores, usage.cpu_cores, usage.memory_bytes),
@@ -215,7 +216,7 @@ async fn a_drain_call_sends_clients_away_and_returns_when_they_have_gone() {
         "--drain-listen {} --drain-quiet 2s --metrics-listen {}",
         hook.address, metrics.address
     );
-    let agent = Agent::sidecar(http::serve(answer).await, &flags).await;
+    let agent = AgentProcess::sidecar(http::serve(answer).await, &flags).await;
     let drained = tokio::spawn(get(hook.address, "/drain"));
     let request =
         || Request::get(format!("http://{}/", agent.address)).body(Full::default()).unwrap();
@@ -247,7 +248,8 @@ async fn a_scraped_histogram_is_reported_and_a_failed_scrape_is_unknown() {
         std::future::ready(http::text(if count == 0 { 500 } else { 200 }, page))
     })
     .await;
-    let agent = Agent::beside(|_| format!("scrape --url http://{page}/metrics --metric t")).await;
+    let agent =
+        AgentProcess::beside(|_| format!("scrape --url http://{page}/metrics --metric t")).await;
     let first =
         agent.report("a known second", |report| report.traffic.is_some()).await.traffic.unwrap();
     assert_eq!((first.source, first.arrivals), (Source::Scrape, 0));

@@ -36,9 +36,9 @@ fn free_address() -> SocketAddr {
 }
 
 /// Stopped as an operator would, so that it takes its replicas with it.
-struct Role(Child);
+struct RoleProcess(Child);
 
-impl Role {
+impl RoleProcess {
     fn start(name: &str, config: &Path) -> Self {
         let mut command = match name {
             "agent" => Command::new(Path::new(SIMUSCALE).with_file_name("simuscale-agent")),
@@ -63,7 +63,7 @@ impl Role {
     }
 }
 
-impl Drop for Role {
+impl Drop for RoleProcess {
     fn drop(&mut self) {
         self.stop();
     }
@@ -96,7 +96,8 @@ async fn separate_roles_scale_retune_obey_and_replay() {
     std::fs::write(&config, text).unwrap();
     // The roles come up before the bus does.
     nats.stop();
-    let mut roles = ["agent", "autoscaler", "coordinator"].map(|name| Role::start(name, &config));
+    let mut roles =
+        ["agent", "autoscaler", "coordinator"].map(|name| RoleProcess::start(name, &config));
     tokio::time::sleep(Duration::from_secs(1)).await;
     nats.restart();
     let url = format!("http://{dashboard}");
@@ -136,7 +137,7 @@ async fn separate_roles_scale_retune_obey_and_replay() {
     assert!(roles[2].stop() && roles[1].stop());
     std::fs::remove_dir_all(folder.path().join("state/coordinator")).unwrap();
     (roles[1], roles[2]) =
-        (Role::start("autoscaler", &config), Role::start("coordinator", &config));
+        (RoleProcess::start("autoscaler", &config), RoleProcess::start("coordinator", &config));
     let service =
         until_status(&url, "the pinned count", |service| service["replicas"]["ready"] == 7).await;
     assert!(
@@ -148,7 +149,7 @@ async fn separate_roles_scale_retune_obey_and_replay() {
     stop.cancel();
     load.await.unwrap();
     assert_eq!(failed.load(Ordering::Relaxed), 0);
-    assert!(roles.iter_mut().all(Role::stop));
+    assert!(roles.iter_mut().all(RoleProcess::stop));
 
     let recording = folder.path().join("inputs.jsonl");
     let replayed = json_of(&["replay", "--json", recording.to_str().unwrap()]);

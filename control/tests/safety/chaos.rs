@@ -9,7 +9,7 @@ use rand_distr::Poisson;
 use simuscale_control::{Controller, Input, fleet::Fleet, leadership::LeaseClaim};
 
 use crate::{
-    fleet::{Node, fleet_of_one_core_replicas},
+    fleet::{FakeAgent, fleet_of_one_core_replicas},
     world::{EPOCH_S, name, serve, spec},
 };
 
@@ -23,12 +23,12 @@ const MAX_BELIEF_S: f64 = 8.0;
 
 #[derive(Clone)]
 #[expect(clippy::large_enum_variant, reason = "few are in flight")]
-enum Message {
+enum Packet {
     Telemetry { autoscaler: usize, sent_s: f64, heartbeat: NodeReport, report: Report },
     Assignment { node: usize, assignment: Assignment },
 }
 
-struct Autoscaler {
+struct FakeAutoscaler {
     controller: Controller,
     fleet: Fleet,
     claim: LeaseClaim,
@@ -44,7 +44,7 @@ struct Network {
     max_delay_s: f64,
     /// Until then nothing passes; what is not lost bursts out afterwards.
     outage_until_s: f64,
-    in_flight: Vec<(f64, Message)>,
+    in_flight: Vec<(f64, Packet)>,
 }
 
 impl Network {
@@ -52,7 +52,7 @@ impl Network {
         self.is_faulty && self.rng.random_bool(chance)
     }
 
-    fn send(&mut self, now_s: f64, message: Message) {
+    fn send(&mut self, now_s: f64, message: Packet) {
         for _ in 0..usize::from(!self.happens(self.loss)) + usize::from(self.happens(0.1)) {
             let delay_s =
                 if self.happens(0.3) { self.rng.random_range(0.0..self.max_delay_s) } else { 0.0 };
@@ -65,7 +65,7 @@ impl Network {
     }
 }
 
-impl Autoscaler {
+impl FakeAutoscaler {
     fn new(now_s: f64, spec: &ServiceSpec, boot_id: u32) -> Self {
         let controller = Controller::new(now_s, spec.clone(), spec.min_replicas);
         Self {
@@ -137,10 +137,10 @@ fn run(seed: u64) {
         in_flight: Vec::new(),
     };
     let mut nodes = [1, 2, 3].map(|host| {
-        (Node::new("edge", host, 16.0), Stamp { boot_id: host.into(), ..Stamp::default() })
+        (FakeAgent::new("edge", host, 16.0), Stamp { boot_id: host.into(), ..Stamp::default() })
     });
     let (mut autoscalers, mut lease) =
-        ([1, 2].map(|boot_id| Autoscaler::new(0.0, &spec, boot_id)), (0, 0));
+        ([1, 2].map(|boot_id| FakeAutoscaler::new(0.0, &spec, boot_id)), (0, 0));
     let mut queued = 0.0;
 
     for second in 1..=END_S {
@@ -177,7 +177,7 @@ fn run(seed: u64) {
             (0..2).for_each(|autoscaler| {
                 network.send(
                     now_s,
-                    Message::Telemetry {
+                    Packet::Telemetry {
                         autoscaler,
                         sent_s: now_s,
                         heartbeat: heartbeat.clone(),
@@ -189,10 +189,8 @@ fn run(seed: u64) {
 
         for (_, message) in network.in_flight.extract_if(.., |message| message.0 <= now_s) {
             match message {
-                Message::Assignment { node, assignment } => {
-                    nodes[node].0.follow(now_s, &assignment)
-                }
-                Message::Telemetry { autoscaler, sent_s, heartbeat, report } => {
+                Packet::Assignment { node, assignment } => nodes[node].0.follow(now_s, &assignment),
+                Packet::Telemetry { autoscaler, sent_s, heartbeat, report } => {
                     let autoscaler = &mut autoscalers[autoscaler];
                     autoscaler.fleet.hear_node(now_s, EPOCH_S + now_s, heartbeat);
                     if autoscaler
@@ -211,7 +209,7 @@ fn run(seed: u64) {
         let mut writers = 0;
         for autoscaler in &mut autoscalers {
             if network.happens(0.015) {
-                *autoscaler = Autoscaler::new(now_s, &spec, network.rng.random());
+                *autoscaler = FakeAutoscaler::new(now_s, &spec, network.rng.random());
             }
             autoscaler.contend(now_s, &mut lease, &mut network);
             if let Some(assignment) = autoscaler.step(now_s, &spec) {
@@ -221,8 +219,7 @@ fn run(seed: u64) {
                         <= spec.max_replicas
                 );
                 (0..nodes.len()).for_each(|node| {
-                    network
-                        .send(now_s, Message::Assignment { node, assignment: assignment.clone() })
+                    network.send(now_s, Packet::Assignment { node, assignment: assignment.clone() })
                 });
             }
         }

@@ -16,7 +16,7 @@ use crate::world::{name, report};
 const STARTUP_S: f64 = 3.0;
 
 /// An agent that runs replicas as assignments say.
-pub struct Node {
+pub struct FakeAgent {
     pub name: Name,
     cluster: Name,
     cores: f64,
@@ -28,7 +28,7 @@ pub struct Node {
     accepted: (u64, f64),
 }
 
-impl Node {
+impl FakeAgent {
     pub fn new(cluster: &str, host: u8, cores: f64) -> Self {
         Self {
             name: name(&format!("node-{host}")),
@@ -115,7 +115,7 @@ pub fn fleet_of_one_core_replicas(cluster: &str) -> Fleet {
 
 struct Cluster {
     fleet: Fleet,
-    nodes: Vec<Node>,
+    nodes: Vec<FakeAgent>,
     desired: u32,
     last: Option<Assignment>,
 }
@@ -129,7 +129,7 @@ struct Clusters {
 impl Clusters {
     fn new() -> Self {
         let cluster = |text: &str, nodes: &[(u8, f64)]| {
-            let nodes = nodes.iter().map(|node| Node::new(text, node.0, node.1)).collect();
+            let nodes = nodes.iter().map(|node| FakeAgent::new(text, node.0, node.1)).collect();
             (
                 name(text),
                 Cluster { fleet: fleet_of_one_core_replicas(text), nodes, desired: 1, last: None },
@@ -185,7 +185,7 @@ impl Clusters {
 
     /// The edge's replicas, by host.
     fn placed(&self) -> Vec<(u8, usize)> {
-        let of_edge = |node: &Node| {
+        let of_edge = |node: &FakeAgent| {
             node.replicas.iter().filter(|replica| replica.0.owner == name("edge")).count()
         };
         let mut placed: Vec<_> = self
@@ -213,7 +213,7 @@ fn replicas_follow_free_capacity_and_overflow_to_the_nearest_cluster_with_room()
         5
     );
 
-    clusters.edge().nodes.push(Node::new("edge", 5, 8.0));
+    clusters.edge().nodes.push(FakeAgent::new("edge", 5, 8.0));
     assert!(clusters.run(15) >= 11, "load comes home only as replicas there become ready");
     assert_eq!(clusters.placed(), [(1, 4), (2, 2), (3, 0), (4, 0), (5, 5)]);
 }

@@ -30,7 +30,7 @@ const CONTENDERS: [(&str, Policy, bool); 5] = [
 ];
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct FuzzyExperimentArgs {
     #[command(flatten)]
     repeats: Repeats,
     /// Print one JSON document
@@ -107,7 +107,7 @@ fn run_row(
     }
 }
 
-pub(super) fn run(args: &Args) -> anyhow::Result<()> {
+pub(super) fn run(args: &FuzzyExperimentArgs) -> anyhow::Result<()> {
     let settings: Vec<_> = PATTERNS
         .iter()
         .flat_map(|pattern| CONTENDERS.map(|contender| (*pattern, contender)))

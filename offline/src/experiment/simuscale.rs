@@ -27,7 +27,7 @@ const THRESHOLDS_S: [f64; 3] = [0.3, 0.6, 0.9];
 const HORIZONS_S: [f64; 4] = [30.0, 60.0, 120.0, 240.0];
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct SimuscaleExperimentArgs {
     /// A folder with four traces named shanghai-*.csv; shanghai-bs*.csv come first [default: built-in patterns]
     #[arg(long, value_name = "DIR")]
     traces: Option<PathBuf>,
@@ -175,7 +175,7 @@ fn claims(rows: &[PolicyResult]) -> Vec<Claim> {
     ]
 }
 
-pub(super) fn run(args: &Args) -> anyhow::Result<()> {
+pub(super) fn run(args: &SimuscaleExperimentArgs) -> anyhow::Result<()> {
     let mut testbed = scenario::parse(include_str!("testbed.toml"), Path::new(""), 1)?;
     testbed.services[0].service_time = ServiceTime::resolve(&args.service_time, Path::new(""))?;
     let stations = match &args.traces {

@@ -16,7 +16,7 @@ use crate::run_args::RunArgs;
 const MAX_SERVICES: usize = 32;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct InferArgs {
     /// The chain's end-to-end timings
     end_to_end: String,
     /// A service of the chain, with its own timings if there are any; repeat it, in the chain's order
@@ -65,7 +65,7 @@ fn distance(text: &str) -> Result<Distance, String> {
     }
 }
 
-impl Args {
+impl InferArgs {
     fn validate(&self) -> anyhow::Result<()> {
         ensure!(self.services.len() <= MAX_SERVICES, "give at most {MAX_SERVICES} services");
         let names: std::collections::BTreeSet<_> =
@@ -82,7 +82,7 @@ impl Args {
     }
 }
 
-pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
+pub(crate) fn run(args: &InferArgs) -> anyhow::Result<()> {
     args.validate()?;
     let observed_s = fit::sorted(args.column.read(&args.end_to_end)?.times_s);
     let read_own =

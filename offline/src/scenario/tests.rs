@@ -1,10 +1,10 @@
-use sim::scenario::Outcome;
+use sim::scenario::ScenarioOutcome;
 
 use super::*;
 
 const API: &str = "[[service]]\nname = 'api'\nslo = { latency = '600ms' }\n";
 
-fn run(text: &str) -> Result<Outcome, String> {
+fn run(text: &str) -> Result<ScenarioOutcome, String> {
     parse(text, Path::new(""), 1).map_err(|error| format!("{error:#}"))?.run(1, &mut || {})
 }
 

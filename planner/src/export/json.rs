@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::{Export, Exporter};
 use crate::diagnosis::{shortfalls, unplaced};
 use crate::model::MIB;
-use crate::plan::{Demand, Plan};
-use crate::solve::Layout;
+use crate::plan::{Plan, ResourceTotals};
+use crate::solve::PodLayout;
 
 const VERSION: u32 = 1;
 
@@ -46,7 +46,7 @@ fn mib(bytes: u64) -> Value {
     if bytes.is_multiple_of(MIB) { json!(bytes / MIB) } else { json!(bytes as f64 / MIB as f64) }
 }
 
-fn totals(totals: &Demand) -> Value {
+fn totals(totals: &ResourceTotals) -> Value {
     json!({
         "workloads": totals.workloads,
         "pods": totals.pods,
@@ -81,7 +81,7 @@ fn nodes(plan: &Plan) -> Value {
     each.collect()
 }
 
-fn placements(plan: &Plan, layout: &Layout) -> Value {
+fn placements(plan: &Plan, layout: &PodLayout) -> Value {
     let each = layout.entries().map(|(workload, node, replicas)| {
         json!({
             "workload": plan.app.workloads[workload].name,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use super::Inventory;
-use crate::model::{CpuAndMemory, Labels, PlanNode};
+use crate::model::{CpuAndMemory, ObjectLabels, PlanNode};
 use crate::quantity;
 
 const NODES_PATH: &str = "/api/v1/nodes";
@@ -20,7 +20,7 @@ struct ReportedNode {
     cpu_cores: f64,
     memory_bytes: u64,
     #[serde(default)]
-    labels: Labels,
+    labels: ObjectLabels,
     age_s: f64,
 }
 

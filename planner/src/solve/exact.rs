@@ -11,7 +11,7 @@ use super::greedy::Greedy;
 use super::objective::{Criterion, FULL};
 use super::packer::{Pod, pack};
 use super::problem::Amount;
-use super::{CPU, Layout, MEMORY, PlanStatus, Problem, Solved, Solver, Stop, milp, shortages};
+use super::{CPU, MEMORY, PlanStatus, PodLayout, Problem, Solved, Solver, Stop, milp, shortages};
 
 const FIRST_STEPS: u64 = 500;
 const MAX_STEPS: u64 = 200_000;
@@ -23,7 +23,12 @@ pub(super) struct Exact {
 }
 
 impl Solver for Exact {
-    fn solve(&self, problem: &Problem, stop: Stop, on_better: &mut dyn FnMut(&Layout)) -> Solved {
+    fn solve(
+        &self,
+        problem: &Problem,
+        stop: Stop,
+        on_better: &mut dyn FnMut(&PodLayout),
+    ) -> Solved {
         let [by_cpu, by_memory] = [CPU, MEMORY].map(|by| Greedy { by }.place(problem));
         let best = std::cmp::min_by_key(by_cpu, by_memory, |layout| {
             let placed: u32 = layout.entries().map(|(_, _, count)| count).sum();
@@ -38,11 +43,11 @@ impl Solver for Exact {
 
 struct ExactSearch<'a> {
     problem: &'a Problem,
-    best: Layout,
+    best: PodLayout,
     rng: SmallRng,
     /// How long one packing attempt may take.
     steps: u64,
-    on_better: &'a mut dyn FnMut(&Layout),
+    on_better: &'a mut dyn FnMut(&PodLayout),
 }
 
 impl ExactSearch<'_> {
@@ -127,7 +132,7 @@ impl ExactSearch<'_> {
         self.problem.criteria[stage].value(self.problem, &self.best)
     }
 
-    fn adopt(&mut self, layout: Option<Layout>) -> bool {
+    fn adopt(&mut self, layout: Option<PodLayout>) -> bool {
         let problem = self.problem;
         let better = layout.filter(|layout| problem.score(layout) < problem.score(&self.best));
         let Some(better) = better else { return false };
@@ -173,7 +178,7 @@ impl ExactSearch<'_> {
         failures: u32,
         tried: &mut Vec<Vec<bool>>,
         stop: Stop,
-    ) -> Option<Layout> {
+    ) -> Option<PodLayout> {
         let problem = self.problem;
         let mut pods = self.pods(stage);
         let just_better = self.value(stage) - 1;

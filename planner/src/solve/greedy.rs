@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::objective::{Criterion, thousandths};
-use super::{Layout, PlanStatus, Problem, Solved, Solver, Stop, shortages};
+use super::{PlanStatus, PodLayout, Problem, Solved, Solver, Stop, shortages};
 
 pub(super) struct Greedy {
     /// The resource by which pods and nodes are sorted.
@@ -11,7 +11,7 @@ pub(super) struct Greedy {
 }
 
 impl Solver for Greedy {
-    fn solve(&self, problem: &Problem, _: Stop, _: &mut dyn FnMut(&Layout)) -> Solved {
+    fn solve(&self, problem: &Problem, _: Stop, _: &mut dyn FnMut(&PodLayout)) -> Solved {
         let layout = self.place(problem);
         let status = if problem.stranded.is_empty() && layout.is_complete(problem) {
             PlanStatus::Feasible
@@ -25,7 +25,7 @@ impl Solver for Greedy {
 }
 
 impl Greedy {
-    pub fn place(&self, problem: &Problem) -> Layout {
+    pub fn place(&self, problem: &Problem) -> PodLayout {
         let mut order: Vec<usize> = (0..problem.groups.len()).collect();
         // Pods with few nodes to choose from go first, or others would take their room.
         order.sort_by_cached_key(|&index| {
@@ -33,7 +33,7 @@ impl Greedy {
             let choices = group.allowed.iter().filter(|&&allowed| allowed).count();
             (choices, Reverse(group.demand[self.by]), Reverse(group.demand))
         });
-        let mut layout = Layout::empty(problem);
+        let mut layout = PodLayout::empty(problem);
         for group in order {
             for _ in 0..problem.groups[group].replicas {
                 let open = problem.nodes().filter(|&node| layout.accepts(problem, group, node));
@@ -46,7 +46,7 @@ impl Greedy {
     }
 
     /// What the pod would add to each criterion, then the largest node first.
-    fn rank(&self, problem: &Problem, layout: &Layout, group: usize, node: usize) -> impl Ord {
+    fn rank(&self, problem: &Problem, layout: &PodLayout, group: usize, node: usize) -> impl Ord {
         let capacity = problem.capacity[node];
         let mut added = [0u128; 3];
         for (slot, criterion) in added.iter_mut().zip(&problem.criteria) {

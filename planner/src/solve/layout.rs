@@ -3,13 +3,13 @@
 use super::problem::{Amount, DIMENSIONS, Problem};
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Layout {
+pub(crate) struct PodLayout {
     /// Indexed by group, then node.
     counts: Vec<Vec<u32>>,
     load: Vec<Amount>,
 }
 
-impl Layout {
+impl PodLayout {
     pub(super) fn empty(problem: &Problem) -> Self {
         let nodes = problem.capacity.len();
         Self {

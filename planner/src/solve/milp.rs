@@ -9,7 +9,7 @@ use microlp::{
 
 use super::objective::{Criterion, FULL};
 use super::problem::{DIMENSIONS, Problem};
-use super::{Layout, Stop};
+use super::{PodLayout, Stop};
 
 /// The solver is resumed in slices this long, so that Ctrl-C is noticed.
 pub(super) const SLICE: Duration = Duration::from_millis(100);
@@ -22,7 +22,7 @@ type LinearTerms = Vec<(Variable, f64)>;
 
 #[derive(Default)]
 pub(super) struct MilpResult {
-    pub layout: Option<Layout>,
+    pub layout: Option<PodLayout>,
     /// Proved: within the limits there is nothing better than `layout`, or nothing at all.
     pub is_final: bool,
 }
@@ -66,7 +66,7 @@ pub(super) fn search(problem: &Problem, limits: &[u64], stop: Stop) -> MilpResul
         })
     });
     // The solver works in floating point, so its answer is checked again in whole numbers.
-    let layout = Layout::checked(problem, pods).filter(|layout| {
+    let layout = PodLayout::checked(problem, pods).filter(|layout| {
         problem.score(layout).iter().zip(limits).all(|(value, limit)| value <= limit)
     });
     MilpResult {

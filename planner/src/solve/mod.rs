@@ -18,13 +18,14 @@ use std::time::{Duration, Instant};
 use clap::ValueEnum;
 
 pub(crate) use cover::{CoverSubject, Shortage, shortages};
-pub(crate) use layout::Layout;
+pub(crate) use layout::PodLayout;
 pub(crate) use objective::PlanObjective;
 pub(crate) use problem::{CPU, MEMORY, Problem};
 
 pub(crate) trait Solver {
     /// Calls `on_better` with each complete plan that beats the ones before it.
-    fn solve(&self, problem: &Problem, stop: Stop, on_better: &mut dyn FnMut(&Layout)) -> Solved;
+    fn solve(&self, problem: &Problem, stop: Stop, on_better: &mut dyn FnMut(&PodLayout))
+    -> Solved;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -87,7 +88,7 @@ impl PlanStatus {
 pub(crate) struct Solved {
     pub status: PlanStatus,
     /// Partial unless the status says that everything is placed.
-    pub layout: Layout,
+    pub layout: PodLayout,
 }
 
 /// When a search must hand in what it has.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use anyhow::{Context, Result};
 
-use super::layout::Layout;
+use super::layout::PodLayout;
 use super::problem::{CPU, MEMORY, Problem};
 use crate::adjust::Preference;
 use crate::model::{PlanNode, Workload};
@@ -53,7 +53,7 @@ pub(super) enum Criterion {
 }
 
 impl Criterion {
-    pub fn value(&self, problem: &Problem, layout: &Layout) -> u64 {
+    pub fn value(&self, problem: &Problem, layout: &PodLayout) -> u64 {
         match self {
             Self::Penalty(penalty) => layout
                 .entries()

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use rand::prelude::*;
 
 use super::problem::{Amount, DIMENSIONS, Problem};
-use super::{Layout, Stop};
+use super::{PodLayout, Stop};
 
 /// How fast an overload's weight grows. Each attempt draws a rate, since none suits every problem.
 const WEIGHT_GROWTH: std::ops::Range<f64> = 1.5..8.0;
@@ -43,7 +43,7 @@ pub(super) fn pack(
     steps: u64,
     rng: &mut SmallRng,
     stop: Stop,
-) -> Option<Layout> {
+) -> Option<PodLayout> {
     let mut packer = Packer::new(problem, pods, capacity, rng.random_range(WEIGHT_GROWTH));
     packer.start(rng)?;
     for _ in 0..steps {
@@ -68,7 +68,7 @@ struct Packer<'a> {
     /// One over the mean pod's request, which puts CPU and memory on one scale.
     base_weights: PerResource,
     residents: Vec<Vec<usize>>,
-    layout: Layout,
+    layout: PodLayout,
     growth: f64,
 }
 
@@ -101,7 +101,7 @@ impl<'a> Packer<'a> {
             base_weights,
             growth,
             residents: vec![Vec::new(); capacity.len()],
-            layout: Layout::empty(problem),
+            layout: PodLayout::empty(problem),
         }
     }
 
@@ -127,11 +127,11 @@ impl<'a> Packer<'a> {
         Some(())
     }
 
-    fn finish(&self) -> Option<Layout> {
+    fn finish(&self) -> Option<PodLayout> {
         let pods = self.residents.iter().enumerate().flat_map(|(node, residents)| {
             residents.iter().map(move |&pod| (self.pods[pod].group, node))
         });
-        Layout::checked(self.problem, pods)
+        PodLayout::checked(self.problem, pods)
     }
 
     fn may_join(&self, pod: usize, node: usize) -> bool {
@@ -228,7 +228,7 @@ impl<'a> Packer<'a> {
         best
     }
 
-    fn is_legal(&self, exchange: &Swap, from: usize, layout: &mut Layout) -> bool {
+    fn is_legal(&self, exchange: &Swap, from: usize, layout: &mut PodLayout) -> bool {
         let (problem, to) = (self.problem, exchange.to);
         let pod = &self.pods[exchange.pod];
         if !pod.permitted[to] {

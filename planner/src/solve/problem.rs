@@ -4,10 +4,10 @@ use std::cell::OnceCell;
 
 use anyhow::{Result, ensure};
 
-use super::layout::Layout;
+use super::layout::PodLayout;
 use super::objective::{self, Criterion, PlanObjective};
 use super::reach;
-use super::separation::{self, Rule, Topology};
+use super::separation::{self, SeparationRule, Topology};
 use crate::adjust::Preference;
 use crate::model::{CpuAndMemory, PlanNode, Workload};
 
@@ -29,7 +29,7 @@ pub(crate) struct Group {
     pub demand: Amount,
     /// For each node, whether one such pod could run there beside the DaemonSets.
     pub allowed: Vec<bool>,
-    pub(super) rules: Vec<Rule>,
+    pub(super) rules: Vec<SeparationRule>,
 }
 
 impl Group {
@@ -45,7 +45,7 @@ pub(crate) struct Problem {
     pub groups: Vec<Group>,
     /// What each node has left once its DaemonSet pods run.
     pub capacity: Vec<Amount>,
-    pub daemons: Layout,
+    pub daemons: PodLayout,
     /// Workload and node of each DaemonSet pod that does not fit.
     pub stranded: Vec<(usize, usize)>,
     /// What to minimise, the most important first.
@@ -81,7 +81,7 @@ impl Problem {
         let mut problem = Self {
             groups: groups.collect(),
             capacity: nodes.iter().map(|node| amount(node.capacity, slots(node))).collect(),
-            daemons: Layout::default(),
+            daemons: PodLayout::default(),
             stranded: Vec::new(),
             criteria: Vec::new(),
             topologies,
@@ -102,12 +102,12 @@ impl Problem {
     }
 
     /// Lower is better, compared from the left.
-    pub(super) fn score(&self, layout: &Layout) -> Vec<u64> {
+    pub(super) fn score(&self, layout: &PodLayout) -> Vec<u64> {
         self.criteria.iter().map(|criterion| criterion.value(self, layout)).collect()
     }
 
     fn reserve_daemons(&mut self, workloads: &[Workload]) {
-        let mut daemons = Layout::empty(self);
+        let mut daemons = PodLayout::empty(self);
         for group in (0..workloads.len()).filter(|&group| workloads[group].is_daemon) {
             for node in self.nodes() {
                 if daemons.accepts(self, group, node) {

@@ -6,7 +6,7 @@ use crate::model::{AntiAffinity, PlanNode, Workload};
 
 /// A pod may join a domain only while it holds fewer than `limit` pods of the group `other`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Rule {
+pub(super) struct SeparationRule {
     pub other: usize,
     pub topology: usize,
     pub limit: u32,
@@ -43,13 +43,16 @@ impl Topology {
 const EACH_NODE: usize = 0;
 
 /// The topologies in use, and each workload's rules. A rule between two is stored with both.
-pub(super) fn rules(workloads: &[Workload], nodes: &[PlanNode]) -> (Vec<Topology>, Vec<Vec<Rule>>) {
+pub(super) fn rules(
+    workloads: &[Workload],
+    nodes: &[PlanNode],
+) -> (Vec<Topology>, Vec<Vec<SeparationRule>>) {
     let mut topologies = vec![Topology::new(nodes.iter().map(|node| Some(node.name.as_str())))];
     let mut by_key = BTreeMap::new();
     let mut rules = vec![BTreeSet::new(); workloads.len()];
     let mut separate = |first: usize, second: usize, topology, limit| {
-        rules[first].insert(Rule { other: second, topology, limit });
-        rules[second].insert(Rule { other: first, topology, limit });
+        rules[first].insert(SeparationRule { other: second, topology, limit });
+        rules[second].insert(SeparationRule { other: first, topology, limit });
     };
     for (index, workload) in workloads.iter().enumerate() {
         if let Some(limit) = workload.max_per_node {

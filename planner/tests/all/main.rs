@@ -16,7 +16,7 @@ use simuscale_planner::PlanArgs;
 const ONE_NODE: &str = "resources: [{name: big, cpu: 64, memory: 64Gi}]";
 
 #[derive(Parser)]
-struct Cli {
+struct PlanCli {
     #[command(flatten)]
     plan: PlanArgs,
 }
@@ -49,7 +49,8 @@ impl Scratch {
     ) -> anyhow::Result<(bool, String)> {
         let out = self.path(out);
         let fixed = ["plan", app, "--nodes", nodes, "--out", &out];
-        let exit = simuscale_planner::run(Cli::try_parse_from(fixed.iter().chain(flags))?.plan)?;
+        let exit =
+            simuscale_planner::run(PlanCli::try_parse_from(fixed.iter().chain(flags))?.plan)?;
         Ok((exit == ExitCode::SUCCESS, std::fs::read_to_string(out)?))
     }
 }

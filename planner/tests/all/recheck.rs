@@ -16,7 +16,7 @@ const OBJECTIVES: [&str; 6] = [
     "most-idle-both",
 ];
 
-struct Node {
+struct RandomNode {
     /// Cores and GiB.
     size: [u64; 2],
     zone: usize,
@@ -24,7 +24,7 @@ struct Node {
     is_tainted: bool,
 }
 
-struct Workload {
+struct RandomWorkload {
     size: [u64; 2],
     replicas: u32,
     zone: Option<usize>,
@@ -33,26 +33,26 @@ struct Workload {
     avoids: Option<(usize, bool)>,
 }
 
-struct Case {
-    nodes: Vec<Node>,
-    workloads: Vec<Workload>,
+struct RandomCase {
+    nodes: Vec<RandomNode>,
+    workloads: Vec<RandomWorkload>,
     objective: &'static str,
     prefers_first_zone: bool,
 }
 
 /// A workload's index and a node's.
-type Pod = (usize, usize);
+type PlacedPod = (usize, usize);
 
-impl Case {
+impl RandomCase {
     fn random(rng: &mut SmallRng) -> Self {
-        let node = |_| Node {
+        let node = |_| RandomNode {
             size: [rng.random_range(4..14), rng.random_range(4..14)],
             zone: rng.random_range(0..2),
             cost: rng.random_range(0..9),
             is_tainted: rng.random_bool(0.15),
         };
         let nodes = (0..4).map(node).collect();
-        let workload = |_| Workload {
+        let workload = |_| RandomWorkload {
             size: [rng.random_range(0..7), rng.random_range(1..7)],
             replicas: rng.random_range(1..3),
             zone: rng.random_bool(0.2).then(|| rng.random_range(0..2)),
@@ -66,7 +66,7 @@ impl Case {
 
     fn plan(&self, solver: &str) -> Value {
         let mut nodes = String::from("resources:\n");
-        for (index, Node { size: [cpu, gib], zone, cost, is_tainted }) in
+        for (index, RandomNode { size: [cpu, gib], zone, cost, is_tainted }) in
             self.nodes.iter().enumerate()
         {
             let taints = if *is_tainted { "'t:NoSchedule'" } else { "" };
@@ -100,17 +100,17 @@ impl Case {
         plan(&app, &nodes, &flags)
     }
 
-    fn load(&self, pods: &[Pod], node: usize, resource: usize) -> u64 {
+    fn load(&self, pods: &[PlacedPod], node: usize, resource: usize) -> u64 {
         pods.iter()
             .filter(|pod| pod.1 == node)
             .map(|pod| self.workloads[pod.0].size[resource])
             .sum()
     }
 
-    fn is_valid(&self, pods: &[Pod]) -> bool {
+    fn is_valid(&self, pods: &[PlacedPod]) -> bool {
         pods.iter().enumerate().all(|(index, &(w, n))| {
             let (workload, node) = (&self.workloads[w], &self.nodes[n]);
-            let is_too_near = |(other, &(other_w, other_n)): (usize, &Pod)| {
+            let is_too_near = |(other, &(other_w, other_n)): (usize, &PlacedPod)| {
                 workload.avoids.is_some_and(|(avoided, by_zone)| {
                     let is_near =
                         other_n == n || (by_zone && self.nodes[other_n].zone == node.zone);
@@ -124,7 +124,7 @@ impl Case {
         })
     }
 
-    fn score(&self, pods: &[Pod]) -> (usize, u64) {
+    fn score(&self, pods: &[PlacedPod]) -> (usize, u64) {
         let used =
             || self.nodes.iter().enumerate().filter(|(n, _)| pods.iter().any(|pod| pod.1 == *n));
         let idle = |r: usize| used().map(|(n, node)| node.size[r] - self.load(pods, n, r)).sum();
@@ -142,18 +142,18 @@ impl Case {
             "most-idle-cpu" => peak(0),
             _ => peak(0).max(peak(1)),
         };
-        let is_astray = |pod: &&Pod| self.nodes[pod.1].zone != self.nodes[0].zone;
+        let is_astray = |pod: &&PlacedPod| self.nodes[pod.1].zone != self.nodes[0].zone;
         (if self.prefers_first_zone { pods.iter().filter(is_astray).count() } else { 0 }, value)
     }
 
-    fn best(&self, waiting: &[usize], pods: &[Pod]) -> Option<(usize, u64)> {
+    fn best(&self, waiting: &[usize], pods: &[PlacedPod]) -> Option<(usize, u64)> {
         let Some((&next, rest)) = waiting.split_first() else { return Some(self.score(pods)) };
         let options = (0..self.nodes.len()).map(|node| [pods, &[(next, node)]].concat());
         options.filter(|pods| self.is_valid(pods)).filter_map(|pods| self.best(rest, &pods)).min()
     }
 }
 
-fn pods_of(plan: &Value) -> Vec<Pod> {
+fn pods_of(plan: &Value) -> Vec<PlacedPod> {
     let index = |name: &Value| name.as_str().unwrap()[1..].parse().unwrap();
     let placements = plan["placements"].as_array().unwrap().iter();
     let pods = placements.flat_map(|each| {
@@ -167,7 +167,7 @@ fn pods_of(plan: &Value) -> Vec<Pod> {
 fn plans_are_valid_and_every_claim_of_proof_is_true() {
     let (mut impossible, mut beyond_greedy) = (0, 0);
     for seed in 0..CASES {
-        let case = Case::random(&mut SmallRng::seed_from_u64(seed));
+        let case = RandomCase::random(&mut SmallRng::seed_from_u64(seed));
         let replicas =
             case.workloads.iter().enumerate().map(|(w, each)| vec![w; each.replicas as usize]);
         let wanted: Vec<usize> = replicas.flatten().collect();

@@ -7,11 +7,11 @@ use twin::{
     seeded,
 };
 
-use super::{DeploymentOutcome, Scenario, Service};
+use super::{DeploymentOutcome, Scenario, ScenarioService};
 use crate::pilot::{Pilot, reads_latencies, starting_count};
 
 pub(super) struct Deployment<'a> {
-    pub(super) service: &'a Service,
+    pub(super) service: &'a ScenarioService,
     pub(super) service_index: usize,
     pub(super) cluster: usize,
     pub(super) pool: Pool,
@@ -30,7 +30,11 @@ pub(super) struct Deployment<'a> {
 }
 
 /// A fixed count is shared among the clusters as the placement is, so that a plan runs as planned.
-fn spec_and_count(scenario: &Scenario, service: &Service, cluster: usize) -> (ServiceSpec, u32) {
+fn spec_and_count(
+    scenario: &Scenario,
+    service: &ScenarioService,
+    cluster: usize,
+) -> (ServiceSpec, u32) {
     let mut spec = service.spec.clone();
     let placed_before = |end: usize| -> u64 {
         let placed =

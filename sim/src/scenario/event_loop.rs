@@ -10,7 +10,7 @@ use slab::Slab;
 use twin::{Scorekeeper, pool::DECISION_DELAY_S};
 
 use super::{
-    EntryOutcome, Outcome, Scenario,
+    EntryOutcome, Scenario, ScenarioOutcome,
     deployment::Deployment,
     routes::{Hop, Routes},
     schedulers::Schedulers,
@@ -44,7 +44,7 @@ struct Journey {
     own_work_s: Option<f64>,
 }
 
-struct Source<'a> {
+struct TrafficSource<'a> {
     service: usize,
     hops: Vec<Hop>,
     arrivals: Box<dyn Iterator<Item = Arrival> + 'a>,
@@ -57,7 +57,7 @@ pub(super) struct EventLoop<'a> {
     deployments: Vec<Deployment<'a>>,
     /// By deployment: its earliest [`Event::Wake`].
     wakes_s: Vec<f64>,
-    sources: Vec<Source<'a>>,
+    sources: Vec<TrafficSource<'a>>,
     /// By the tag that their requests carry.
     journeys: Slab<Journey>,
     /// By service: what its clients see, end to end.
@@ -81,8 +81,8 @@ impl<'a> EventLoop<'a> {
         let traffics = services.flat_map(|(index, service)| {
             service.traffic.iter().map(move |(_, traffic)| (index, traffic))
         });
-        let sources: Vec<Source<'a>> = (traffics.zip(routes.hops).enumerate())
-            .map(|(index, ((service, traffic), hops))| Source {
+        let sources: Vec<TrafficSource<'a>> = (traffics.zip(routes.hops).enumerate())
+            .map(|(index, ((service, traffic), hops))| TrafficSource {
                 service,
                 hops,
                 arrivals: Box::new(traffic.arrivals(seed_of(index))),
@@ -107,7 +107,7 @@ impl<'a> EventLoop<'a> {
         })
     }
 
-    pub(super) fn run(mut self, on_second: &mut dyn FnMut()) -> Outcome {
+    pub(super) fn run(mut self, on_second: &mut dyn FnMut()) -> ScenarioOutcome {
         let scenario = self.scenario;
         let last_s = scenario.duration_s.ceil().max(1.0) as u64;
         let longest_objective_s = scenario
@@ -239,7 +239,7 @@ impl<'a> EventLoop<'a> {
         }
     }
 
-    fn outcome(&self, duration_s: f64) -> Outcome {
+    fn outcome(&self, duration_s: f64) -> ScenarioOutcome {
         let deployments: Vec<_> = self
             .deployments
             .iter()
@@ -265,6 +265,6 @@ impl<'a> EventLoop<'a> {
                 measures,
             }
         };
-        Outcome { end_to_end: self.clients.iter().map(of_entry).collect(), deployments }
+        ScenarioOutcome { end_to_end: self.clients.iter().map(of_entry).collect(), deployments }
     }
 }
