@@ -125,3 +125,6 @@ impl Health {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

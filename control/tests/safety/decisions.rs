@@ -190,10 +190,13 @@ fn d9_a_rolling_update_that_surges_changes_nothing() {
 }
 
 #[test]
-fn d10_all_unready_scales_out_within_bounds() {
+fn d10_all_unready_doubles_the_count_and_waits_for_each_step() {
     let mut world = World::settled(100.0);
     let before = world.count();
-    for _ in 0..300 {
+    // So high that only the guard limits the count.
+    let roomy = ServiceSpec { max_replicas: 1_000, ..spec() };
+    world.controller.handle(world.now_s, &Input::Spec(roomy)).unwrap();
+    for _ in 0..70 {
         world
             .pods
             .iter_mut()
@@ -201,11 +204,12 @@ fn d10_all_unready_scales_out_within_bounds() {
             .for_each(|pod| pod.state = ReplicaState::Unready);
         world.run(1);
     }
-    assert!(
-        world.counts()[0] == 2 * before && world.counts().is_sorted() && world.count() <= 50,
-        "{:?}",
-        world.counts()
-    );
+    let steps: Vec<_> =
+        (0..).zip(world.verdicts()).filter(|(_, step)| step.replicas != step.previous).collect();
+    let counts: Vec<u32> = steps.iter().map(|(_, step)| step.replicas).collect();
+    assert_eq!(counts, [2 * before, 4 * before, 8 * before, 16 * before]);
+    let waits_s: Vec<u32> = steps.windows(2).map(|pair| pair[1].0 - pair[0].0).collect();
+    assert!(waits_s.iter().all(|wait_s| *wait_s > 3 + 15), "a start-up and 15 s: {waits_s:?}");
     assert!(world.has(Condition::Unready));
 }
 
