@@ -20,10 +20,12 @@ pub(crate) use number::field_name;
 pub use table::{Layout, Table};
 
 /// How much of a file is looked at to tell its format.
-const HEAD_BYTES: u64 = 256 << 10;
+const HEAD_BYTES: u64 = 1 << 20;
 const MAX_LINE_BYTES: u64 = 1 << 20;
 const MAX_INPUT_BYTES: u64 = 256 << 30;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+/// How bzip2, xz and Zstandard begin.
+const OTHER_MAGIC: [&[u8]; 3] = [b"BZh9", b"\xfd7zX", b"\x28\xb5\x2f\xfd"];
 const SHOWN_SKIPS: usize = 3;
 
 /// Text that is read once, from start to end.
@@ -52,14 +54,18 @@ impl Input {
     }
 
     pub fn new(reader: Box<dyn Read>) -> anyhow::Result<Self> {
-        let (magic, mut reader) = peek(reader, 2)?;
-        if magic == GZIP_MAGIC {
+        let (magic, mut reader) = peek(reader, 4)?;
+        ensure!(
+            !OTHER_MAGIC.contains(&&magic[..]),
+            "it is compressed, but not with gzip: unpack it, or pipe it in and name it -"
+        );
+        if magic.starts_with(&GZIP_MAGIC) {
             reader = Box::new(MultiGzDecoder::new(reader));
         }
         let text = DecodeReaderBytesBuilder::new().strip_bom(true).build(reader);
         let (head, reader) = peek(Box::new(text), HEAD_BYTES)?;
         let head = String::from_utf8_lossy(&head).into_owned();
-        ensure!(!head.trim().is_empty(), "it is empty");
+        ensure!(!head.trim().is_empty(), NoContent("it is empty"));
         ensure!(
             !head.starts_with("PK\u{3}\u{4}"),
             "it is a zip archive or a workbook: unpack it, or save it as CSV"
@@ -75,7 +81,7 @@ impl Input {
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    /// Calls `read` with each line that is neither empty nor a comment.
+    /// Calls `read` with each line that is not empty.
     pub fn each_line(
         self,
         mut read: impl FnMut(&str) -> Result<(), Fault>,
@@ -92,7 +98,7 @@ impl Input {
             }
             let line = String::from_utf8_lossy(&bytes);
             let line = line.trim();
-            if !line.is_empty() && !line.starts_with('#') {
+            if !line.is_empty() {
                 skipped.note(number, read(line), || line.to_owned())?;
             }
         }
@@ -100,10 +106,22 @@ impl Input {
     }
 }
 
+/// A file with nothing to read, which is no fault in one of several rotated logs.
+#[derive(Debug)]
+pub(crate) struct NoContent(pub(crate) &'static str);
+
+impl fmt::Display for NoContent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
 /// Why a line was not used.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Fault {
     Skip(&'static str),
+    /// Other output that shares the file, which may well be most of it.
+    Foreign(&'static str),
     /// Going on would mean guessing, or passing a limit.
     Stop(String),
 }
@@ -112,6 +130,7 @@ pub enum Fault {
 #[derive(Debug, Default)]
 pub struct Skipped {
     pub count: u64,
+    foreign: u64,
     used: u64,
     examples: Vec<String>,
 }
@@ -126,8 +145,9 @@ impl Skipped {
         match result {
             Ok(()) => self.used += 1,
             Err(Fault::Stop(cause)) => bail!("line {line}: {cause}"),
-            Err(Fault::Skip(cause)) => {
+            Err(ref fault @ (Fault::Skip(cause) | Fault::Foreign(cause))) => {
                 self.count += 1;
+                self.foreign += u64::from(matches!(fault, Fault::Foreign(_)));
                 if self.examples.len() < SHOWN_SKIPS {
                     let start: String = text().chars().take(80).collect();
                     self.examples.push(format!("line {line} {cause}: {start:?}"));
@@ -139,7 +159,7 @@ impl Skipped {
 
     /// What is left of a mostly unreadable file says little about it.
     fn checked(self) -> anyhow::Result<Self> {
-        ensure!(self.count <= self.used, "most of it cannot be read. {self}");
+        ensure!(self.count - self.foreign <= self.used, "most of it cannot be read. {self}");
         Ok(self)
     }
 

@@ -1,8 +1,11 @@
-//! Reads one column of timings.
+//! Reads one column of timings, or the latencies of a log.
 
 use anyhow::{Context, bail, ensure};
 
-use crate::input::{Fault, Input, Layout, Table, Unit, field_name};
+use crate::{
+    input::{Fault, Input, Layout, Table, Unit, field_name},
+    traffic::{self, LogArgs},
+};
 
 const LEAST_TIMINGS: usize = 10;
 const MAX_TIMINGS: usize = 10_000_000;
@@ -28,15 +31,54 @@ pub struct Timings {
     pub skipped_lines: u64,
 }
 
+impl Timings {
+    fn new(mut times_s: Vec<f64>, skipped_lines: u64) -> anyhow::Result<Self> {
+        ensure!(
+            times_s.len() >= LEAST_TIMINGS,
+            "it has {} timings, and a fit needs at least {LEAST_TIMINGS}",
+            times_s.len()
+        );
+        let warm_up = sim::fit::warm_up_count(&times_s);
+        times_s.drain(..warm_up);
+        ensure!(times_s.iter().any(|time_s| *time_s > 0.0), "all its timings are zero");
+        Ok(Self { times_s, warm_up, skipped_lines })
+    }
+}
+
 impl ColumnArgs {
     pub fn read(&self, source: &str) -> anyhow::Result<Timings> {
-        let read = || self.parse(Input::open(source)?, source);
+        self.read_with(source, &LogArgs::default())
+    }
+
+    /// As `read`, with the flags for a source that is a log.
+    pub fn read_with(&self, source: &str, log: &LogArgs) -> anyhow::Result<Timings> {
+        let read = || {
+            let input = Input::open(source)?;
+            let has_log_flags = log.asks_for_requests() || log.service.is_some();
+            // A column's number counts a table's cells, even in a log.
+            let is_numbered =
+                self.column.as_ref().is_some_and(|column| column.parse::<usize>().is_ok());
+            if has_log_flags || !is_numbered && traffic::is_log(&input.head, log) {
+                self.parse_log(input, source, log)
+            } else {
+                self.parse(input, source)
+            }
+        };
         read().with_context(|| format!("cannot read timings from {source}"))
     }
 
     /// For a file in the same unit whose only timings are wanted.
     pub fn without_column(&self) -> Self {
         Self { column: None, unit: self.unit }
+    }
+
+    fn parse_log(&self, input: Input, source: &str, log: &LogArgs) -> anyhow::Result<Timings> {
+        let mut log = log.clone();
+        log.latency_field = log.latency_field.or(self.column.clone());
+        log.latency_unit = log.latency_unit.or(self.unit);
+        let latencies = traffic::latencies(input, log)?;
+        latencies.account.iter().for_each(|line| eprintln!("{source}: {line}"));
+        Timings::new(latencies.times_s, latencies.skipped_lines)
     }
 
     fn parse(&self, input: Input, source: &str) -> anyhow::Result<Timings> {
@@ -70,16 +112,15 @@ impl ColumnArgs {
             }
             Ok(())
         })?;
+        let shown = if name.is_empty() {
+            format!("column {}", column + 1)
+        } else {
+            format!("the column `{name}`")
+        };
+        let in_unit = unit.map_or("the unit that each value states", Unit::name);
+        eprintln!("{source}: Read a table of timings: {shown}, in {in_unit}.");
         skipped.message().inspect(|message| eprintln!("{source}: {message}"));
-        ensure!(
-            times_s.len() >= LEAST_TIMINGS,
-            "it has {} timings, and a fit needs at least {LEAST_TIMINGS}",
-            times_s.len()
-        );
-        let warm_up = sim::fit::warm_up_count(&times_s);
-        times_s.drain(..warm_up);
-        ensure!(times_s.iter().any(|time_s| *time_s > 0.0), "all its timings are zero");
-        Ok(Timings { times_s, warm_up, skipped_lines: skipped.count })
+        Timings::new(times_s, skipped.count)
     }
 
     fn find_column(&self, layout: &Layout) -> anyhow::Result<usize> {
@@ -148,6 +189,16 @@ mod tests {
         assert_eq!(read("", "250 ms", None, None), Ok(0.25));
         assert_eq!(read("", "250", None, Some(Unit::Ms)), Ok(0.25));
         assert_eq!(read("a,b", "1,250", Some("B"), Some(Unit::Ms)), Ok(0.25));
+    }
+
+    #[test]
+    fn a_log_gives_its_requests_latencies_and_no_totals() {
+        let args = ColumnArgs { column: None, unit: None };
+        for name in ["jmeter-transactions.csv", "istio-both-directions.log", "traefik-json.log"] {
+            let path = format!("{}/samples/faults/{name}", env!("CARGO_MANIFEST_DIR"));
+            let times_s = args.read(&path).unwrap().times_s;
+            assert_eq!((times_s.len(), times_s.iter().sum::<f64>().round()), (30, 6.0), "{name}");
+        }
     }
 
     #[test]

@@ -15,7 +15,7 @@ use sim::{Measures, Traffic};
 
 use crate::{
     peers::{Trial, Trials},
-    traffic::Recording,
+    traffic::{self, Recording, TrafficArgs},
 };
 use service::ServiceArgs;
 use timeline::{ChartedRun, TimelineFile};
@@ -27,8 +27,9 @@ const MEASURE_NAMES: [&str; 7] =
 #[derive(clap::Args)]
 pub struct Args {
     /// A CSV trace, an access log, a load test's results, a coordinator's history, `-` for standard
-    /// input, or a pattern such as `variations` or `fast-growth:10:100:10m`
-    traffic: String,
+    /// input, or a pattern such as `variations` or `fast-growth:10:100:10m`. Rotated logs are several files, or their folder
+    #[arg(required = true)]
+    traffic: Vec<String>,
     #[command(flatten)]
     service_args: ServiceArgs,
     /// lognormal:MEAN:CV, exponential:MEAN, constant:MEAN or a model file [default: from the traffic's latencies]
@@ -37,9 +38,6 @@ pub struct Args {
     /// auto, fixed:12, latency:600ms, hpa:70%, kpa:70% or fuzzy; repeat it to compare [default: auto and its peers]
     #[arg(long = "policy", value_name = "POLICY", value_parser = named_policy)]
     policies: Vec<(String, Policy)>,
-    /// The service to replay from a coordinator's history: NAME or CLUSTER/NAME
-    #[arg(long)]
-    service: Option<String>,
     /// Write the first policy's replicas, second by second, as CSV
     #[arg(long, value_name = "FILE")]
     timeline: Option<PathBuf>,
@@ -49,6 +47,8 @@ pub struct Args {
     /// Print one JSON document
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    traffic_args: TrafficArgs,
 }
 
 /// One policy's run.
@@ -65,27 +65,27 @@ fn named_policy(text: &str) -> Result<(String, Policy), String> {
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     ensure!(args.policies.len() <= MAX_POLICIES, "give at most {MAX_POLICIES} policies");
-    output::ensure_distinct(
-        Path::new(&args.traffic),
-        args.timeline.iter().chain(&args.report).map(PathBuf::as_path),
-    )?;
+    for file in traffic::files(&args.traffic)? {
+        let outputs = args.timeline.iter().chain(&args.report).map(PathBuf::as_path);
+        output::ensure_distinct(Path::new(&file), outputs)?;
+    }
     let given = args
         .service_time
         .as_ref()
         .map(|text| ServiceTime::resolve(text, Path::new("")))
         .transpose()?;
     let spec = args.service_args.spec()?;
-    let Recording { traffic, service_time, skipped_lines, mut notes } =
-        Recording::read(&args.traffic, args.service.as_deref(), args.service_args.seed)?;
-    notes.iter().for_each(|note| eprintln!("{note}"));
+    let source = traffic::name_of(&args.traffic);
+    let recording = Recording::read_all(&args.traffic, &args.traffic_args, args.service_args.seed)?;
+    recording.tell(args.json)?;
+    let no_latencies = recording.why_no_latencies(&source);
+    let Recording { traffic, service_time, skipped_lines, statement, mut notes, .. } = recording;
 
     let has_own_times =
         matches!(&traffic, Traffic::Requests { service_s, .. } if !service_s.is_empty());
     let given =
         given.filter(|_| !has_own_times).map(|model| (model, "from --service-time".to_owned()));
-    let (service_time, origin) = given.or(service_time).with_context(|| {
-        format!("{} has no latencies to fit a service time from: give one, such as --service-time lognormal:200ms:0.3", args.traffic)
-    })?;
+    let (service_time, origin) = given.or(service_time).context(no_latencies)?;
     let service_s = service_time.mean_s();
     let setup = sim::Setup {
         wants_latencies: args.report.is_some(),
@@ -118,9 +118,9 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     ];
     let verdict = verdict::sentences(&rows, &swept);
     if let Some(path) = &args.report {
-        notes.splice(0..0, setting.clone());
+        notes.splice(0..0, statement.into_iter().chain(setting.clone()));
         let page = report::Page {
-            source: &args.traffic,
+            source: &source,
             notes: &notes,
             verdict: &verdict,
             rows: &rows,

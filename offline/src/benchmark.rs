@@ -140,7 +140,8 @@ fn run_case(
     seed: u64,
 ) -> anyhow::Result<Case> {
     let trace = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-    let traffic = Recording::read(&path.to_string_lossy(), None, seed)?.traffic;
+    let Recording { traffic, notes, .. } = Recording::read(&path.to_string_lossy(), None, seed)?;
+    notes.iter().for_each(|note| eprintln!("{trace}: {note}"));
     let setup = Setup {
         spec: ServiceSpec { network_s: 0.02, ..ServiceSpec::new(OBJECTIVE, 1, 90) },
         replica: ReplicaModel::new(1, f64::from(cold_start_s)),

@@ -7,7 +7,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use common::service_time::ServiceTime;
-use formats::timings::{ColumnArgs, Timings};
+use formats::{
+    timings::{ColumnArgs, Timings},
+    traffic::LogArgs,
+};
 use serde_json::{Value, json};
 use sim::fit::{self, Distances, Family, Score};
 
@@ -21,7 +24,7 @@ const SPREAD_NAMES: [&str; 6] = ["ms", "mean", "p10", "p50", "p90", "p99"];
 
 #[derive(clap::Args)]
 pub struct FitArgs {
-    /// A table or a list of timings of requests that did not queue; `-` for standard input
+    /// A table, a list or a log of timings of requests that did not queue; `-` for standard input
     timings: String,
     #[command(flatten)]
     column: ColumnArgs,
@@ -36,6 +39,8 @@ pub struct FitArgs {
     plot: Option<PathBuf>,
     #[command(flatten)]
     run: RunArgs,
+    #[command(flatten)]
+    log: LogArgs,
 }
 
 fn family(text: &str) -> Result<Family, String> {
@@ -50,7 +55,8 @@ pub(crate) fn run(args: &FitArgs) -> anyhow::Result<()> {
         Path::new(&args.timings),
         args.out.iter().chain(&args.plot).map(PathBuf::as_path),
     )?;
-    let Timings { times_s, warm_up, skipped_lines } = args.column.read(&args.timings)?;
+    let Timings { times_s, warm_up, skipped_lines } =
+        args.column.read_with(&args.timings, &args.log)?;
     let families = if args.families.is_empty() { Family::all() } else { args.families.clone() };
     let scores = fit::compare(&times_s, &families, args.run.seed);
     let times_s = fit::sorted(times_s);

@@ -226,7 +226,7 @@ impl Reading<'_> {
             (None, None, Some(path)) => {
                 let recording =
                     Recording::read(&self.base.join(path).to_string_lossy(), None, self.seed)?;
-                recording.notes.iter().for_each(|note| eprintln!("{path}: {note}"));
+                recording.tell_of(path);
                 recording.traffic
             }
             _ => bail!("traffic: give `rps = 10`, or `pattern` with `rps = [10, 100]`, or `file`"),

@@ -6,7 +6,7 @@ use super::Fault;
 
 const UNREADABLE: Fault = Fault::Skip("has no readable time");
 /// Tried in turn on what is not ISO 8601.
-const SPELLINGS: [&str; 7] = [
+const SPELLINGS: [&str; 9] = [
     "%d/%b/%Y:%H:%M:%S%.f %z",
     "%d/%b/%Y:%H:%M:%S%.f",
     "%Y-%m-%d %H:%M:%S%.f %z",
@@ -14,6 +14,8 @@ const SPELLINGS: [&str; 7] = [
     "%d %b %Y %H:%M:%S%.f",
     "%d-%b-%Y %H:%M:%S%.f",
     "%b %d, %Y %H:%M:%S%.f",
+    "%a %b %e %H:%M:%S%.f %Y",
+    "%d/%b/%Y %H:%M:%S%.f",
 ];
 const TIMES_OF_DAY: [&str; 4] = ["%H:%M:%S%.f", "%I:%M:%S%.f %p", "%H:%M", "%I:%M %p"];
 

@@ -15,11 +15,15 @@ impl Unit {
         value / [1.0, 1e3, 1e6, 1e9][self as usize]
     }
 
-    fn from_word(word: &str) -> Option<Self> {
+    pub(crate) fn name(self) -> &'static str {
+        ["seconds", "milliseconds", "microseconds", "nanoseconds"][self as usize]
+    }
+
+    pub(crate) fn from_word(word: &str) -> Option<Self> {
         Some(match word {
             "s" | "sec" | "secs" | "second" | "seconds" => Self::S,
-            "ms" | "msec" | "msecs" | "millis" | "milliseconds" => Self::Ms,
-            "us" | "µs" | "μs" | "usec" | "micros" | "microseconds" => Self::Us,
+            "ms" | "msec" | "msecs" | "milli" | "millis" | "milliseconds" => Self::Ms,
+            "us" | "µs" | "μs" | "usec" | "usecs" | "micros" | "microseconds" => Self::Us,
             "ns" | "nanos" | "nanoseconds" => Self::Ns,
             _ => return None,
         })

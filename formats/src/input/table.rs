@@ -17,16 +17,18 @@ const HEADER_NAMES: [&str; 7] =
 pub struct Table {
     pub layout: Layout,
     input: Input,
-    separator: u8,
-    rows_before_data: usize,
 }
 
 pub struct Layout {
     /// As [`field_name`] spells them; empty if there is no header.
     pub names: Vec<String>,
+    /// The names as the file has them.
+    pub(crate) titles: Vec<String>,
     /// The first rows of data.
     pub sample: Vec<Vec<String>>,
     decimal_mark: Option<char>,
+    separator: u8,
+    rows_before_data: usize,
 }
 
 fn reader<R: Read>(text: R, separator: u8) -> csv::Reader<R> {
@@ -92,21 +94,7 @@ fn splits_evenly(head: &str, separator: u8) -> bool {
 
 impl Table {
     pub fn new(input: Input) -> Self {
-        let one_column = first_rows(&input.head, b';');
-        let may_split = |separator: &u8| {
-            *separator != b' ' || !one_column.last().is_some_and(|row| is_value(&row[0]))
-        };
-        let found = SEPARATORS
-            .into_iter()
-            .filter(may_split)
-            .find(|separator| splits_evenly(&input.head, *separator));
-        let separator = found.unwrap_or(b';');
-        let mut rows = first_rows(&input.head, separator);
-        let rows_before_data = find_header(&rows).map_or(0, |header| header + 1);
-        let sample = rows.split_off(rows_before_data);
-        let names = rows.last().into_iter().flatten().map(|name| field_name(name)).collect();
-        let decimal_mark = sample.iter().flatten().find_map(|cell| number::decimal_mark(cell));
-        Self { layout: Layout { names, sample, decimal_mark }, input, separator, rows_before_data }
+        Self { layout: Layout::of(&input.head), input }
     }
 
     /// Calls `read` with each row of data, padded to the header's width.
@@ -114,7 +102,8 @@ impl Table {
         self,
         mut read: impl FnMut(&Layout, &[String]) -> Result<(), Fault>,
     ) -> anyhow::Result<Skipped> {
-        let Self { layout, input, separator, mut rows_before_data } = self;
+        let Self { layout, input } = self;
+        let Layout { separator, mut rows_before_data, .. } = layout;
         let mut reader = reader(input.reader.take(MAX_LINE_BYTES), separator);
         let (mut record, mut skipped) = (csv::ByteRecord::new(), Skipped::default());
         while reader.read_byte_record(&mut record)? {
@@ -149,6 +138,25 @@ impl Table {
 }
 
 impl Layout {
+    pub(crate) fn of(head: &str) -> Self {
+        let one_column = first_rows(head, b';');
+        let may_split = |separator: &u8| {
+            *separator != b' ' || !one_column.last().is_some_and(|row| is_value(&row[0]))
+        };
+        let found = SEPARATORS
+            .into_iter()
+            .filter(may_split)
+            .find(|separator| splits_evenly(head, *separator));
+        let separator = found.unwrap_or(b';');
+        let mut rows = first_rows(head, separator);
+        let rows_before_data = find_header(&rows).map_or(0, |header| header + 1);
+        let sample = rows.split_off(rows_before_data);
+        let titles = rows.pop().unwrap_or_default();
+        let names = titles.iter().map(|title| field_name(title)).collect();
+        let decimal_mark = sample.iter().flatten().find_map(|cell| number::decimal_mark(cell));
+        Self { names, titles, sample, decimal_mark, separator, rows_before_data }
+    }
+
     pub fn width(&self) -> usize {
         if self.names.is_empty() {
             self.sample.first().map_or(0, Vec::len)

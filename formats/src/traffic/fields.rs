@@ -1,11 +1,12 @@
-//! What the columns of a table and the keys of a JSON log mean.
+//! What the columns of a table and the keys of a log mean, going by their names.
 
 use crate::input::Unit;
 
 /// Stems of the names of a timestamp, best first, and whether it marks a request's start.
-const TIMES: [(&str, bool); 17] = [
+pub(super) const TIMES: [(&str, bool); 24] = [
     ("start_time", true),
     ("start_utc", true),
+    ("started_at", true),
     ("arrival", true),
     ("arrival_time", true),
     ("msec", false),
@@ -21,19 +22,62 @@ const TIMES: [(&str, bool); 17] = [
     ("unix", false),
     ("epoch", false),
     ("t", false),
+    ("asctime", false),
+    ("time_utc", false),
+    ("timestamp_utc", false),
+    ("start", true),
+    ("end_time", false),
+    ("finished_at", false),
 ];
-/// Stems of the names of a latency, with the unit that the name's usual writer gives it.
-const LATENCIES: [(&str, Option<Unit>); 8] = [
+/// Stems of the names of a latency, best first, with the unit that nginx gives those that are its own.
+pub(super) const LATENCIES: [(&str, Option<Unit>); 19] = [
     ("request_time", Some(Unit::S)),
+    ("rt", Some(Unit::S)),
+    ("reqtime", Some(Unit::S)),
+    ("req_time", Some(Unit::S)),
     ("elapsed", None),
     ("duration", None),
     ("latency", None),
     ("response_time", None),
+    ("responsetime", None),
+    ("request_duration", None),
+    ("response_latency", None),
+    ("elapsed_time", None),
+    ("time_taken", None),
+    ("took", None),
+    ("latency_human", None),
+    ("process_time", None),
     ("upstream_response_time", Some(Unit::S)),
     ("upstream_time", Some(Unit::S)),
-    ("reqtime", Some(Unit::S)),
+    ("urt", Some(Unit::S)),
 ];
-pub(super) const STATUSES: [&str; 3] = ["status", "response_code", "status_code"];
+pub(super) const STATUSES: [&str; 8] = [
+    "status",
+    "response_code",
+    "status_code",
+    "http_status",
+    "http_status_code",
+    "response_status",
+    "sc_status",
+    "statuscode",
+];
+/// Names of a field that says which service a request went to, best first.
+pub(super) const SERVICES: [&str; 14] = [
+    "proxy_upstream_name",
+    "upstream_cluster",
+    "destination_service_name",
+    "destination_service",
+    "destination_workload",
+    "exported_service",
+    "service",
+    "service_name",
+    "backend",
+    "backend_name",
+    "ingress",
+    "app",
+    "vhost",
+    "server_name",
+];
 
 /// A field's position among the names, and the unit that its name states.
 #[derive(Clone, Copy)]
@@ -54,13 +98,12 @@ pub(super) fn time(names: &[String]) -> Option<(Field, bool)> {
     TIMES.iter().find_map(|(stem, is_start)| Some((find(names, stem)?, *is_start)))
 }
 
-pub(super) fn latency(names: &[String]) -> Option<Field> {
-    LATENCIES.iter().find_map(|(stem, usual)| {
-        find(names, stem).map(|field| Field { unit: field.unit.or(*usual), ..field })
-    })
+/// The latency, and the unit that its name usually has.
+pub(super) fn latency(names: &[String]) -> Option<(Field, Option<Unit>)> {
+    LATENCIES.iter().find_map(|(stem, usual)| Some((find(names, stem)?, *usual)))
 }
 
 /// Whether a request with this status took the time of ordinary work, unlike a refusal, a time-out or an upgrade.
 pub(super) fn was_served(status: &str) -> bool {
-    !matches!(status.parse::<u16>(), Ok(0..200 | 408 | 429 | 499..))
+    !matches!(status.parse::<i16>(), Ok(..200 | 408 | 429 | 460 | 499..))
 }

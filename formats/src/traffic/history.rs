@@ -43,7 +43,10 @@ pub(super) fn read(path: &Path, service: Option<&str>) -> anyhow::Result<Recordi
         );
         (ServiceTime::lognormal(mean_s, ASSUMED_VARIATION), origin)
     });
-    Ok(Recording { service_time, ..Recording::new(Traffic::Counts { per_second }) })
+    let statement = vec![
+        "Read a coordinator's history: the service's requests in each second. Time that it did not see is cut out.".to_owned(),
+    ];
+    Ok(Recording { service_time, statement, ..Recording::new(Traffic::Counts { per_second }) })
 }
 
 fn find_service(path: &Path, wanted: Option<&str>) -> anyhow::Result<StoredService> {

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
 
-use super::{Recording, rates::Rates};
+use super::{
+    reading::Account,
+    series::{SeriesName, SeriesSet},
+};
 use crate::input::{Fault, Input};
 
 const MAX_ANSWER_MIB: u64 = 64;
@@ -36,8 +39,7 @@ pub(super) fn is_answer(head: &str) -> bool {
             && (head.contains("\"resultType\"") || head.contains("\"errorType\""))
 }
 
-/// Series are added up, and a raw counter becomes its rate.
-pub(super) fn read(input: Input) -> anyhow::Result<Recording> {
+pub(super) fn read(input: Input, set: &mut SeriesSet) -> anyhow::Result<Account> {
     let text = input.into_text(MAX_ANSWER_MIB)?;
     let all: Vec<Series> = if text.trim_start().starts_with('[') {
         serde_json::from_str(&text)?
@@ -56,40 +58,21 @@ pub(super) fn read(input: Input) -> anyhow::Result<Recording> {
         "it has no samples over time: save the answer of /api/v1/query_range"
     );
 
-    let (mut rates, mut unusable) = (Rates::default(), 0);
-    for series in &all {
-        let mut points: Vec<(f64, f64)> = series
-            .values
-            .iter()
-            .map(|(time_s, value)| (*time_s, value.parse().unwrap_or(f64::NAN)))
-            .collect();
-        if series
-            .metric
-            .get("__name__")
-            .is_some_and(|name| name.ends_with("_total") || name.ends_with("_count"))
-        {
-            points = points
-                .windows(2)
-                .map(|pair| (pair[0].0, increase(pair[0].1, pair[1].1) / (pair[1].0 - pair[0].0)))
-                .collect();
-        }
-        for (time_s, rps) in points {
-            match rates.add(time_s, rps, true) {
+    set.is_sampled = true;
+    for Series { metric: mut labels, values } in all {
+        let title = labels.remove("__name__").unwrap_or_default();
+        let name = SeriesName { is_metric: !title.is_empty(), title, labels };
+        let index = set.series(name, None);
+        for (time_s, value) in values {
+            match index
+                .clone()
+                .and_then(|index| set.add(index, time_s, value.parse().unwrap_or(f64::NAN), None))
+            {
                 Err(Fault::Stop(cause)) => bail!(cause),
-                result => unusable += u64::from(result.is_err()),
+                result => set.unusable += u64::from(result.is_err()),
             }
         }
     }
-    let mut recording = Recording::new(rates.finish(false)?);
-    recording.skipped_lines = unusable;
-    recording.notes.extend((all.len() > 1).then(|| format!("Added up {} series.", all.len())));
-    recording
-        .notes
-        .extend((unusable > 0).then(|| format!("Skipped {unusable} samples that are not a rate.")));
-    Ok(recording)
-}
-
-/// A counter that has fallen has been restarted.
-fn increase(before: f64, after: f64) -> f64 {
-    if after < before { after } else { after - before }
+    ensure!(!set.is_empty(), "none of its samples is a rate");
+    Ok(Account { format: "the answer to a Prometheus query.".to_owned(), ..Account::default() })
 }

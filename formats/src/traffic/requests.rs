@@ -1,20 +1,29 @@
 //! Gathers single requests, in any order and in bounded memory.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 
 use anyhow::ensure;
 use common::service_time::ServiceTime;
 use rand::RngExt;
 use sim::{Traffic, seeded};
 
-use super::{MAX_DURATION_S, Recording, origin_s, rates::SPREADSHEET_DAYS, unqueued};
+use super::{
+    MAX_DURATION_S, Recording,
+    args::Gaps,
+    gaps::{self, Cuts},
+    origin_s,
+    rates::SPREADSHEET_DAYS,
+    unqueued,
+    wording::{EARLIEST_UNIX_S, counted, moment},
+};
 use crate::input::Fault;
 
 /// Of a longer log, only the count of each second is kept.
 const MAX_EXACT_REQUESTS: usize = 2_000_000;
 const MAX_LATENCY_S: f64 = 86_400.0;
-/// Smaller times are seconds from a trace's start, not readings of a clock.
-const EARLIEST_UNIX_S: f64 = 1e8;
+/// Past the year 5000.
+const MAX_STAMP_S: f64 = 1e11;
+const TOO_LONG: &str = "stretches the traffic past the limit of 366 days";
 
 /// One line of a log.
 #[derive(Clone, Copy, Debug)]
@@ -30,11 +39,12 @@ pub(super) struct Entry {
 pub(super) struct Requests {
     /// Whether each latency is the request's own service time, free of queueing.
     pub(super) has_service_times: bool,
+    pub(super) gaps: Option<Gaps>,
     first: Vec<Entry>,
     total: u64,
-    /// From `first_second` on.
-    per_second: VecDeque<u32>,
-    first_second: f64,
+    untimed: u64,
+    /// Each second's count, by the minute, so that a gap takes no memory.
+    minutes: BTreeMap<i64, [u32; 60]>,
     has_fractions: bool,
     has_seconds: bool,
 }
@@ -43,59 +53,100 @@ impl Entry {
     pub(super) fn arrival_s(&self) -> f64 {
         self.stamp_s - self.latency_s.filter(|_| self.marks_end).unwrap_or(0.0)
     }
+
+    pub(super) fn check(&self) -> Result<(), Fault> {
+        if self.latency_s.is_some_and(|seconds| !(0.0..=MAX_LATENCY_S).contains(&seconds)) {
+            return Err(Fault::Skip("has a duration that is negative or longer than a day"));
+        }
+        (self.stamp_s.abs() < MAX_STAMP_S).then_some(()).ok_or(Fault::Skip("has no readable time"))
+    }
 }
 
 impl Requests {
     pub(super) fn add(&mut self, entry: Entry) -> Result<(), Fault> {
-        if entry.latency_s.is_some_and(|seconds| !(0.0..=MAX_LATENCY_S).contains(&seconds)) {
-            return Err(Fault::Skip("has a duration that is negative or longer than a day"));
-        }
         self.has_fractions |= entry.stamp_s.fract() != 0.0;
         self.has_seconds |= entry.stamp_s % 60.0 != 0.0;
         // A stamp cut to the second is on average half a second early.
-        self.count((entry.arrival_s() + if self.has_fractions { 0.0 } else { 0.5 }).floor())?;
+        let second =
+            (entry.arrival_s() + if self.has_fractions { 0.0 } else { 0.5 }).floor() as i64;
+        let counts = self.minutes.entry(second.div_euclid(60)).or_insert([0; 60]);
+        let count = &mut counts[second.rem_euclid(60) as usize];
+        *count = count.saturating_add(1);
+        if self.minutes.len() as f64 > MAX_DURATION_S / 60.0 + 1.0 {
+            return Err(Fault::Stop(format!("its time {TOO_LONG}")));
+        }
+        self.total += 1;
+        self.untimed += u64::from(entry.latency_s.is_none());
         if self.first.len() < MAX_EXACT_REQUESTS {
             self.first.push(entry);
         }
         Ok(())
     }
 
-    fn count(&mut self, second: f64) -> Result<(), Fault> {
-        if self.total == 0 {
-            self.first_second = second;
+    /// The seconds that have requests, in order, with their counts.
+    fn seconds(&self) -> impl DoubleEndedIterator<Item = (i64, u32)> + Clone {
+        let all = self.minutes.iter().flat_map(|(minute, counts)| {
+            counts
+                .iter()
+                .enumerate()
+                .map(move |(second, count)| (60 * minute + second as i64, *count))
+        });
+        all.filter(|second| second.1 > 0)
+    }
+
+    /// The latencies of the requests that were served, in the file's order.
+    pub(super) fn served_latencies_s(&self) -> Vec<f64> {
+        self.first
+            .iter()
+            .filter(|entry| entry.is_served)
+            .filter_map(|entry| entry.latency_s)
+            .collect()
+    }
+
+    fn first_and_last_s(&self) -> (f64, f64) {
+        let time_s = |second: Option<(i64, u32)>| second.map_or(0.0, |second| second.0 as f64);
+        (time_s(self.seconds().next()), time_s(self.seconds().next_back()))
+    }
+
+    pub(super) fn span(&self) -> String {
+        let (first_s, last_s) = self.first_and_last_s();
+        let failed = self.first.iter().filter(|entry| !entry.is_served).count();
+        let mut span = format!(
+            "Span: {} from {} to {}",
+            counted(self.total, "request"),
+            moment(first_s),
+            moment(last_s)
+        );
+        if failed > 0 && self.total == self.first.len() as u64 {
+            span += &format!("; {failed} failed or gave up, and tell nothing of the service time");
         }
-        let offset = second - self.first_second;
-        if offset.max(self.per_second.len() as f64 - offset) > MAX_DURATION_S {
-            return Err(Fault::Stop(
-                "its time stretches the traffic past the limit of 366 days".to_owned(),
-            ));
+        if (1..self.total).contains(&self.untimed) {
+            span += &format!("; {} with no latency", self.untimed);
         }
-        (0..-offset as u64).for_each(|_| self.per_second.push_front(0));
-        self.first_second = self.first_second.min(second);
-        let index = offset as usize;
-        self.per_second.resize(self.per_second.len().max(index + 1), 0);
-        self.per_second[index] = self.per_second[index].saturating_add(1);
-        self.total += 1;
-        Ok(())
+        span + "."
     }
 
     pub(super) fn finish(mut self, seed: u64) -> anyhow::Result<Recording> {
         ensure!(self.total > 0, "it has no requests");
-        let is_clock_time = self.first_second >= EARLIEST_UNIX_S;
-        let shares_seconds = self.per_second.iter().any(|count| *count > 1);
+        let (first_s, last_s) = self.first_and_last_s();
+        let is_clock_time = gaps::second_of(self.seconds(), self.total / 2) >= EARLIEST_UNIX_S;
+        let shares_seconds = self.seconds().any(|second| second.1 > 1);
         ensure!(
-            self.has_seconds || !is_clock_time || !shares_seconds || self.per_second.len() == 1,
+            self.has_seconds || !is_clock_time || !shares_seconds || last_s - first_s < 60.0,
             "its timestamps have no seconds: export them with seconds, or as time,count rows"
         );
-        let mut notes = Vec::new();
-        if SPREADSHEET_DAYS.contains(&self.first_second) {
+        let (gaps, mut notes) = gaps::in_log(self.seconds(), is_clock_time, self.gaps);
+        let cuts = Cuts::new(&gaps);
+        ensure!(last_s - cuts.before_s(last_s) - first_s <= MAX_DURATION_S, "its time {TOO_LONG}");
+        if SPREADSHEET_DAYS.contains(&first_s) {
             notes.push("Times are read as seconds. If they are a spreadsheet's day numbers, format them as dates.".to_owned());
         }
-        let origin_s = origin_s(self.first_second);
+        let (origin_s, statement) = (origin_s(first_s), vec![self.span()]);
         let mut entries = std::mem::take(&mut self.first);
-        entries
-            .iter_mut()
-            .for_each(|entry| entry.stamp_s = ((entry.stamp_s - origin_s) * 1e6).round() / 1e6);
+        for entry in &mut entries {
+            let stamp_s = entry.stamp_s - origin_s - cuts.before_s(entry.arrival_s());
+            entry.stamp_s = (stamp_s * 1e6).round() / 1e6;
+        }
         // Sorting first makes the result the same in whatever order the lines came.
         let sort = |entries: &mut [Entry]| {
             let latency_s =
@@ -105,7 +156,9 @@ impl Requests {
             });
         };
         sort(&mut entries);
-        if !self.has_fractions && (is_clock_time || shares_seconds && !self.has_service_times) {
+        let is_spread =
+            !self.has_fractions && (is_clock_time || shares_seconds && !self.has_service_times);
+        if is_spread {
             let mut rng = seeded(seed, 3);
             entries.iter_mut().for_each(|entry| entry.stamp_s += rng.random::<f64>());
             sort(&mut entries);
@@ -121,13 +174,20 @@ impl Requests {
                 "The log is long, so only the number of requests in each second is kept."
                     .to_owned(),
             );
-            let before = std::iter::repeat_n(0, (self.first_second - origin_s) as usize);
-            Traffic::Counts { per_second: before.chain(self.per_second).collect() }
+            let index = |time_s: f64| (time_s - origin_s - cuts.before_s(time_s)) as usize;
+            let mut per_second = vec![0_u32; index(last_s) + 1];
+            for (second, count) in self.seconds() {
+                let sum = &mut per_second[index(second as f64)];
+                *sum = sum.saturating_add(count);
+            }
+            Traffic::Counts { per_second }
         } else {
-            // Spreading can move the first arrival into another second.
-            let shift_s = Some(entries[0].arrival_s().floor())
-                .filter(|first_s| is_clock_time || *first_s < 0.0)
-                .unwrap_or(0.0);
+            // Spreading can move the first arrival into another second, which would lengthen the run.
+            let first_s = entries[0].arrival_s();
+            let shift_s =
+                Some(if is_spread && entries[0].marks_end { first_s } else { first_s.floor() })
+                    .filter(|first_s| is_clock_time || *first_s < 0.0)
+                    .unwrap_or(0.0);
             let own_times_s = entries
                 .iter()
                 .filter_map(|entry| entry.latency_s.filter(|_| self.has_service_times));
@@ -136,7 +196,7 @@ impl Requests {
                 service_s: own_times_s.collect(),
             }
         };
-        Ok(Recording { service_time, notes, ..Recording::new(traffic) })
+        Ok(Recording { service_time, statement, notes, ..Recording::new(traffic) })
     }
 
     fn service_time(&self, entries: &[Entry]) -> Option<(ServiceTime, String)> {

@@ -1,3 +1,10 @@
+mod formats;
+mod gaps;
+mod inference;
+mod rows;
+mod series;
+mod wrappers;
+
 use std::io::{Cursor, Write};
 
 use super::*;
@@ -6,10 +13,73 @@ fn sample(name: &str) -> Recording {
     Recording::read(&format!("{}/samples/{name}", env!("CARGO_MANIFEST_DIR")), None, 1).unwrap()
 }
 
-fn parse(bytes: impl Into<Vec<u8>>) -> anyhow::Result<Recording> {
-    let recording = Recording::parse(Input::new(Box::new(Cursor::new(bytes.into())))?, 1)?;
-    ensure_within_limits(&recording.traffic).map(|()| recording)
+fn flags(words: &[&str]) -> TrafficArgs {
+    #[derive(clap::Parser)]
+    struct Command {
+        #[command(flatten)]
+        args: TrafficArgs,
+    }
+    <Command as clap::Parser>::parse_from([&["backtest"], words].concat()).args
 }
+
+fn sample_text(name: &str) -> String {
+    std::fs::read_to_string(format!("{}/samples/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+/// A doubt is an error here, as it is for a command that needs the latencies.
+fn parse_with(bytes: impl Into<Vec<u8>>, words: &[&str]) -> anyhow::Result<Recording> {
+    let args = flags(words);
+    let mut reading = Reading::new(&args);
+    reading.add("", Input::new(Box::new(Cursor::new(bytes.into())))?)?;
+    let recording = reading.finish(1)?;
+    ensure_within_limits(&recording.traffic)?;
+    recording.doubt.clone().map_or(Ok(recording), |doubt| Err(anyhow::Error::msg(doubt)))
+}
+
+fn parse(bytes: impl Into<Vec<u8>>) -> anyhow::Result<Recording> {
+    parse_with(bytes, &[])
+}
+
+#[track_caller]
+fn assert_refused(text: &str, words: &[&str], cause: &str) {
+    let error =
+        format!("{:#}", parse_with(text, words).map(|recording| recording.statement).unwrap_err());
+    assert!(error.contains(cause), "{text:.200}: {error}");
+}
+
+#[track_caller]
+fn assert_says(recording: &Recording, phrase: &str) {
+    let said = [&recording.statement[..], &recording.notes[..]].concat().join("\n");
+    assert!(said.contains(phrase), "{phrase:?} is not in:\n{said}");
+}
+
+/// The number of requests, and their mean service time in whole milliseconds.
+fn summary(recording: &Recording) -> (f64, Option<f64>) {
+    (recording.traffic.expected_requests(), service_ms(recording).map(f64::round))
+}
+
+/// 50 requests in 5 s with a mean of 200 ms. The line has `END` for a timestamp and `CLF` for one in the common
+/// log format, `MILLIS`, `MICROS` or `SECONDS` for the latency, and `INDEX` for a counter.
+fn log_of(line: &str) -> String {
+    let one = |index: u32| {
+        let ms = 160 + 20 * (index % 5);
+        let end_ms = 10_013 + 100 * index + ms;
+        let fields = [
+            ("END", format!("2025-03-14T10:00:{}.{:03}Z", end_ms / 1_000, end_ms % 1_000)),
+            ("CLF", format!("14/Mar/2025:10:00:{} +0000", end_ms / 1_000)),
+            ("MILLIS", ms.to_string()),
+            ("MICROS", (1_000 * ms).to_string()),
+            ("SECONDS", format!("0.{ms}")),
+            ("INDEX", (1_500_000 + index).to_string()),
+        ];
+        fields.iter().fold(format!("{line}\n"), |line, (name, value)| line.replace(name, value))
+    };
+    (0..50).map(one).collect()
+}
+
+const COMBINED: &str =
+    r#"192.0.2.1 - - [CLF] "GET /a?b=1 HTTP/1.1" 200 512 "-" "shopper/1.0 (X11; \"x\")""#;
+const ALL_OF_LOG: (f64, Option<f64>) = (50.0, Some(200.0));
 
 fn service_ms(recording: &Recording) -> Option<f64> {
     recording.service_time.as_ref().map(|fitted| 1e3 * fitted.0.mean_s())

@@ -44,6 +44,22 @@ def check_logs() -> None:
         check(result["requests"] == lines, f"{log.name}: {result['requests']} of {lines} lines")
 
 
+def check_faults() -> None:
+    """Each log has 600 requests of 200 ms in a minute, and each rate file 10 a second."""
+    folder, service = DATA / "faults", ["--slo", "600ms", "--policy", "fixed:4"]
+    for log in [*sorted(folder.glob("*.log")), folder / "jmeter-transactions.csv"]:
+        unit = ["--latency-unit", "ms"] if "tomcat" in log.name else []
+        result = run("backtest", log, *service, *unit)
+        found = (result["requests"], round(result["service_mean_ms"]))
+        span_s = result["duration_s"]
+        check(found == (600, 200) and 60 <= span_s <= 61, f"{log.name}: {found} in {span_s} s")
+    for rates in sorted([*folder.glob("grafana-*"), *folder.glob("prometheus-*")]):
+        result = run("backtest", rates, *service, "--service-time", "constant:200ms")
+        rps, span_s = result["requests"] / result["duration_s"], result["duration_s"]
+        holds = abs(rps - 10) < 0.4 and span_s == (1200 if "gap" in rates.name else 600)
+        check(holds, f"{rates.name}: {rps:.1f} a second for {span_s} s")
+
+
 def check_report() -> None:
     with tempfile.TemporaryDirectory() as folder:
         trace, page, timeline = (Path(folder, name) for name in ["<b>.csv", "r.html", "t.csv"])
@@ -90,6 +106,7 @@ def check_papers() -> None:
         check(claim["ours_pct"] >= claim["paper_pct"], f"{claim['ours_pct']:.0f}% {claim['claim']}")
 
 
-for part in [check_memory, check_logs, check_report, check_fits, check_benchmark, check_papers]:
+parts = [check_memory, check_logs, check_faults, check_report, check_fits]
+for part in [*parts, check_benchmark, check_papers]:
     part()
 sys.exit(1 if misses else 0)
