@@ -7,7 +7,7 @@ use common::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    guard::{Health, Settle, Slowdown},
+    guard::{Burn, Health, Settle, Slowdown},
     policy::AnyRule,
     rule::{Advice, Needs, Proposal, Situation},
     window::TrailingMax,
@@ -19,6 +19,7 @@ pub struct GuardedPolicy {
     health: Health,
     slowdown: Slowdown,
     settle: Settle,
+    burn: Burn,
     operator_hold: TrailingMax,
 }
 
@@ -34,6 +35,7 @@ impl GuardedPolicy {
             health,
             slowdown: Slowdown::default(),
             settle: Settle::default(),
+            burn: Burn::default(),
             operator_hold: TrailingMax::default(),
         }
     }
@@ -96,6 +98,9 @@ impl GuardedPolicy {
             wish = wish.at_least(held.min(now.current), Reason::Hold);
         }
         if is_guarded {
+            if self.needs().burn_guard {
+                wish = self.burn.guard(now, &conditions, wish);
+            }
             wish = self.settle.guard(now, Health::guard_objective(now, wish));
         }
         wish = self.health.guard(now, wish);

@@ -1,8 +1,11 @@
 //! What the controller works out for itself: what a replica can do, and what load is coming.
 
 mod capacity;
+mod cores;
 mod cycle;
 mod forecast;
+mod reach;
+mod service_time;
 mod slots;
 
 pub(crate) use capacity::CapacityEstimator;

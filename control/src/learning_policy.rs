@@ -52,7 +52,14 @@ impl LearningPolicy {
 
     /// False, changing nothing, if the settings are out of range or another policy's.
     pub fn tune(&mut self, tuning: &Tuning) -> bool {
-        self.policy.tune(tuning)
+        let is_taken = self.policy.tune(tuning);
+        if let Tuning::Ladder(ladder) = tuning
+            && is_taken
+            && ladder.shares_cores
+        {
+            self.estimator.assume_cores(ladder.slots);
+        }
+        is_taken
     }
 
     /// Figures to use until they have been measured.
@@ -62,10 +69,11 @@ impl LearningPolicy {
 
     /// Call once a second, with the count last decided.
     pub fn step(&mut self, now_s: f64, current: u32, mut observation: Observation) -> Step {
-        let capacity = self.estimator.observe(&self.spec, &observation);
+        let needs = self.policy.needs();
+        let capacity = self.estimator.observe(&self.spec, &observation, needs.latencies);
         observation.occupancy = Occupancy::default();
         let rps = observation.rps;
-        let outlook = if self.policy.needs().forecast {
+        let outlook = if needs.forecast {
             let known_rps = (observation.sight != Sight::Blind).then_some(rps);
             self.forecaster.observe(known_rps, capacity.startup_s)
         } else {

@@ -10,6 +10,7 @@ mod controller;
 pub mod fleet;
 mod guard;
 mod guarded_policy;
+mod held_load;
 mod intake;
 pub mod leadership;
 mod learn;
@@ -22,12 +23,16 @@ mod target;
 mod window;
 
 pub use controller::{Controller, Input, Rejection, TickOutcome};
+pub use guard::can_replicas_help;
 pub use guarded_policy::GuardedPolicy;
+pub use held_load::HeldLoad;
 pub use intake::{Intake, WindowLedger};
 pub use learning_policy::LearningPolicy;
-pub use policy::fuzzy::workload_sets;
+pub use policy::{demand::headroom_of, fuzzy::workload_sets};
 pub use rule::{Needs, Situation};
 pub use target::Target;
+pub use window::TrailingMax;
+
 
 // The names of release 0.1.
 pub use {

@@ -34,15 +34,17 @@ pub struct Needs {
     /// The guards against a broken objective, a slow dependency and noise. A peer is there to be
     /// compared with, so it goes without them and acts as its original does wherever it has data.
     pub guards: bool,
+    /// More replicas than it asks for, for as long as the budget burns.
+    pub burn_guard: bool,
     /// No scale-in for a minute after a start. Some peers have such a window of their own.
     pub start_window: bool,
 }
 
 impl Needs {
     pub(crate) const ALL: Self =
-        Self { forecast: true, latencies: true, guards: true, start_window: true };
+        Self { forecast: true, latencies: true, guards: true, burn_guard: true, start_window: true };
     pub(crate) const NONE: Self =
-        Self { forecast: false, latencies: false, guards: false, start_window: false };
+        Self { forecast: false, latencies: false, guards: false, burn_guard: false, start_window: false };
 }
 
 /// Everything that one decision may depend on.

@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 
 /// The greatest value of a trailing span of time.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct TrailingMax(VecDeque<(f64, f64)>);
+pub struct TrailingMax(VecDeque<(f64, f64)>);
 
 impl TrailingMax {
     /// Adds a value, and returns the greatest of those less than `span_s` old.
-    pub(crate) fn push(&mut self, now_s: f64, value: f64, span_s: f64) -> f64 {
+    #[inline]
+    pub fn push(&mut self, now_s: f64, value: f64, span_s: f64) -> f64 {
         while self.0.back().is_some_and(|last| last.1 <= value) {
             self.0.pop_back();
         }

@@ -1,18 +1,27 @@
 //! Keeps a twin fitted to telemetry.
 
-use common::{Sketch, message::Step};
+mod clumps;
+mod shape;
+
+use common::message::{Capacity, Step};
 use twin::Twin;
 
-const SHAPE_POINTS: usize = 512;
-/// The shape comes from the last one to two generations of this many unqueued requests.
-const GENERATION_REQUESTS: u64 = 5_000;
-/// A mean that moves by more than this within one round is another service.
+use clumps::ClumpSurvey;
+use shape::ShapeSurvey;
+
+/// A mean that stays off by more than this, as a logarithm, for so many rounds is another service's.
 const DEPLOY_CHANGE: f64 = 0.15;
+const DEPLOY_ROUNDS: u32 = 3;
+const MEAN_MEMORY_ROUNDS: f64 = 60.0;
 
 #[derive(Default)]
 pub(super) struct Calibration {
-    current: Sketch,
-    previous: Sketch,
+    shapes: ShapeSurvey,
+    clumps: ClumpSurvey,
+    /// The replica as last estimated, its service time being the mean over `rounds`.
+    replica: Option<(Capacity, f64)>,
+    rounds: f64,
+    rounds_off: u32,
     twin: Option<Twin>,
 }
 
@@ -21,51 +30,66 @@ impl Calibration {
         self.twin.as_ref()
     }
 
-    /// True if the service has changed so much that what was simulated so far is of another.
-    pub(super) fn learn(&mut self, steps: &[Step]) -> bool {
-        let Some((capacity, service_s)) =
+    /// Begins with the twin of an earlier run, whose shape stands until there are enough new requests.
+    pub(super) fn restore(&mut self, twin: Twin) {
+        if twin.is_sane() && self.twin.is_none() {
+            self.shapes.begin_with(twin.shape().clone());
+            self.clumps.begin_with(&twin.clumping);
+            self.twin = Some(twin);
+        }
+    }
+
+    pub(super) fn learn(&mut self, steps: &[Step]) {
+        self.clumps.add(steps);
+        let Some((capacity, latest_s)) =
             steps.last().and_then(|step| Some((step.capacity, step.capacity.service_s?)))
         else {
-            return false;
+            return;
         };
-        let has_moved = |old: f64, new: f64| (new / old).ln().abs() > DEPLOY_CHANGE;
-        let is_another =
-            self.twin.as_ref().is_some_and(|twin| has_moved(twin.service_s, service_s));
-        if is_another || self.current.count() >= GENERATION_REQUESTS {
-            self.previous = std::mem::take(&mut self.current);
+        let capacity = self.with_known_slots(capacity);
+        let service_s = self.average_service_s(capacity, latest_s);
+        let is_of_this_service = |step: &&Step| {
+            step.capacity.service_s.is_some_and(|then_s| (then_s / service_s).ln().abs() < 2.0 * DEPLOY_CHANGE)
+        };
+        steps.iter().filter(is_of_this_service).for_each(|step| self.shapes.add(step));
+        if let Some(shape) = self.shapes.shape(service_s, capacity.shares_cores) {
+            let mut twin = Twin::new(service_s, capacity.slots_at_most, capacity.startup_s, shape);
+            (twin.shares_cores, twin.clumping) = (capacity.shares_cores, self.clumps.clumping());
+            self.twin = Some(twin).filter(Twin::is_sane);
         }
-        if is_another {
-            self.previous.clear();
-        }
-        let of_this_service = steps.iter().filter(|step| {
-            step.capacity.service_s.is_some_and(|then_s| !has_moved(then_s, service_s))
-        });
-        of_this_service.for_each(|step| self.current.merge(&step.observation.unqueued));
-
-        let mut times = self.previous.clone();
-        times.merge(&self.current);
-        let before = self.twin.take();
-        let slots_moved = before.as_ref().is_some_and(|twin| {
-            has_moved(f64::from(twin.slots), f64::from(capacity.slots_at_most))
-        });
-        // A saturated service has no unqueued requests, so it keeps the shape that it had.
-        let shape = shape_of(&times).or(before.map(|twin| twin.shape().to_vec()));
-        self.twin = shape
-            .map(|shape| Twin::new(service_s, capacity.slots_at_most, capacity.startup_s, shape));
-        is_another || slots_moved
     }
-}
 
-fn shape_of(times: &Sketch) -> Option<Vec<f64>> {
-    let mean_s = times.mean_s()?;
-    let per_point = times.count() as f64 / SHAPE_POINTS as f64;
-    let (mut shape, mut below) = (Vec::with_capacity(SHAPE_POINTS), 0.0);
-    for (start_s, end_s, count) in times.buckets() {
-        while (shape.len() as f64 + 0.5) * per_point < below + count {
-            let within = ((shape.len() as f64 + 0.5) * per_point - below) / count;
-            shape.push((start_s + within * (end_s - start_s)) / mean_s);
-        }
-        below += count;
+    /// Whether a queue has ever shown a replica's limit.
+    pub(super) fn are_slots_known(&self) -> bool {
+        self.replica.is_some_and(|replica| replica.0.slots == replica.0.slots_at_most)
     }
-    Some(shape)
+
+    /// A limit that was seen once stands while no queue forms, but for the slots that have been proven since.
+    fn with_known_slots(&self, capacity: Capacity) -> Capacity {
+        match self.replica.filter(|_| capacity.slots < capacity.slots_at_most && self.are_slots_known()) {
+            Some((known, _)) => {
+                let slots = known.slots.max(capacity.slots);
+                Capacity { slots, slots_at_most: slots, ..capacity }
+            }
+            None => capacity,
+        }
+    }
+
+    /// The controller's estimate must be quick. Thresholds want a steadier one.
+    fn average_service_s(&mut self, capacity: Capacity, latest_s: f64) -> f64 {
+        let (before, mean_s) = self.replica.unwrap_or((capacity, latest_s));
+        let is_off = (latest_s / mean_s).ln().abs() > DEPLOY_CHANGE;
+        self.rounds_off = if is_off { self.rounds_off + 1 } else { 0 };
+        if (before.slots, before.shares_cores) != (capacity.slots, capacity.shares_cores) {
+            self.rounds = 0.0;
+        } else if self.rounds_off >= DEPLOY_ROUNDS {
+            self.rounds = 0.0;
+            self.shapes.forget_samples();
+        }
+        self.rounds = (self.rounds + 1.0).min(2.0 * MEAN_MEMORY_ROUNDS);
+        // Later estimates rest on more requests, so the weights rise in a line.
+        let mean_s = mean_s + (latest_s - mean_s) * 2.0 / (self.rounds + 1.0);
+        self.replica = Some((capacity, mean_s));
+        mean_s
+    }
 }

@@ -12,7 +12,7 @@ mod round;
 mod search;
 
 use common::{
-    message::{Step, Tuning},
+    message::{Judged, Step, Tuning},
     spec::ServiceSpec,
 };
 
@@ -55,17 +55,18 @@ impl Tuner {
         self.waiting.push_back(step.clone());
     }
 
-    /// `None` until a request has been timed. `in_force` is what the autoscaler has acknowledged.
+    /// Charges the budget with `seconds` whose steps never came, and are known only by their totals.
+    pub fn charge(&mut self, seconds: f64, judged: Judged) {
+        self.search.iter_mut().for_each(|search| search.charge(seconds, judged));
+    }
+
+    /// `None` until enough requests have been timed. `in_force` is what the autoscaler has acknowledged.
     pub fn round(&mut self, in_force: Option<&Tuning>) -> Option<Round> {
         let steps: Vec<Step> = self.waiting.drain(..).collect();
-        let was_refitted = self.calibration.learn(&steps);
-        let twin = self.calibration.twin()?;
-        self.search.as_mut()?.round(&Evidence {
-            steps: &steps,
-            twin,
-            was_refitted,
-            in_force: in_force?,
-        })
+        self.calibration.learn(&steps);
+        let (twin, search) = (self.calibration.twin(), self.search.as_mut()?);
+        let check = search.watch(&steps, twin.filter(|_| self.calibration.are_slots_known()));
+        search.round(&Evidence { steps: &steps, twin: twin?, check, in_force: in_force? })
     }
 
     pub fn twin(&self) -> Option<&Twin> {
@@ -74,10 +75,13 @@ impl Tuner {
 
     /// What should outlive a restart.
     pub fn memory(&self) -> Option<Memory> {
-        self.search.as_ref()?.memory()
+        let mut memory = self.search.as_ref()?.memory()?;
+        memory.twin = self.twin().cloned();
+        Some(memory)
     }
 
-    pub fn restore(&mut self, memory: Memory) {
+    pub fn restore(&mut self, mut memory: Memory) {
+        memory.twin.take().into_iter().for_each(|twin| self.calibration.restore(twin));
         if let Some(search) = &mut self.search {
             search.restore(memory);
         }

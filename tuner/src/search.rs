@@ -1,26 +1,35 @@
 //! What every search for thresholds offers.
 
 use common::{
-    message::{Step, Tuning},
+    message::{Judged, Step, Tuning},
     spec::ServiceSpec,
 };
 use twin::Twin;
 
-use crate::{Memory, Round};
+use crate::{Memory, Round, TwinCheck};
 
 /// What a search is given in one round.
 pub(crate) struct Evidence<'a> {
     /// The controller's seconds since the last round.
     pub(crate) steps: &'a [Step],
     pub(crate) twin: &'a Twin,
-    /// Whether the service has changed so much that earlier simulations are of another one.
-    pub(crate) was_refitted: bool,
+    /// What [`Search::watch`] has just returned.
+    pub(crate) check: Option<TwinCheck>,
     /// The thresholds that the autoscaler has acknowledged.
     pub(crate) in_force: &'a Tuning,
 }
 
 /// One policy's way to pick its thresholds.
 pub(crate) trait Search: Send + Sync {
+    /// Called before each round, and also while there is no twin and so no round. It gets the twin
+    /// only once a queue has shown a replica's limit.
+    fn watch(&mut self, _steps: &[Step], _twin: Option<&Twin>) -> Option<TwinCheck> {
+        None
+    }
+
+    /// Takes in seconds that were missed and are known only by their totals.
+    fn charge(&mut self, _seconds: f64, _judged: Judged) {}
+
     /// `None` if it has nothing to say yet, or if the thresholds in force are another policy's.
     fn round(&mut self, evidence: &Evidence<'_>) -> Option<Round>;
 

@@ -1,6 +1,7 @@
 //! The queueing engine, the models of services and traffic that it runs, and their fitting.
 //! It has no I/O and no clock, and every run is reproducible from its seed.
 
+mod clumping;
 pub mod fit;
 mod gateway;
 mod measures;
@@ -11,8 +12,11 @@ mod plant;
 pub mod pool;
 mod sampler;
 mod scorekeeper;
+mod shape;
+mod steady;
 mod traffic;
 
+pub use clumping::Clumping;
 pub use gateway::Gateway;
 pub use measures::{Measures, Tally};
 pub use meter::Meter;
@@ -21,4 +25,6 @@ pub use pattern::Pattern;
 pub use plant::Plant;
 pub use sampler::{Rng, Sampler, seeded};
 pub use scorekeeper::Scorekeeper;
+pub use shape::Shape;
+pub use steady::Steady;
 pub use traffic::{Arrival, Traffic};

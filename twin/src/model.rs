@@ -1,44 +1,81 @@
-//! A service's digital twin: the model of its replicas that tuners and what-if questions simulate.
+//! A service's digital twin: the model of its replicas and arrivals that tuners and what-if questions simulate.
 
-use common::service_time::ServiceTime;
-use rand::RngExt;
+use common::{service_time::ServiceTime, spec::MAX_SLOTS};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Rng,
+    Clumping, Rng, Shape, Traffic,
     pool::{ReplicaModel, Request},
+    seeded,
     traffic::next_of_uniform,
 };
+
+/// Enough for the tail that a target of 99.99% is about.
+const EMPIRICAL_QUANTILES: u32 = 20_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Twin {
     pub service_s: f64,
+    /// Requests that a replica serves at once at full speed.
     pub slots: u32,
     pub startup_s: f64,
-    /// Equally likely service times, ascending, scaled to a mean of 1.
-    shape: Vec<f64>,
+    /// More requests than `slots` slow each other down, where otherwise they would wait their turn.
+    pub shares_cores: bool,
+    pub clumping: Clumping,
+    shape: Shape,
 }
 
 impl Twin {
-    /// `shape` is equally likely service times, ascending, with a mean of 1. It must not be empty.
-    pub fn new(service_s: f64, slots: u32, startup_s: f64, shape: Vec<f64>) -> Self {
-        Self { service_s, slots, startup_s, shape }
+    pub fn new(service_s: f64, slots: u32, startup_s: f64, shape: Shape) -> Self {
+        Self { service_s, slots, startup_s, shares_cores: false, clumping: Clumping::default(), shape }
     }
 
-    pub fn shape(&self) -> &[f64] {
+    pub fn shape(&self) -> &Shape {
         &self.shape
     }
 
+    /// Whether it can be simulated. A twin from a file may be anything.
+    pub fn is_sane(&self) -> bool {
+        (1e-7..=86_400.0).contains(&self.service_s)
+            && (1..=MAX_SLOTS).contains(&self.slots)
+            && (0.0..=3_600.0).contains(&self.startup_s)
+            && (0.0..=1.0).contains(&self.clumping.share)
+            && self.clumping.samples.iter().all(|clump| clump.requests <= 1_000_000 && (0.0..=1.0).contains(&clump.span_s))
+            && self.shape.is_sane()
+    }
+
+    /// The rate that keeps one replica fully busy.
+    pub fn replica_rps(&self) -> f64 {
+        f64::from(self.slots) / self.service_s
+    }
+
     pub fn replica(&self) -> ReplicaModel {
-        ReplicaModel::new(self.slots, self.startup_s)
+        if self.shares_cores {
+            ReplicaModel { cores: Some(f64::from(self.slots)), ..ReplicaModel::new(MAX_SLOTS, self.startup_s) }
+        } else {
+            ReplicaModel::new(self.slots, self.startup_s)
+        }
     }
 
     pub fn service_time(&self) -> ServiceTime {
-        ServiceTime::Empirical { quantiles_s: self.times_s().collect() }
+        let points = f64::from(EMPIRICAL_QUANTILES);
+        let quantiles_s = (0..EMPIRICAL_QUANTILES).map(|index| self.quantile_s((f64::from(index) + 0.5) / points));
+        ServiceTime::Empirical { quantiles_s: quantiles_s.collect() }
     }
 
-    pub fn times_s(&self) -> impl DoubleEndedIterator<Item = f64> + ExactSizeIterator {
-        self.shape.iter().map(|share| share * self.service_s)
+    /// The service time that `share` of all requests stay within.
+    pub fn quantile_s(&self, share: f64) -> f64 {
+        self.service_s * self.shape.quantile(share)
+    }
+
+    /// `traffic` with its arrivals clumped as this service's are.
+    pub fn clumped(&self, traffic: Traffic, seed: u64) -> Traffic {
+        if self.clumping.samples.is_empty() {
+            return traffic;
+        }
+        let mut times_s: Vec<f64> = traffic.arrivals(seed).map(|arrival| arrival.time_s).collect();
+        self.clumping.gather(&mut times_s, &mut seeded(seed, 4));
+        Traffic::Requests { times_s, service_s: Vec::new() }
     }
 
     /// `count` requests at random moments of the second that begins at `start_s`.
@@ -46,11 +83,7 @@ impl Twin {
         let mut arrival_s = start_s;
         let draw = |left| {
             arrival_s = next_of_uniform(rng, arrival_s, start_s + 1.0, left);
-            Request {
-                arrival_s,
-                work_s: self.service_s * self.shape[rng.random_range(0..self.shape.len())],
-                tag: 0,
-            }
+            Request { arrival_s, work_s: self.service_s * self.shape.draw(rng), tag: 0 }
         };
         (1..=count).rev().map(draw).collect()
     }

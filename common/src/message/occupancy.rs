@@ -17,6 +17,14 @@ pub struct OccupancyBin {
     pub departures: f64,
 }
 
+impl OccupancyBin {
+    /// `min(outstanding, servers)`, taking the middle of a level that stands for several counts.
+    pub fn working(&self, servers: u32) -> f64 {
+        let width = 1u32 << self.outstanding.max(8).ilog2() >> 3;
+        (f64::from(self.outstanding) + f64::from(width - 1) / 2.0).min(f64::from(servers))
+    }
+}
+
 impl Occupancy {
     pub fn bins(&self) -> &[OccupancyBin] {
         &self.0
@@ -51,7 +59,7 @@ impl Occupancy {
 
     /// The work done, if a replica serves `servers` requests at full speed: `Σ seconds × min(outstanding, servers)`.
     pub fn work_s(&self, servers: u32) -> f64 {
-        self.0.iter().map(|bin| bin.seconds * f64::from(bin.outstanding.min(servers))).sum()
+        self.0.iter().map(|bin| bin.seconds * bin.working(servers)).sum()
     }
 
     pub(super) fn is_sane(&self) -> bool {

@@ -68,6 +68,7 @@ explained! {
         Pinned => "an operator pinned the count",
         Paused => "an operator paused scaling",
         SetToZero => "someone set the count to 0, which stays until they raise it",
+        Burning => "the budget has been burning, so the count is above what the thresholds ask for",
         Conflict => "another writer keeps changing the count, so our writes are limited",
     }
 }

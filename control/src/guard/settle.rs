@@ -3,41 +3,46 @@
 use common::message::Reason;
 use serde::{Deserialize, Serialize};
 
-use crate::rule::{Proposal, Situation};
-const SETTLED_AFTER_S: f64 = 300.0;
+use crate::{
+    rule::{Proposal, Situation},
+    window::Ewma,
+};
 
-/// Under a load that stays level, a count that had to go up does not come down again.
+const SETTLED_AFTER_S: f64 = 300.0;
+const LEVEL_MEMORY_S: f64 = 150.0;
+/// A raised count stands until the work has fallen to this share, or for this long.
+const STANDS_DOWN_TO: f64 = 0.95;
+const STANDS_FOR_S: f64 = 3_600.0;
+
+/// Under a load that stays level, a count that had to go up does not soon come down again.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Settle {
-    /// The count that was raised to, and the service time then.
-    raised: Option<(u32, f64)>,
+    busy_slots: Ewma,
+    raised: Option<Raised>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Raised {
+    replicas: u32,
+    busy_slots: f64,
+    at_s: f64,
 }
 
 impl Settle {
     pub(crate) fn guard(&mut self, now: &Situation<'_>, wish: Proposal) -> Proposal {
-        let service_s = now.capacity.service_s.unwrap_or(0.0);
-        self.raised.take_if(|raised| service_s < 0.9 * raised.1);
-        if now.outlook.steady_s < SETTLED_AFTER_S {
-            self.raised = None;
-            return wish;
-        }
-        if wish.replicas > now.current {
-            if !fits_the_load(now) {
-                return wish;
+        self.busy_slots.add(now.seen.rps * now.capacity.service_s.unwrap_or(0.0), 1.0, LEVEL_MEMORY_S);
+        let busy_slots = self.busy_slots.mean().unwrap_or(0.0);
+        let is_level = now.outlook.steady_s >= SETTLED_AFTER_S;
+        self.raised.take_if(|raised| {
+            !is_level || busy_slots < STANDS_DOWN_TO * raised.busy_slots || now.now_s - raised.at_s > STANDS_FOR_S
+        });
+        if is_level && wish.replicas > now.current {
+            // The rest of a large step is for a passing backlog.
+            let replicas = wish.replicas.min(now.current + (now.current / 20).max(1));
+            if wish.reason != Reason::Backlog || self.raised.is_none() {
+                self.raised = Some(Raised { replicas, busy_slots, at_s: now.now_s });
             }
-            // Noise, since the load is level: a small step, and only once the count has proved too low.
-            if now.seen.violated != Some(true) || now.seen.replicas.starting > 0 {
-                return Proposal::new(now.current, Reason::Fits);
-            }
-            let stepped = wish.at_most(now.current + (now.current / 20).max(1), wish.reason);
-            self.raised = Some((stepped.replicas, service_s));
-            return stepped;
         }
-        self.raised.map_or(wish, |raised| wish.at_least(raised.0.min(now.current), Reason::Settled))
+        self.raised.map_or(wish, |raised| wish.at_least(raised.replicas.min(now.current), Reason::Settled))
     }
-}
-
-fn fits_the_load(now: &Situation<'_>) -> bool {
-    let busy = now.outlook.ahead_rps * now.capacity.service_s.unwrap_or(0.0);
-    busy < f64::from(now.current) * f64::from(now.capacity.slots)
 }

@@ -34,6 +34,7 @@ pub(crate) struct Slowdown {
     throughput: Ewma,
     violations: Ewma,
     last_ready: u32,
+    last_slots: u32,
     /// When the ready count last rose, and the ready replicas that are older than a warm-up.
     grown: Option<(f64, u32)>,
 }
@@ -76,10 +77,11 @@ impl Slowdown {
         self.last_ready = seen.replicas.ready;
 
         let Some(service_s) = now.capacity.service_s else { return };
-        // Until the slots are known, a change in service time may only be a better estimate.
+        // Until the slots are known and stay, a change in service time may only be a better estimate.
+        let last_slots = std::mem::replace(&mut self.last_slots, now.capacity.slots);
         let proven_s = self
             .proven_s
-            .filter(|_| now.capacity.slots == now.capacity.slots_at_most)
+            .filter(|_| [last_slots, now.capacity.slots_at_most] == [now.capacity.slots; 2])
             .unwrap_or(service_s);
         self.state = self.next_state(now, service_s / proven_s, proven_s);
         self.proven_s = Some(match self.state {

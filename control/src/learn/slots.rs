@@ -2,31 +2,36 @@
 //!
 //! With `c` slots, latency is flat up to `c` outstanding requests and then grows by `1/c` service
 //! times for each one. Every candidate `c` is scored on each few seconds of data by its gamma
-//! deviance. The service time is fitted afresh within each slice, so that a dependency that slows
-//! down is not taken for a queue.
+//! deviance, `2 n (ln Σ time ÷ stretch + mean ln stretch) ÷ dispersion`. The service time is fitted afresh
+//! within each slice, so that a dependency that slows down is not taken for a queue.
 
 use common::message::LoadBin;
 use serde::{Deserialize, Serialize};
 
-const CANDIDATES: [u32; 34] = [
+pub(super) const CANDIDATES: [u32; 34] = [
     1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 128, 160,
     192, 256, 384, 512, 768, 1_024, 2_048, 4_096, 8_192,
 ];
-const SLICE_S: u32 = 5;
+pub(super) const SLICE_S: u32 = 5;
 /// A candidate this far behind the best is ruled out.
-const REJECTED_DEVIANCE: f64 = 8.0;
+pub(super) const REJECTED_DEVIANCE: f64 = 8.0;
 /// Many candidates are tried each second, so it takes more to believe that there is a limit at all.
 const QUEUE_PROVEN_DEVIANCE: f64 = 18.0;
 /// No candidate falls further behind, so that a deploy can bring it back within seconds.
-const MAX_DEVIANCE: f64 = 60.0;
+pub(super) const MAX_DEVIANCE: f64 = 60.0;
 /// With more weight than this, a slice would find a knee in any slight drift.
-const MAX_SLICE_WEIGHT: f64 = 200.0;
+pub(super) const MAX_SLICE_WEIGHT: f64 = 200.0;
 const LEAST_DISPERSION: f64 = 0.05;
+/// Each candidate is tried with these shares of the usual wait for the first request in line. Round robin
+/// spaces arrivals evenly, so one that has to wait finds the request before it nearly done.
+const FIRST_WAITS: [f64; 2] = [1.0, 0.3];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct SlotEstimator {
-    /// Each candidate's deviance over the closed slices, less the best one's.
-    deviances: Vec<f64>,
+    /// By candidate and first wait: the deviance over the closed slices, less the best one's.
+    deviances: Vec<[f64; FIRST_WAITS.len()]>,
+    /// The least that a slice is taken to have.
+    free_dispersion: f64,
     slice: Vec<LoadBin>,
     slice_s: u32,
     /// At least, and at most.
@@ -35,11 +40,15 @@ pub(super) struct SlotEstimator {
 
 /// The expected latency, in service times, of a request that makes `outstanding`.
 pub(super) fn expected_stretch(outstanding: u32, slots: u32, dispersion: f64) -> f64 {
+    stretch(outstanding, slots, dispersion, 1.0)
+}
+
+fn stretch(outstanding: u32, slots: u32, dispersion: f64, first_wait_share: f64) -> f64 {
     if outstanding <= slots {
         return 1.0;
     }
     let slots_f = f64::from(slots);
-    let first_wait = (slots_f + dispersion.min(1.0)) / (slots_f + 1.0);
+    let first_wait = first_wait_share * (slots_f + dispersion.min(1.0)) / (slots_f + 1.0);
     1.0 + (f64::from(outstanding - slots - 1) + first_wait) / slots_f
 }
 
@@ -61,7 +70,8 @@ fn is_cut_short(bin: &LoadBin, timeout_s: f64) -> bool {
 impl Default for SlotEstimator {
     fn default() -> Self {
         Self {
-            deviances: vec![0.0; CANDIDATES.len()],
+            deviances: vec![Default::default(); CANDIDATES.len()],
+            free_dispersion: 0.0,
             slice: Vec::new(),
             slice_s: 0,
             range: (1, 2),
@@ -74,15 +84,18 @@ impl SlotEstimator {
     pub(super) fn assume(&mut self, slots: u32) {
         if self.range.0 != self.range.1 {
             let nearest = CANDIDATES.into_iter().min_by_key(|candidate| candidate.abs_diff(slots));
-            for (deviance, candidate) in self.deviances.iter_mut().zip(CANDIDATES) {
-                *deviance +=
-                    if Some(candidate) == nearest { 0.0 } else { 1.5 * QUEUE_PROVEN_DEVIANCE };
+            for (deviances, candidate) in self.deviances.iter_mut().zip(CANDIDATES) {
+                if Some(candidate) != nearest {
+                    *deviances = deviances.map(|deviance| deviance + 1.5 * QUEUE_PROVEN_DEVIANCE);
+                }
             }
-            self.range = plausible_range(&self.with_slice());
+            self.range = self.plausible_range(&self.with_slice());
         }
     }
 
-    pub(super) fn observe(&mut self, bins: &[LoadBin], timeout_s: f64) {
+    /// `free_dispersion` is that of the requests that found a free slot.
+    pub(super) fn observe(&mut self, bins: &[LoadBin], timeout_s: f64, free_dispersion: f64) {
+        self.free_dispersion = free_dispersion;
         for bin in bins
             .iter()
             .filter(|bin| bin.count > 0.0 && bin.sum_s > 0.0 && !is_cut_short(bin, timeout_s))
@@ -97,7 +110,7 @@ impl SlotEstimator {
             ends.is_some_and(|(least, most)| 2 * least.outstanding <= most.outstanding);
         if is_telling && (is_closing || self.range.0 != self.range.1) {
             let deviances = self.with_slice();
-            self.range = plausible_range(&deviances);
+            self.range = self.plausible_range(&deviances);
             if is_closing {
                 self.deviances = deviances;
             }
@@ -108,40 +121,46 @@ impl SlotEstimator {
         }
     }
 
-    fn with_slice(&self) -> Vec<f64> {
+    fn with_slice(&self) -> Vec<[f64; FIRST_WAITS.len()]> {
         let count: f64 = self.slice.iter().map(|bin| bin.count).sum();
-        let dispersion = dispersion(&self.slice);
-        let deviance_of = |slots: u32| {
+        // Requests in one queue wait for the same work, so their own spread makes them look far too telling.
+        let dispersion = dispersion(&self.slice).max(self.free_dispersion);
+        let deviance_of = |slots: u32, first_wait_share: f64| {
             let (mut work_s, mut log_stretch) = (0.0, 0.0);
             for bin in &self.slice {
-                let stretch = expected_stretch(bin.outstanding, slots, dispersion);
+                let stretch = stretch(bin.outstanding, slots, dispersion, first_wait_share);
                 work_s += bin.sum_s / stretch;
                 log_stretch += bin.count * stretch.ln();
             }
             2.0 * count.min(MAX_SLICE_WEIGHT) * (work_s.ln() + log_stretch / count) / dispersion
         };
-        let mut deviances = self.deviances.clone();
+        let mut all = self.deviances.clone();
         if let Some(busiest) = self.slice.last().map(|bin| bin.outstanding) {
-            let flat = deviance_of(busiest);
-            for (deviance, slots) in
-                deviances.iter_mut().zip(CANDIDATES).take_while(|pair| pair.1 < busiest)
-            {
-                *deviance += deviance_of(slots) - flat;
+            let flat = deviance_of(busiest, 1.0);
+            for (deviances, slots) in all.iter_mut().zip(CANDIDATES).take_while(|pair| pair.1 < busiest) {
+                for (deviance, first_wait_share) in deviances.iter_mut().zip(FIRST_WAITS) {
+                    *deviance += deviance_of(slots, first_wait_share) - flat;
+                }
             }
         }
-        let best = deviances.iter().copied().fold(f64::INFINITY, f64::min);
-        deviances.iter_mut().for_each(|deviance| *deviance = (*deviance - best).min(MAX_DEVIANCE));
-        deviances
+        let best = all.as_flattened().iter().copied().fold(f64::INFINITY, f64::min);
+        all.as_flattened_mut().iter_mut().for_each(|deviance| *deviance = (*deviance - best).min(MAX_DEVIANCE));
+        all
     }
-}
 
-fn plausible_range(deviances: &[f64]) -> (u32, u32) {
-    let plausible = || deviances.iter().zip(CANDIDATES).filter(|pair| *pair.0 < REJECTED_DEVIANCE);
-    let least = plausible().next().map_or(1, |pair| pair.1);
-    if deviances.last().is_some_and(|unlimited| *unlimited < QUEUE_PROVEN_DEVIANCE) {
-        // No queue seen yet. If twice the proven count is too hopeful, a queue will soon say so.
-        return (least, 2 * least);
+    fn plausible_range(&self, all: &[[f64; FIRST_WAITS.len()]]) -> (u32, u32) {
+        let deviances = || all.iter().map(|[usual, brief]| usual.min(*brief));
+        let plausible = || deviances().zip(CANDIDATES).filter(|pair| pair.0 < REJECTED_DEVIANCE);
+        let least = plausible().next().map_or(1, |pair| pair.1);
+        let was_proven = self.range.0 == self.range.1;
+        let proof = if was_proven { REJECTED_DEVIANCE } else { QUEUE_PROVEN_DEVIANCE };
+        if deviances().next_back().is_some_and(|unlimited| unlimited < proof) {
+            // No queue seen yet. If twice the proven count is too hopeful, a queue will soon say so.
+            return (least, 2 * least);
+        }
+        // A count stands until it is ruled out, since each change makes the tuner begin again.
+        let standing = plausible().find(|pair| was_proven && pair.1 == self.range.0);
+        let best = standing.or(plausible().min_by(|a, b| a.0.total_cmp(&b.0))).map_or(least, |pair| pair.1);
+        (best, best)
     }
-    let best = plausible().min_by(|a, b| a.0.total_cmp(b.0)).map_or(least, |pair| pair.1);
-    (best, best)
 }

@@ -1,7 +1,7 @@
 //! The demand policy: enough replicas for the load one start-up time ahead, with headroom for the
 //! forecast's error and for queueing, plus what clears the backlog.
 
-use common::message::{DemandTuning, Reason, Tuning};
+use common::{message::{DemandTuning, Outlook, Reason, Tuning}, spec::ServiceSpec};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -9,6 +9,7 @@ use crate::{
     window::TrailingMax,
 };
 
+// The first seven constants were fitted on the traces of the single-setting benchmark.
 /// A queue of up to this many times what the objective allows clears before a start could help.
 const HARMLESS_QUEUE: f64 = 1.3;
 /// The share of a start-up time for which an overload is expected to go on.
@@ -40,17 +41,23 @@ struct LastStep {
     busy: f64,
 }
 
+/// One standard deviation of the slots that the expected load keeps busy.
+fn deviation_slots(spec: &ServiceSpec, outlook: &Outlook, service_s: f64) -> f64 {
+    let busy = outlook.ahead_rps * service_s;
+    // A queue may absorb the noise of arrivals for as long as the objective leaves beyond the service time.
+    let slack_s = (spec.measured_limit_s() - service_s).max(0.0);
+    let noise_per_slot = (service_s / slack_s).min(1.0);
+    ((outlook.spread_rps * service_s).powi(2) + noise_per_slot * busy + (0.01 * busy).powi(2)).sqrt()
+}
+
 /// Slots that the expected load keeps busy, with `headroom` standard deviations to spare.
 fn slots_for_load(now: &Situation<'_>, service_s: f64, headroom: f64) -> f64 {
-    let busy = now.outlook.ahead_rps * service_s;
-    // A queue may absorb the noise of arrivals for as long as the objective leaves beyond the service time.
-    let slack_s = (now.spec.measured_limit_s() - service_s).max(0.0);
-    let noise_per_slot = (service_s / slack_s).min(1.0);
-    busy + headroom
-        * ((now.outlook.spread_rps * service_s).powi(2)
-            + noise_per_slot * busy
-            + (0.01 * busy).powi(2))
-        .sqrt()
+    now.outlook.ahead_rps * service_s + headroom * deviation_slots(now.spec, now.outlook, service_s)
+}
+
+/// The headroom with which the demand policy would ask for `slots` in all.
+pub fn headroom_of(spec: &ServiceSpec, outlook: &Outlook, service_s: f64, slots: f64) -> f64 {
+    (slots - outlook.ahead_rps * service_s) / deviation_slots(spec, outlook, service_s).max(1e-9)
 }
 
 /// What the default thresholds would want for the load alone.
@@ -62,7 +69,7 @@ pub(crate) fn replicas_for_load(now: &Situation<'_>, service_s: f64) -> u32 {
 }
 
 /// Extra slots to clear the queue that will stand when a replica ordered now is ready.
-fn slots_for_backlog(now: &Situation<'_>, service_s: f64) -> f64 {
+pub(super) fn slots_for_backlog(now: &Situation<'_>, service_s: f64) -> f64 {
     let slots = f64::from(now.capacity.slots_at_most);
     let serving = f64::from(now.seen.replicas.ready) * slots;
     let harmless =
@@ -184,7 +191,7 @@ impl Demand {
 
 impl Rule for Demand {
     fn needs(&self) -> Needs {
-        Needs::ALL
+        Needs { burn_guard: false, ..Needs::ALL }
     }
 
     fn tuning(&self) -> Option<Tuning> {

@@ -60,7 +60,7 @@ impl Fuzzy {
 
 impl Rule for Fuzzy {
     fn needs(&self) -> Needs {
-        Needs::ALL
+        Needs { burn_guard: false, ..Needs::ALL }
     }
 
     fn tuning(&self) -> Option<Tuning> {

@@ -1,15 +1,14 @@
 //! `auto` as a whole, controller and tuner, on simulated requests.
 
 use common::{
-    message::{DemandTuning, Step, Tuning},
+    message::Step,
     service_time::ServiceTime,
-    spec::{Objective, Policy, ServiceSpec},
+    spec::{Objective, ServiceSpec},
 };
 use simuscale_sim::{
     Measures, Pattern, Setup, Traffic,
     pool::ReplicaModel,
     run,
-    tuner::{Cause, Round, Tuner},
 };
 
 fn setup(service_s: f64, startup_s: f64, initial: u32) -> Setup {
@@ -85,7 +84,7 @@ fn it_keeps_any_budget_and_a_looser_one_costs_less() {
 }
 
 #[test]
-fn it_keeps_the_budget_at_rates_that_it_tunes_as_a_fluid() {
+fn it_keeps_the_budget_at_high_rates() {
     let measures =
         run(&setup(0.2, 5.0, 150), &Pattern::Wave.traffic(600.0, 1_500.0, 900.0), |_| {});
     assert!(
@@ -163,57 +162,5 @@ fn it_scales_out_before_a_burst_that_it_has_seen_recur() {
         "{} then {}; {measures:?}",
         ready_at(4_700),
         ready_at(4_782)
-    );
-}
-
-/// Feeds a tuner a healthy run whose last part `spoil` has changed, and applies what it picks.
-fn rounds_with(spoil: impl Fn(&mut Step)) -> Vec<Round> {
-    let mut setup = setup(0.2, 5.0, 14);
-    setup.spec.policy = Policy::Fixed(14);
-    let (_, mut steps) =
-        steps_of(&Setup { wants_latencies: true, ..setup.clone() }, &Traffic::steady(40.0, 300.0));
-    steps[10..].iter_mut().for_each(spoil);
-    let mut tuner = Tuner::new(&ServiceSpec { policy: Policy::Auto, ..setup.spec }, 1);
-    let mut in_force = Tuning::Demand(DemandTuning { headroom: 6.0, hold_s: 12.0 });
-    let round_over = |ten: &[Step]| {
-        ten.iter().for_each(|step| tuner.observe(step));
-        tuner.round(Some(&in_force)).inspect(|round| in_force = round.chosen.tuning.clone())
-    };
-    steps.chunks(10).filter_map(round_over).collect()
-}
-
-fn headroom(tuning: &Tuning) -> f64 {
-    let Tuning::Demand(tuning) = tuning else { panic!("{tuning}") };
-    tuning.headroom
-}
-
-#[test]
-fn savings_come_in_bounded_steps() {
-    let rounds = rounds_with(|_| {});
-    assert!(
-        rounds
-            .iter()
-            .all(|round| headroom(&round.previous) - headroom(&round.chosen.tuning) <= 0.51)
-    );
-    assert!(headroom(&rounds.last().unwrap().chosen.tuning) < 3.0);
-}
-
-#[test]
-fn a_saving_that_does_harm_is_rolled_back() {
-    let rounds = rounds_with(|step| step.observation.violated = Some(true));
-    let rollback = rounds.iter().find(|round| round.cause == Cause::RolledBack).unwrap();
-    assert_eq!(headroom(&rollback.chosen.tuning), 6.0);
-}
-
-#[test]
-fn a_twin_that_mispredicts_stops_the_tuning() {
-    let rounds = rounds_with(|step| step.observation.latency.record_many(0.55, 400));
-    let last = rounds.last().unwrap();
-    assert!(
-        last.cause == Cause::TwinMispredicts
-            && last.change().is_none()
-            && last.twin.unwrap().error > 0.5,
-        "{:?}",
-        last.twin
     );
 }

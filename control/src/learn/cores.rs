@@ -1,0 +1,133 @@
+//! Whether a replica's requests share cores, and how many, from its occupancy.
+//!
+//! With `k` servers, a replica that has `n` requests ends them at the rate `min(n, k) ÷ S`, and so
+//! `S(k) = Σ seconds × min(n, k) ÷ departures`. If requests wait their turn for `k` slots, one that
+//! finds a free slot takes `S(k)`. If they share cores, later arrivals slow it down, and it takes longer
+//! for every `k`. The cores are then the `k` under which the departures are likeliest as Poisson counts.
+
+use common::message::{LoadBin, Observation, Occupancy};
+use serde::{Deserialize, Serialize};
+
+use super::slots::{
+    CANDIDATES, MAX_DEVIANCE, MAX_SLICE_WEIGHT, REJECTED_DEVIANCE, SLICE_S, dispersion,
+};
+
+/// A free slot's time ÷ `S(k)`: above the first, cores are shared; below the second, they are not.
+const SHARED_STRETCH: f64 = 1.08;
+const UNSHARED_STRETCH: f64 = 1.04;
+const STANDARD_ERRORS: f64 = 2.5;
+const MEMORY_REQUESTS: f64 = 5_000.0;
+/// Requests open ÷ requests at full speed. Below this, sharing and waiting look alike.
+const TELLING_CROWDING: f64 = 1.2;
+const LEAST_SLICE_DEPARTURES: f64 = 20.0;
+/// A request that fails ends without its work being done.
+const MAX_FAILED_SHARE: f64 = 0.05;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct CoreEstimator {
+    /// By candidate.
+    evidence: Vec<Evidence>,
+    occupancy: Occupancy,
+    by_load: Vec<LoadBin>,
+    slice_s: u32,
+    /// `None` unless requests share cores.
+    pub(super) cores: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Evidence {
+    /// Of the departures, less the best candidate's.
+    deviance: f64,
+    /// The requests that took one of the upper half of this many slots: their number, the sum of
+    /// their times in units of `S(k)`, and its variance.
+    requests: f64,
+    stretches: f64,
+    variance: f64,
+}
+
+/// Whether the second's occupancy measures work.
+pub(super) fn has_clean_occupancy(seen: &Observation) -> bool {
+    !seen.occupancy.is_empty() && seen.failed_rps <= MAX_FAILED_SHARE * seen.succeeded_rps
+}
+
+impl Default for CoreEstimator {
+    fn default() -> Self {
+        Self {
+            evidence: vec![Evidence::default(); CANDIDATES.len()],
+            occupancy: Occupancy::default(),
+            by_load: Vec::new(),
+            slice_s: 0,
+            cores: None,
+        }
+    }
+}
+
+impl CoreEstimator {
+    /// `knee` is the outstanding count past which latency has been seen to grow, if it has.
+    pub(super) fn observe(&mut self, seen: &Observation, knee: Option<u32>) {
+        if has_clean_occupancy(seen) {
+            self.occupancy.merge(&seen.occupancy);
+            for bin in &seen.by_load {
+                LoadBin::entry(&mut self.by_load, bin.outstanding).merge(bin);
+            }
+            self.slice_s = self.slice_s.saturating_add(1);
+        }
+        if self.slice_s < SLICE_S || self.occupancy.departures() < LEAST_SLICE_DEPARTURES {
+            return;
+        }
+        self.slice_s = 0;
+        let (occupancy, by_load) =
+            (std::mem::take(&mut self.occupancy), std::mem::take(&mut self.by_load));
+        let is_crowded =
+            |cores| occupancy.work_s(u32::MAX) > TELLING_CROWDING * occupancy.work_s(cores);
+        if occupancy.work_s(1) > 0.0 && self.cores.is_none_or(is_crowded) {
+            self.weigh(&occupancy, &by_load);
+            knee.into_iter().for_each(|knee| self.conclude(knee));
+        }
+    }
+
+    fn weigh(&mut self, occupancy: &Occupancy, by_load: &[LoadBin]) {
+        let (departures, dispersion) = (occupancy.departures(), dispersion(by_load));
+        let busiest = occupancy.bins().last().map_or(1, |bin| bin.outstanding);
+        let deviance_of = |servers: u32| {
+            let log_speeds = occupancy.bins().iter().map(|bin| bin.departures * bin.working(servers).ln());
+            let per_departure = occupancy.work_s(servers).ln() - log_speeds.sum::<f64>() / departures;
+            2.0 * departures.min(MAX_SLICE_WEIGHT) * per_departure
+        };
+        let unlimited = deviance_of(u32::MAX);
+        let reached = self.evidence.iter_mut().zip(CANDIDATES).take_while(|pair| pair.1 / 2 < busiest);
+        for (evidence, servers) in reached {
+            evidence.deviance += deviance_of(servers) - unlimited;
+            let upper = by_load.iter().filter(|bin| (servers / 2 + 1..=servers).contains(&bin.outstanding));
+            let (count, sum_s) = upper.fold((0.0, 0.0), |sums, bin| (sums.0 + bin.count, sums.1 + bin.sum_s));
+            let kept = (-count / MEMORY_REQUESTS).exp();
+            evidence.requests = evidence.requests * kept + count;
+            evidence.stretches =
+                evidence.stretches * kept + sum_s * departures / occupancy.work_s(servers);
+            evidence.variance = evidence.variance * kept * kept + count * dispersion;
+        }
+        let best = self.evidence.iter().map(|each| each.deviance).fold(f64::INFINITY, f64::min);
+        for evidence in &mut self.evidence {
+            evidence.deviance = (evidence.deviance - best).min(MAX_DEVIANCE);
+        }
+    }
+
+    fn conclude(&mut self, knee: u32) {
+        let candidates = || self.evidence.iter().zip(CANDIDATES).filter(|pair| pair.1 <= 2 * knee);
+        // The least stretch of any count of slots that might explain the knee.
+        let least_stretch = |standard_errors: f64| {
+            let near = candidates().filter(|pair| 2 * pair.1 >= knee && pair.0.requests > 0.0);
+            near.map(|(each, _)| (each.stretches + standard_errors * each.variance.sqrt()) / each.requests)
+                .reduce(f64::min)
+        };
+        let is_sharing = match self.cores {
+            None => least_stretch(-STANDARD_ERRORS).is_some_and(|stretch| stretch > SHARED_STRETCH),
+            Some(_) => least_stretch(STANDARD_ERRORS).is_none_or(|stretch| stretch > UNSHARED_STRETCH),
+        };
+        let handicapped = |pair: &(&Evidence, u32)| {
+            pair.0.deviance - if Some(pair.1) == self.cores { REJECTED_DEVIANCE } else { 0.0 }
+        };
+        let likeliest = candidates().min_by(|a, b| handicapped(a).total_cmp(&handicapped(b)));
+        self.cores = likeliest.map(|pair| pair.1).filter(|_| is_sharing);
+    }
+}
