@@ -1,6 +1,7 @@
 //! Files as people have them: compressed or not, in any common spelling, with some bad lines.
 
 mod clock;
+mod json_lines;
 mod number;
 mod table;
 
@@ -73,6 +74,15 @@ impl Input {
         Ok(Self { head, reader })
     }
 
+    /// Puts each object of a JSON array or of indented JSON on a line of its own. Other text stays as it is.
+    pub(crate) fn with_json_as_lines(self) -> anyhow::Result<Self> {
+        if !json_lines::is_document(&self.head) {
+            return Ok(self);
+        }
+        let (head, reader) = peek(Box::new(json_lines::JsonLines::new(self.reader)), HEAD_BYTES)?;
+        Ok(Self { head: String::from_utf8_lossy(&head).into_owned(), reader })
+    }
+
     /// The whole text of a document that is at most `limit_mib` long.
     pub fn into_text(self, limit_mib: u64) -> anyhow::Result<String> {
         let (mut bytes, limit) = (Vec::new(), limit_mib << 20);
@@ -86,7 +96,8 @@ impl Input {
         self,
         mut read: impl FnMut(&str) -> Result<(), Fault>,
     ) -> anyhow::Result<Skipped> {
-        let line_end = if self.head.contains('\n') { b'\n' } else { b'\r' };
+        let line_end =
+            if self.head.contains('\n') || !self.head.contains('\r') { b'\n' } else { b'\r' };
         let (mut reader, mut skipped) = (BufReader::new(self.reader), Skipped::default());
         let mut bytes = Vec::new();
         for number in 1.. {

@@ -53,7 +53,7 @@ impl ColumnArgs {
     /// As `read`, with the flags for a source that is a log.
     pub fn read_with(&self, source: &str, log: &LogArgs) -> anyhow::Result<Timings> {
         let read = || {
-            let input = Input::open(source)?;
+            let input = Input::open(source)?.with_json_as_lines()?;
             let has_log_flags = log.asks_for_requests() || log.service.is_some();
             // A column's number counts a table's cells, even in a log.
             let is_numbered =

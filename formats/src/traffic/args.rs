@@ -31,6 +31,9 @@ pub struct LogArgs {
     /// Whether a timestamp marks its request's start or end
     #[arg(long, ignore_case = true)]
     pub(crate) times: Option<Times>,
+    /// Leave out the probes of Kubernetes, load balancers and Prometheus, which are known by their user agents
+    #[arg(long)]
+    pub(crate) no_health_checks: bool,
 }
 
 /// How to read traffic from a log or from rates.

@@ -8,6 +8,7 @@ use anyhow::Context;
 use super::{
     LogArgs, TrafficArgs,
     fields::{self, Field},
+    rates::SPREADSHEET_DAYS,
     reading::Account,
     selection::Selection,
     series::SeriesSet,
@@ -25,7 +26,22 @@ struct TimeColumn {
 }
 
 pub(super) fn has_times(layout: &Layout, args: &LogArgs) -> bool {
-    fields::time(&layout.names).is_some() || TimeColumn::find(layout, args).is_ok()
+    let is_bare_list = layout.names.is_empty() && layout.width() == 1;
+    let is_flagged = args.time_field.as_ref().is_some_and(|text| flagged(layout, "", text).is_ok());
+    is_bare_list || is_flagged || fields::time(&layout.names).is_some()
+}
+
+/// Whether each row is a date and then numbers, which needs no name for its times.
+pub(super) fn has_dated_numbers(layout: &Layout) -> bool {
+    let is_date = |cell: &str| {
+        cell.len() >= 10 && cell.contains(['-', '/']) && Clock::default().read(cell).is_ok()
+    };
+    let is_row = |row: &Vec<String>| {
+        row.len() > 1
+            && is_date(&row[0])
+            && row[1..].iter().all(|cell| rates::is_amount_or_missing(layout, cell))
+    };
+    2 * layout.sample.iter().filter(|row| is_row(row)).count() > layout.sample.len()
 }
 
 pub(super) fn read(
@@ -65,14 +81,19 @@ fn title(layout: &Layout, column: usize) -> String {
         .map_or_else(|| format!("column {}", column + 1), |title| quoted(title))
 }
 
+/// Whether most times are one and the same step apart, as samples are and requests are not.
+fn is_regular(times_ms: &[i64]) -> bool {
+    let mut steps_ms: Vec<u64> =
+        times_ms.windows(2).map(|pair| pair[1].abs_diff(pair[0])).collect();
+    steps_ms.sort_unstable();
+    steps_ms.chunk_by(u64::eq).any(|same| same[0] >= 1_000 && 2 * same.len() > steps_ms.len())
+}
+
 impl TimeColumn {
     fn find(layout: &Layout, args: &LogArgs) -> anyhow::Result<Self> {
         let (field, is_start) = match &args.time_field {
             Some(text) => (flagged(layout, "--time-field", text)?, false),
-            None if layout.names.is_empty() && layout.width() == 1 => {
-                (Field { index: 0, unit: None }, true)
-            }
-            None => fields::time(&layout.names).context("it has no column of times")?,
+            None => fields::time(&layout.names).unwrap_or((Field { index: 0, unit: None }, true)),
         };
         let is_time_of_day =
             |cell: &str| cell.contains(':') && !cell.contains(['-', '/']) && cell.len() <= 15;
@@ -110,6 +131,14 @@ impl TimeColumn {
         let mut clock = Clock::default();
         let times_s =
             layout.sample.iter().filter_map(|row| self.read(layout, &mut clock, row).ok());
-        times_s.map(|time_s| (time_s * 1e3).round() as i64).collect()
+        // Day numbers are refused later, with their remedy, but only if they are seen to be a series.
+        let in_seconds = |time: f64| {
+            if SPREADSHEET_DAYS.contains(&time) && self.field.unit.is_none() {
+                (time * 86_400.0).round()
+            } else {
+                time
+            }
+        };
+        times_s.map(|time_s| (in_seconds(time_s) * 1e3).round() as i64).collect()
     }
 }

@@ -105,5 +105,5 @@ pub(super) fn latency(names: &[String]) -> Option<(Field, Option<Unit>)> {
 
 /// Whether a request with this status took the time of ordinary work, unlike a refusal, a time-out or an upgrade.
 pub(super) fn was_served(status: &str) -> bool {
-    !matches!(status.parse::<i16>(), Ok(..200 | 408 | 429 | 460 | 499..))
+    !matches!(status.parse::<f64>().map(|code| code as i32), Ok(..200 | 408 | 429 | 460 | 499..))
 }

@@ -19,8 +19,9 @@ use std::collections::BTreeSet;
 use regex::Regex;
 
 use super::{
+    LogArgs,
     reading::Account,
-    selection::Selection,
+    selection::{Aside, Selection},
     wording::{list, quoted},
 };
 use crate::input::{Clock, Fault, Input};
@@ -31,6 +32,7 @@ use template::Template;
 use wrappers::{Line, Unwrapper};
 
 const MAX_OTHER_ORIGINS: usize = 100;
+const HEALTH_CHECKS: Aside = Aside { distance: 0, what: "health checks" };
 
 pub(super) struct LogReader {
     name: String,
@@ -88,10 +90,16 @@ impl Shape {
 }
 
 impl LogReader {
-    pub(super) fn read(&self, input: Input, selection: &mut Selection) -> anyhow::Result<Account> {
+    pub(super) fn read(
+        &self,
+        input: Input,
+        args: &LogArgs,
+        selection: &mut Selection,
+    ) -> anyhow::Result<Account> {
         let (mut unwrapper, mut splitter, mut clock) =
             (Unwrapper::default(), Splitter::default(), Clock::default());
         let (mut wrappers, mut other_origins, mut messages) = (BTreeSet::new(), BTreeSet::new(), 0);
+        let (prober, mut health_checks) = (pattern(catalog::PROBERS), 0);
         let skipped = input.each_line(|text| {
             let Some(line) = unwrapper.unwrap(text) else { return Ok(()) };
             let text = line.text();
@@ -129,7 +137,12 @@ impl LogReader {
             // A container that `--service` names is wanted whole, whatever hosts it answers for.
             let named =
                 self.meaning.service(&record).filter(|_| !selection.names_exactly(&line.origin));
-            selection.add(entry, named.unwrap_or(&line.origin), self.meaning.aside(&record))
+            let (service, mut aside) = (named.unwrap_or(&line.origin), self.meaning.aside(&record));
+            if aside.is_none() && prober.is_match(text) {
+                aside = args.no_health_checks.then_some(HEALTH_CHECKS);
+                health_checks += u64::from(aside.is_none() && selection.may_want(service));
+            }
+            selection.add(entry, service, aside)
         })?;
 
         let within = if wrappers.is_empty() {
@@ -149,6 +162,7 @@ impl LogReader {
             notes: others.into_iter().collect(),
             doubt: self.meaning.doubt.clone(),
             skipped,
+            health_checks,
             has_service_times: false,
         })
     }

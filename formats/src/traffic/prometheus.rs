@@ -34,7 +34,9 @@ struct Series {
 
 pub(super) fn is_answer(head: &str) -> bool {
     let start: String = head.chars().filter(|c| !c.is_whitespace()).take(12).collect();
-    start.starts_with("[{\"metric\"")
+    let first_lines: String = head.chars().take(200).collect();
+    first_lines.contains("\"resultType\"")
+        || start.starts_with("[{\"metric\"")
         || start.starts_with('{')
             && (head.contains("\"resultType\"") || head.contains("\"errorType\""))
 }

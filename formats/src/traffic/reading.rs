@@ -23,6 +23,8 @@ pub(super) struct Account {
     /// Follows "Read".
     pub(super) format: String,
     pub(super) left_out: Vec<(&'static str, u64)>,
+    /// Those that are counted as requests.
+    pub(super) health_checks: u64,
     pub(super) notes: Vec<String>,
     /// Why the latencies were not used, and the remedy.
     pub(super) doubt: Option<String>,
@@ -95,18 +97,22 @@ impl<'a> Reading<'a> {
         if prometheus::is_answer(&input.head) {
             return prometheus::read(input, &mut self.series);
         }
+        let input = input.with_json_as_lines()?;
         let sample = Sample::new(&input.head, &self.args.log);
         let is_table = || csv::has_times(&Layout::of(&input.head), &self.args.log);
         match sample.detect(&self.args.log, self.last_log.as_ref())? {
             Some(log) if log.is_certain || !is_table() => {
-                self.last_log.insert(log.reader?).read(input, &mut self.selection)
+                self.last_log.insert(log.reader?).read(input, &self.args.log, &mut self.selection)
             }
-            _ if is_table() => {
+            _ if is_table() || csv::has_dated_numbers(&Layout::of(&input.head)) => {
                 csv::read(Table::new(input), self.args, &mut self.selection, &mut self.series)
             }
             _ if sample.is_empty() => bail!(NoContent("it has no requests")),
             _ => {
-                sample.ensure_no_document()?;
+                ensure!(
+                    !input.head.starts_with("<?xml"),
+                    "it is XML: have the program write CSV or JSON lines"
+                );
                 bail!(NoContent(
                     "none of its first lines is a request in a known format, and it has no header such as time_s,rps or time_s or time_s,service_s. \
                      For a log in a format of its own, give the server's --log-format, or --time-field and --latency-field"
@@ -182,6 +188,10 @@ impl<'a> Reading<'a> {
             "Left out: {}.",
             if left_out.is_empty() { "nothing".to_owned() } else { left_out.join("; ") }
         );
+        let health_checks: u64 = self.accounts.iter().map(|file| file.1.health_checks).sum();
+        told.notes.extend((health_checks > 0).then(|| {
+            format!("Health checks are counted as requests ({health_checks}), which lowers the service time. --no-health-checks leaves them out.")
+        }));
         told.notes.extend(self.notes);
         told
     }

@@ -75,6 +75,10 @@ impl Selection {
         self.wanted.as_deref() == Some(name)
     }
 
+    pub(super) fn may_want(&self, service: &str) -> bool {
+        self.rank(service, None).is_some()
+    }
+
     fn rank(&self, service: &str, aside: Option<Aside>) -> Option<Rank> {
         let wanted = self.wanted.as_ref();
         Some((aside, wanted.map_or(Some(Likeness::Whole), |wanted| likeness(service, wanted))?))

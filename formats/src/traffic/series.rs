@@ -83,6 +83,24 @@ impl SeriesName {
     }
 }
 
+impl Series {
+    fn label(&self, key: &str) -> Option<&str> {
+        self.name.labels.get(key).map(String::as_str)
+    }
+
+    /// What a panel calls it: its column's title, or the cell that names it in a table with a row for each series.
+    fn legend(&self) -> &str {
+        ["series", "metric", "query"]
+            .into_iter()
+            .find_map(|key| self.label(key))
+            .unwrap_or(&self.name.title)
+    }
+
+    fn mean(&self) -> f64 {
+        self.samples.values().sum::<f64>() / self.samples.len() as f64
+    }
+}
+
 impl SeriesSet {
     pub(super) fn is_empty(&self) -> bool {
         self.samples == 0
@@ -138,8 +156,8 @@ impl SeriesSet {
     pub(super) fn finish(mut self, args: &TrafficArgs) -> anyhow::Result<(Recording, Vec<String>)> {
         self.all.retain(|series| !series.samples.is_empty());
         align(&mut self.all);
-        let choice::Choice { series, mut left_out, mut notes } =
-            choice::choose(self.all, &args.log)?;
+        let choice::Choice { series, mut left_out, mut notes } = choice::choose(self.all, args)?;
+        notes.extend(partial_gaps_note(&series));
         let mut rates = Rates {
             holds: self.holds_rates,
             is_sampled: self.is_sampled,
@@ -186,6 +204,22 @@ impl SeriesSet {
         recording.skipped_lines = self.unusable;
         Ok((recording, left_out))
     }
+}
+
+/// Names the larger series that pause while others go on, since the sum is then too low.
+fn partial_gaps_note(all: &[Series]) -> Option<String> {
+    let times_us: BTreeSet<i64> =
+        all.iter().flat_map(|series| series.samples.keys().copied()).collect();
+    let least_mean = all.iter().map(Series::mean).sum::<f64>() / 10.0;
+    let pauses = |series: &&Series| {
+        let ends = series.samples.keys().next().zip(series.samples.keys().next_back());
+        series.mean() >= least_mean
+            && ends.is_some_and(|(first, last)| {
+                times_us.range(first..=last).count() > series.samples.len()
+            })
+    };
+    let paused: Vec<String> = all.iter().filter(pauses).map(|series| series.name.shown()).collect();
+    (!paused.is_empty()).then(|| format!("Gap: there is no data for {} at times when other series have some. It counts as no requests there.", list(paused)))
 }
 
 /// Moves series that were scraped at different moments onto shared times, so that they add up and do not alternate.

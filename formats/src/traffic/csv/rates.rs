@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 
-use super::{TimeColumn, flagged, requests, title};
+use super::{TimeColumn, flagged, is_regular, requests, title};
 use crate::{
     input::{Clock, Fault, Layout, Table},
     traffic::{
@@ -31,7 +31,8 @@ const RATES: [&str; 11] = [
 ];
 const COUNTS: [&str; 3] = ["count", "requests", "request_count"];
 /// Columns that tell series apart even where they hold numbers.
-const LABELS: [&str; 13] = [
+const LABELS: [&str; 14] = [
+    "query",
     "series",
     "metric",
     "instance",
@@ -65,12 +66,30 @@ fn cell_period_s(layout: &Layout, column: usize) -> Option<f64> {
     layout.sample_of(column).find_map(|cell| amount(layout, cell).ok()?.1)
 }
 
-/// Whether most times are one and the same step apart, as samples are and requests are not.
-fn is_regular(times_ms: &[i64]) -> bool {
-    let mut steps_ms: Vec<u64> =
-        times_ms.windows(2).map(|pair| pair[1].abs_diff(pair[0])).collect();
-    steps_ms.sort_unstable();
-    steps_ms.chunk_by(u64::eq).any(|same| same[0] >= 1_000 && 2 * same.len() > steps_ms.len())
+pub(super) fn is_amount_or_missing(layout: &Layout, cell: &str) -> bool {
+    is_missing(cell) || amount(layout, cell).is_ok()
+}
+
+/// Refuses a panel's export that has no rates, whose rows would else be taken for requests.
+fn ensure_no_other_panel(layout: &Layout, time: TimeColumn) -> anyhow::Result<()> {
+    let others: Vec<usize> = (0..layout.width()).filter(|column| !time.has(*column)).collect();
+    let is_measure = |column: &usize| {
+        layout.sample_of(*column).all(|cell| {
+            cell.starts_with(|c: char| c.is_ascii_digit())
+                && !cell.ends_with(|c: char| c.is_ascii_digit())
+        })
+    };
+    let is_panel = layout.sample.len() > 2
+        && others.iter().all(is_measure)
+        && fields::latency(&layout.names).is_none()
+        && requests::service_times(layout).is_none();
+    match others.first().filter(|_| is_panel && is_regular(&time.sample_ms(layout))) {
+        Some(column) => bail!(
+            "its rows are samples at a fixed step, but {} holds no rate of requests: export a panel in req/s",
+            title(layout, *column)
+        ),
+        None => Ok(()),
+    }
 }
 
 /// The columns of rates, or `None` for a table of requests.
@@ -108,7 +127,9 @@ pub(super) fn columns(
         ));
     }
     let filled = |column: &&usize| layout.sample_of(**column).next().is_some();
-    let Some(first) = amounts.iter().find(filled) else { return Ok(None) };
+    let Some(first) = amounts.iter().find(filled) else {
+        return ensure_no_other_panel(layout, time).map(|()| None);
+    };
     let states_period = |column: &usize| {
         cell_period_s(layout, *column).is_some()
             || layout
@@ -126,7 +147,9 @@ pub(super) fn columns(
     let has_requests =
         fields::latency(&layout.names).is_some() || requests::service_times(layout).is_some();
     if amounts.iter().any(is_counted) {
-        times_ms.dedup();
+        if !has_requests {
+            times_ms.dedup();
+        }
         if is_regular(&times_ms) {
             return Ok(Some(amounts));
         }
@@ -215,7 +238,7 @@ pub(super) fn read(
     };
     let titles: Vec<String> = columns.iter().map(title_of).collect();
 
-    let (mut clock, mut indices) = (Clock::default(), BTreeMap::new());
+    let (mut clock, mut indices, mut empty_rows) = (Clock::default(), BTreeMap::new(), 0);
     let skipped = table.each_row(|layout, row| {
         let time_s = time.read(layout, &mut clock, row)?;
         let cells: Vec<String> = labels.iter().map(|column| row[*column].clone()).collect();
@@ -248,8 +271,14 @@ pub(super) fn read(
                 skip => result = skip,
             }
         }
+        empty_rows += u64::from(!has_sample && result.is_ok());
         if has_sample { Ok(()) } else { result }
     })?;
     ensure!(!set.is_empty(), "it has no rates");
-    Ok(Account { format: "a table of rates.".to_owned(), skipped, ..Account::default() })
+    Ok(Account {
+        format: "a table of rates.".to_owned(),
+        left_out: vec![("rows without a value", empty_rows)],
+        skipped,
+        ..Account::default()
+    })
 }

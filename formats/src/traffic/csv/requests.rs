@@ -1,6 +1,6 @@
 //! Tables with a row for each request.
 
-use super::{TimeColumn, flagged, title};
+use super::{TimeColumn, flagged, is_regular, title};
 use crate::{
     input::{Clock, Fault, Layout, Table, Unit},
     traffic::{
@@ -157,6 +157,12 @@ pub(super) fn read(
         wording::times(&title(layout, time.field.index), marks_end)
     );
 
+    let looks_sampled =
+        k6.is_none() && layout.sample.len() > 2 && is_regular(&time.sample_ms(layout));
+    let notes = looks_sampled.then(|| {
+        "Its rows are a fixed step apart, as samples are, but each is read as one request. If it holds rates, name their column rps.".to_owned()
+    });
+
     let (mut clock, mut other_metrics, mut held) = (Clock::default(), 0, None::<Held>);
     let skipped = table.each_row(|layout, row| {
         if k6.is_some_and(|(metric, _)| row[metric] != K6_METRIC) {
@@ -193,5 +199,13 @@ pub(super) fn read(
         anyhow::bail!("the last line: {cause}");
     }
     let left_out = vec![("samples of other metrics", other_metrics)];
-    Ok(Account { format, left_out, notes: Vec::new(), doubt, skipped, has_service_times })
+    Ok(Account {
+        format,
+        left_out,
+        notes: notes.into_iter().collect(),
+        health_checks: 0,
+        doubt,
+        skipped,
+        has_service_times,
+    })
 }

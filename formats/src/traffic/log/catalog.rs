@@ -36,6 +36,9 @@ const fn rule(field: &'static str, pattern: &'static str, what: &'static str) ->
 const OUTBOUND: &str = "outbound calls";
 const UNROUTED: &str = "requests that the proxy answered itself";
 
+/// The user agents of health checks.
+pub(super) const PROBERS: &str = "kube-probe/|ELB-HealthChecker/|GoogleHC/|Route53-Health-Check|Consul Health Check|Envoy/HC|Prometheus/[0-9]";
+
 /// For every format that has the field.
 pub(super) const COMMON_RULES: [Rule; 9] = [
     rule("upstream_cluster", r"^outbound[|_]|^PassthroughCluster", OUTBOUND),
@@ -78,10 +81,10 @@ pub(super) const FORMATS: [Format; 16] = [
     Format {
         name: "an Envoy or Istio log",
         layouts: &[
-            r#"[<start_time>] "<request>" <#response_code> <!_> <#_> <#_> <#duration> <#upstream_service_time><?> "<_>" "<_>" "<_>" "<authority>""#,
-            r#"[<start_time>] "<request>" <#response_code> <!_> <!_> <!_> <!_> <#_> <#_> <#duration> <#upstream_service_time><?> <_> <_> <_> <authority> <_> <upstream_cluster>"#,
-            r#"[<start_time>] "<request>" <#response_code> <!_> "<_>" "<_>" <#_> <#_> <#duration> <#upstream_service_time><?> <_> <_> <_> <authority> <_> <upstream_cluster>"#,
-            r#"[<start_time>] "<request>" <#response_code> <!_> "<_>" <#_> <#_> <#duration> <#upstream_service_time><?> <_> <_> <_> <authority> <_> <upstream_cluster>"#,
+            r#"<_>[<@start_time>] "<request>" <#response_code> <!_> <#_> <#_> <#duration> <#upstream_service_time><?> "<_>" "<_>" "<_>" "<authority>""#,
+            r#"<_>[<@start_time>] "<request>" <#response_code> <!_> <!_> <!_> <!_> <#_> <#_> <#duration> <#upstream_service_time><?> <_> <_> <_> <authority> <_> <upstream_cluster>"#,
+            r#"<_>[<@start_time>] "<request>" <#response_code> <!_> "<_>" "<_>" <#_> <#_> <#duration> <#upstream_service_time><?> <_> <_> <_> <authority> <_> <upstream_cluster>"#,
+            r#"<_>[<@start_time>] "<request>" <#response_code> <!_> "<_>" <#_> <#_> <#duration> <#upstream_service_time><?> <_> <_> <_> <authority> <_> <upstream_cluster>"#,
         ],
         keys: &[&["duration", "response_flags"], &["duration", "response_code", "start_time"]],
         time: &["start_time"],
@@ -93,7 +96,7 @@ pub(super) const FORMATS: [Format; 16] = [
     Format {
         name: "an HAProxy log",
         layouts: &[
-            "<_> [<tr>] <frontend> <backend>/<server> <#TR>/<#Tw>/<#Tc>/<#Tr>/<#Ta> <#status> <#_> <_> <_> <termination_state>",
+            "<_>[<tr>] <frontend> <backend>/<server> <#TR>/<#Tw>/<#Tc>/<#Tr>/<#Ta> <#status> <#_> <_> <_> <termination_state>",
         ],
         time: &["tr"],
         marks_end: false,
@@ -144,7 +147,7 @@ pub(super) const FORMATS: [Format; 16] = [
     Format {
         name: "an AWS Application Load Balancer log",
         layouts: &[
-            r#"<!type> <time> app/<_> <_> <target> <#request_processing_time> <#target_processing_time> <#response_processing_time> <#elb_status_code> <#_> <#_> <#_> "<request>"<?> <_> <_> <_> <target_group_arn>"#,
+            r#"<!type> <@time> app/<_> <_> <target> <.request_processing_time> <.target_processing_time> <.response_processing_time> <#elb_status_code> <#_> <#_> <#_> "<request>"<?> <_> <_> <_> <target_group_arn>"#,
         ],
         latency: &["request_processing_time", "target_processing_time", "response_processing_time"],
         unit: Unit::S,
@@ -159,7 +162,7 @@ pub(super) const FORMATS: [Format; 16] = [
     Format {
         name: "an AWS Classic Load Balancer log",
         layouts: &[
-            r#"<time> <elb> <_> <_> <#request_processing_time> <#backend_processing_time> <#response_processing_time> <#elb_status_code> <#_> <#_> <#_> "<request>""#,
+            r#"<@time> <elb> <_> <_> <.request_processing_time> <.backend_processing_time> <.response_processing_time> <#elb_status_code> <#_> <#_> <#_> "<request>""#,
         ],
         marks_end: false,
         latency: &[
@@ -193,6 +196,8 @@ pub(super) const FORMATS: [Format; 16] = [
             &["time-taken", "sc-win32-status"],
             &["time-taken", "sc-substatus"],
             &["time-taken", "s-sitename"],
+            &["time-taken", "s-port"],
+            &["time-taken", "software=IIS"],
         ],
         time: &["date", "time"],
         latency: &["time-taken"],

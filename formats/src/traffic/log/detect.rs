@@ -1,6 +1,6 @@
 //! Tells a log's format from its first lines.
 
-use anyhow::{bail, ensure};
+use anyhow::bail;
 
 use super::{
     LogReader, Shape,
@@ -24,7 +24,10 @@ const METHODS: [&str; 7] =
     ["method", "request_method", "http_method", "cs_method", "verb", "request", "request_line"];
 const PATHS: [&str; 5] = ["path", "uri", "url", "request_uri", "route"];
 /// Keys of lines that are something else than requests, where none has a request's keys.
-const MESSAGES: [&str; 6] = ["level", "severity", "msg", "message", "metric", "log"];
+const MESSAGES: [&str; 11] = [
+    "level", "severity", "msg", "message", "metric", "log", "rps", "rate", "count", "requests",
+    "value",
+];
 
 /// The first lines, each with the splitter as it was there.
 pub(in crate::traffic) struct Sample(Vec<(Line, Splitter)>);
@@ -204,17 +207,6 @@ impl Sample {
         };
         let scored = known.chain(unknown).map(|candidate| (score(&candidate), candidate));
         scored.filter(|row| row.0 > 0).min_by_key(|row| std::cmp::Reverse(row.0)).map(|row| row.1)
-    }
-
-    /// Why a file that is neither a log nor a table cannot be read, where its first line tells.
-    pub(in crate::traffic) fn ensure_no_document(&self) -> anyhow::Result<()> {
-        let first = self.0.first().map_or("", |line| line.0.text());
-        ensure!(
-            !matches!(first, "[" | "{" | "[{"),
-            "it is JSON that is spread over many lines: put each request on one, as `jq -c '.[]'` does"
-        );
-        ensure!(!first.starts_with("<?xml"), "it is XML: have the program write CSV or JSON lines");
-        Ok(())
     }
 }
 

@@ -18,6 +18,8 @@ use crate::{
 
 /// A log's typical request takes less, or the unit is another.
 const MOST_TYPICAL_S: f64 = 60.0;
+/// The same for a field that only its form suggests.
+const MOST_ASSUMED_S: f64 = 10.0;
 /// nginx's times are rounded apart, so a part can be a little longer than the whole.
 const ROUNDING_S: f64 = 0.002;
 
@@ -50,6 +52,10 @@ pub(super) fn seconds(value: &str, unit: Option<Unit>) -> Option<f64> {
 
 fn is_amount(value: &str) -> bool {
     seconds(value, Some(Unit::S)).is_some_and(f64::is_finite)
+}
+
+fn is_time_of_day_or_zone(value: &str) -> bool {
+    value.starts_with('+') || value.contains(':') && !value.contains(' ')
 }
 
 fn has_own_unit(column: &Column<'_>) -> bool {
@@ -97,6 +103,16 @@ fn is_label(column: &Column<'_>) -> bool {
         || 20 * distinct.len() <= numbers.len() && !is_coarse_clock
 }
 
+/// As nginx's `$bytes_sent` and Apache's `%O` are.
+fn is_size_with_headers(column: &Column<'_>, survey: &Survey<'_>) -> bool {
+    let sizes = survey.by_key(words::SIZE);
+    sizes.is_some_and(|sizes| {
+        [0.25, 0.5, 0.75].iter().all(|share| {
+            (0.0..2_000.0).contains(&(quantile(column, *share) - quantile(sizes, *share)))
+        })
+    })
+}
+
 fn found<'a>(column: &Column<'a>, unit: Option<Unit>, assumption: Option<&str>) -> Finding<'a> {
     let assumption = assumption.map(|reason| {
         format!("The latency is assumed, {reason}. If that is wrong, give --log-format, or --latency-field FIELD:UNIT.")
@@ -132,6 +148,9 @@ pub(super) fn of_column<'a>(column: &Column<'a>, usual: Option<Unit>) -> Finding
         }
         None if column.key == "%D" && is_microseconds(column) => {
             found(column, Some(Unit::Us), None)
+        }
+        None if Unit::Us.to_seconds(median(column)) > MOST_TYPICAL_S => {
+            found(column, Some(Unit::Ns), Some("as only nanoseconds give numbers of this size"))
         }
         _ => unit_doubt(column),
     }
@@ -184,7 +203,7 @@ pub(super) fn find<'a>(survey: &Survey<'a>, is_text: bool, unit: Option<Unit>) -
             )
         }
         ([], Some(column), _) if unit.is_some() => settled(column),
-        ([], Some(column), _) if longest > MOST_TYPICAL_S => unit_doubt(column),
+        ([], Some(column), _) if longest > MOST_ASSUMED_S => unit_doubt(column),
         ([], Some(column), _) if has_decimals(column, &[3]) => {
             found(column, Some(Unit::S), Some("as nginx writes $request_time with three decimals"))
         }
@@ -195,7 +214,11 @@ pub(super) fn find<'a>(survey: &Survey<'a>, is_text: bool, unit: Option<Unit>) -
         ),
         (.., [only]) if only.is_word() && unit.is_some() => settled(only),
         (.., [only])
-            if only.is_word() && is_whole(only) && is_microseconds(only) && !is_label(only) =>
+            if only.is_word()
+                && is_whole(only)
+                && is_microseconds(only)
+                && !is_label(only)
+                && !is_size_with_headers(only, survey) =>
         {
             found(only, Some(Unit::Us), Some("as Apache's %D is a whole number of this size"))
         }
@@ -226,8 +249,10 @@ fn candidates<'s, 'a>(survey: &'s Survey<'a>) -> Vec<&'s Column<'a>> {
         "msec",
     ];
     let is_candidate = |column: &&Column<'_>| {
-        2 * column.values.len() >= survey.rows
-            && column.mostly(is_amount)
+        // A format may have gained its latency part of the way through.
+        let most_rows_per_value = if has_decimals(column, &[3, 6]) { 10 } else { 2 };
+        most_rows_per_value * column.values.len() >= survey.rows
+            && column.mostly(|value| is_amount(value) && !is_time_of_day_or_zone(value))
             && !is_clock_reading(column)
             && !STATUSES.contains(&column.stem())
             && !column.name.split('_').any(|word| OTHER_WORDS.contains(&word))

@@ -79,7 +79,10 @@ impl From<&Format> for Meaning {
 
 pub(super) fn status_column<'s, 'a>(survey: &'s Survey<'a>) -> Option<&'s Column<'a>> {
     let is_code = |value: &&str| super::words::is_status(value);
-    survey.by_stems(STATUSES).find(|column| column.values.iter().any(is_code))
+    let longer_named = survey.columns.iter().filter(|column| {
+        column.name.ends_with("_status") && column.mostly(super::words::is_status)
+    });
+    survey.by_stems(STATUSES).chain(longer_named).find(|column| column.values.iter().any(is_code))
 }
 
 impl Meaning {
@@ -352,6 +355,8 @@ fn service_name(value: &str) -> &str {
     let name = match value.split_once(":targetgroup/") {
         Some((_, group)) => group.split('/').next(),
         None if value.starts_with("Inbound") => None,
+        // Callers reach one Kubernetes service by its short name and by its full one.
+        None if value.contains(".svc") && !value.contains('|') => value.split('.').next(),
         None => value.rsplit('|').next(),
     };
     let name = name.unwrap_or_default().trim_end_matches(';');

@@ -61,6 +61,7 @@ pub(super) enum Notation {
 #[derive(Clone, Default)]
 pub(super) struct Splitter {
     w3c_fields: Vec<String>,
+    is_iis: bool,
 }
 
 impl Splitter {
@@ -70,11 +71,12 @@ impl Splitter {
             self.w3c_fields =
                 text[names.len()..].split_whitespace().map(str::to_lowercase).collect();
         }
+        self.is_iis |= text.starts_with("#Software: Microsoft");
         text.starts_with('#')
     }
 
     pub(super) fn notation(&self, text: &str) -> Notation {
-        if text.trim_start_matches('[').starts_with('{') {
+        if text.starts_with('{') {
             Notation::Json
         } else if self.w3c_fields.is_empty() {
             Notation::Words
@@ -87,9 +89,10 @@ impl Splitter {
         let mut record = Record::default();
         match self.notation(text) {
             Notation::Json => {
-                // The brackets and commas of an array that has an object on each line.
-                let object = text.trim_start_matches('[').trim_end_matches([',', ']']);
-                record.push_json(String::new(), serde_json::from_str(object).ok()?);
+                record.push_json(
+                    String::new(),
+                    serde_json::from_str(text.trim_end_matches(',')).ok()?,
+                );
             }
             Notation::W3c => {
                 let splits: [fn(&'a str) -> Vec<&'a str>; 3] = [
@@ -101,6 +104,9 @@ impl Splitter {
                 let values = splits.iter().map(|split| split(text)).find(fits)?;
                 for (key, value) in self.w3c_fields.iter().zip(values) {
                     record.push(key.clone(), value.trim_matches('"'));
+                }
+                if self.is_iis {
+                    record.push("software", "IIS");
                 }
             }
             Notation::Words => record = words::record(text),

@@ -25,20 +25,25 @@ pub(super) enum Kind {
     /// So many words, if no quotes or other text mark its end.
     Words(usize),
     Number,
+    /// A number with a decimal point, or -1.
+    Decimal,
     NoNumber,
+    IsoTime,
 }
 
 #[derive(Clone)]
 pub(super) struct Template(Vec<Token>);
 
 impl Template {
-    /// From the catalog's spelling: `<name>`, `<#number>`, `<!no_number>`, `<_>` for what is not needed,
+    /// From the catalog's spelling: `<name>`, `<#number>`, `<.decimal>`, `<!no_number>`, `<@iso_time>`, `<_>` for what is not needed,
     /// and `<?>` before what may be missing.
     pub(super) fn from_catalog(text: &str) -> Self {
         Self::new(text, &SLOT, |slot| {
             let (name, kind) = match slot[1..slot.len() - 1].split_at(1) {
                 ("?", _) => return Token::Optional,
                 ("#", name) => (name, Kind::Number),
+                (".", name) => (name, Kind::Decimal),
+                ("@", name) => (name, Kind::IsoTime),
                 ("!", name) => (name, Kind::NoNumber),
                 _ => (&slot[1..slot.len() - 1], Kind::Words(1)),
             };
@@ -123,7 +128,9 @@ fn take<'a>(text: &'a str, kind: Kind, next: Option<&Token>) -> Option<(&'a str,
         || value.starts_with(|c: char| !c.is_alphabetic()) && value.parse::<f64>().is_ok();
     let fits = match kind {
         Kind::Words(_) => true,
-        Kind::Number => value == "-" || is_number(),
+        Kind::Number => !text.starts_with('"') && (value == "-" || is_number()),
+        Kind::Decimal => value == "-1" || value.contains('.') && is_number(),
+        Kind::IsoTime => value.as_bytes().get(4) == Some(&b'-'),
         Kind::NoNumber => !is_number(),
     };
     fits.then_some((value.trim(), after))

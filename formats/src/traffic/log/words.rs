@@ -8,7 +8,7 @@ use crate::input::Unit;
 /// The last word again, which stays in place when an unquoted user agent shifts the others.
 pub(super) const LAST: &str = "last";
 /// The size that follows the status in the common log format.
-const SIZE: &str = "size";
+pub(super) const SIZE: &str = "size";
 const METHODS: [&str; 9] =
     ["GET", "POST", "PUT", "DELETE", "HEAD", "PATCH", "OPTIONS", "CONNECT", "TRACE"];
 const MAX_WORDS: usize = 500;
@@ -134,9 +134,11 @@ pub(super) fn record(text: &str) -> Record<'_> {
     let method = request.or_else(|| words.iter().position(|word| METHODS.contains(&bare(word))));
     let has_status_key = words.iter().any(|word| word.starts_with("status"));
     let status = method.filter(|_| !has_status_key).and_then(|method| {
-        (method + 1..words.len())
-            .chain((0..method).rev())
-            .find(|index| is_status(bare(words[*index])) && words[*index] != "0")
+        (method + 1..words.len()).chain((0..method).rev()).find(|index| {
+            is_status(bare(words[*index]))
+                && words[*index] != "0"
+                && words.get(index + 1) != Some(&"bytes")
+        })
     });
     let status = request
         .map(|index| index + 1)

@@ -35,13 +35,13 @@ const PREFIXES: [(&str, &str); 12] = [
     ("the journal's prefix", r"(?<time>[0-9]{10}\.[0-9]{6}) [\w.-]+ TAG"),
     ("a leading timestamp", r"(?<stamp>)(?<time>TIME)[ \t]"),
     ("Caddy's console prefix", r"(?<time>[0-9/]{10} [0-9:.]+)\t\S+\thttp\.log\.access[^{]*"),
-    ("text before the JSON", r"[^\x22{]*[ \t](?<keep>\{\x22.*\}$)"),
+    ("text before the JSON", r"[^\x22{]*[ \t:](?<keep>\{\x22.*\}$)"),
 ];
 const TIME: &str = r"[0-9]{4}-[0-9-]{5}T[0-9:.]{8,}(?:Z|[+-][0-9:]{4,5})";
 /// Syslog's name of a program. Names in capitals are levels, such as `INFO:`.
-const TAG: &str = r"(?<origin>[a-z0-9][\w./@-]*)(?:\[[\w.]+\])?: ";
+const TAG: &str = r"(?<origin>[A-Z]*[a-z0-9][\w./@-]*)(?:\[[\w.]+\])?: ";
 
-/// A JSON object that holds a line.
+/// A JSON object that holds a line, as text or parsed.
 struct Envelope {
     name: &'static str,
     line: &'static str,
@@ -49,12 +49,14 @@ struct Envelope {
     is_common_key: bool,
 }
 
-const ENVELOPES: [Envelope; 5] = [
+const ENVELOPES: [Envelope; 7] = [
     Envelope { name: "Docker's JSON", line: "log", is_common_key: false },
     Envelope { name: "the journal's JSON", line: "MESSAGE", is_common_key: false },
     Envelope { name: "a collector's JSON", line: "textPayload", is_common_key: false },
     Envelope { name: "a collector's JSON", line: "message", is_common_key: true },
     Envelope { name: "a collector's JSON", line: "line", is_common_key: true },
+    Envelope { name: "a collector's JSON", line: "jsonPayload", is_common_key: true },
+    Envelope { name: "a collector's JSON", line: "log_processed", is_common_key: true },
 ];
 const ENVELOPE_TIMES: [&str; 4] = ["time", "timestamp", "@timestamp", "__REALTIME_TIMESTAMP"];
 const ENVELOPE_ORIGINS: [&str; 4] =
@@ -142,13 +144,19 @@ impl Line {
             return None;
         }
         let object: Map<String, Value> = serde_json::from_str(text).ok()?;
-        let has_own_fields = object.keys().any(|key| key.to_lowercase().contains("status"));
-        let (envelope, inner) = ENVELOPES.iter().find_map(|envelope| {
-            let inner = object.get(envelope.line)?.as_str()?;
-            let is_line = inner.ends_with('}') || inner.contains(" HTTP/");
-            let is_envelope = !envelope.is_common_key || is_line && !has_own_fields;
-            is_envelope.then(|| (envelope, inner.to_owned()))
-        })?;
+        let has_own_fields = has_status(&object) || object.contains_key("httpRequest");
+        let (envelope, inner) =
+            ENVELOPES.iter().find_map(|envelope| match object.get(envelope.line)? {
+                Value::String(inner) => {
+                    let is_line = inner.trim_end().ends_with('}') || inner.contains(" HTTP/");
+                    (!envelope.is_common_key || is_line && !has_own_fields)
+                        .then(|| (envelope, inner.clone()))
+                }
+                parsed @ Value::Object(inner) if has_status(inner) && !has_own_fields => {
+                    Some((envelope, parsed.to_string()))
+                }
+                _ => None,
+            })?;
         if let Some(time) = ENVELOPE_TIMES.iter().find_map(|key| object.get(*key)) {
             self.written = Some(time.as_str().map_or_else(|| time.to_string(), str::to_owned));
         }
@@ -163,6 +171,10 @@ impl Line {
         (self.whole, self.start, self.stamp_start) = (uncoloured(&inner).into_owned(), 0, None);
         Some(is_partial)
     }
+}
+
+fn has_status(object: &Map<String, Value>) -> bool {
+    object.keys().any(|key| key.to_lowercase().contains("status") || key == "response_code")
 }
 
 fn uncoloured(text: &str) -> Cow<'_, str> {

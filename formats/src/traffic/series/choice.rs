@@ -8,7 +8,7 @@ use super::{Series, SeriesName};
 use crate::{
     input::field_name,
     traffic::{
-        LogArgs,
+        TrafficArgs,
         fields::SERVICES,
         selection::likeness,
         wording::{list, quoted},
@@ -16,8 +16,29 @@ use crate::{
 };
 
 const TOTAL_WORDS: [&str; 6] = ["total", "totals", "all", "sum", "aggregated", "overall"];
+const PLAIN_WORDS: [&str; 9] =
+    ["request", "requests", "count", "http", "rps", "qps", "rate", "traffic", "hits"];
+/// Words in the name of a share of the requests, even beside `total`.
+const OUTCOMES: [&str; 8] =
+    ["error", "errors", "failed", "failures", "success", "2xx", "4xx", "5xx"];
+/// Words in the name of a line that is drawn for comparison.
+const COMPARISONS: [&str; 13] = [
+    "max",
+    "maximum",
+    "minimum",
+    "peak",
+    "limit",
+    "threshold",
+    "capacity",
+    "forecast",
+    "previous",
+    "yesterday",
+    "last_week",
+    "offset",
+    "ago",
+];
 /// Words in the name of something else than a number of requests.
-const OTHER_MEASURES: [&str; 19] = [
+const OTHER_MEASURES: [&str; 20] = [
     "latency",
     "duration",
     "p50",
@@ -36,7 +57,8 @@ const OTHER_MEASURES: [&str; 19] = [
     "utilization",
     "connections",
     "flight",
-    "time",
+    "response_time",
+    "quantile",
 ];
 /// Panels round their values to about three digits.
 const ROUNDING: f64 = 0.015;
@@ -49,70 +71,70 @@ pub(super) struct Choice {
     pub(super) notes: Vec<String>,
 }
 
-pub(super) fn choose(series: Vec<Series>, args: &LogArgs) -> anyhow::Result<Choice> {
+pub(super) fn choose(series: Vec<Series>, args: &TrafficArgs) -> anyhow::Result<Choice> {
     let mut choice = Choice { series, left_out: Vec::new(), notes: Vec::new() };
-    choice.drop_other_measures()?;
+    choice.drop_other_measures(args.values.is_some())?;
+    let is_comparison = |series: &Series| {
+        series.has_word(&COMPARISONS) || series.legend().eq_ignore_ascii_case("min")
+    };
+    if args.log.service.is_none() {
+        choice.leave_out("lines for comparison", is_comparison);
+    }
     choice.drop_buckets()?;
     let is_source = |series: &Series| series.label("reporter") == Some("source");
     choice.leave_out("the callers' own reports of the same requests", is_source);
     let is_outbound =
         |series: &Series| series.name.labels.values().any(|value| value.starts_with("outbound"));
     choice.leave_out("outbound calls", is_outbound);
-    if let Some(wanted) = &args.service {
-        choice.pick_service(wanted, args.service_field.as_deref())?;
+    if let Some(wanted) = &args.log.service {
+        choice.pick_service(wanted, args.log.service_field.as_deref())?;
     }
     choice.ensure_one_metric()?;
     choice.drop_total();
-    if args.service.is_none() {
-        choice.note_services(args.service_field.as_deref());
+    if args.log.service.is_none() {
+        choice.note_services(args.log.service_field.as_deref());
     }
     Ok(choice)
 }
 
 impl Series {
-    fn label(&self, key: &str) -> Option<&str> {
-        self.name.labels.get(key).map(String::as_str)
-    }
-
-    fn mean(&self) -> f64 {
-        self.samples.values().sum::<f64>() / self.samples.len() as f64
-    }
-
     /// A histogram bucket's upper bound, from its label or from a legend that is just the bound.
     fn bound(&self) -> Option<f64> {
-        let legend = self.label("series").or(self.label("metric")).unwrap_or(&self.name.title);
-        self.label("le").unwrap_or(legend.trim_start_matches("le=")).parse().ok()
+        self.label("le").unwrap_or(self.legend().trim_start_matches("le=")).parse().ok()
     }
 
+    /// Such as `Total`, `all pods`, or plain `RequestCount` beside a count of errors.
     fn is_named_total(&self) -> bool {
-        let is_total = |text: &str| {
-            let name = field_name(text);
-            let mut words = name.split('_');
-            TOTAL_WORDS.contains(&name.as_str())
-                || !text.contains(['(', '_'])
-                    && words.any(|word| ["total", "all", "overall"].contains(&word))
-                || name.starts_with("total_")
-        };
-        !self.name.is_metric && is_total(&self.name.title)
+        let name = field_name(self.legend());
+        let is_phrase = !self.legend().contains(['(', '_', '/']);
+        let says_total = name.starts_with("total_")
+            || is_phrase
+                && name.split('_').any(|word| TOTAL_WORDS.contains(&word) && word != "sum");
+        let is_unqualified =
+            name.split('_').all(|word| TOTAL_WORDS.contains(&word) || PLAIN_WORDS.contains(&word));
+        !self.name.is_metric
+            && (says_total || is_unqualified && self.name.labels.keys().all(|key| key == "series"))
             || self
                 .name
                 .labels
                 .values()
                 .any(|value| TOTAL_WORDS.contains(&field_name(value).as_str()))
     }
-}
 
-fn is_other_measure(name: &SeriesName) -> bool {
-    let title = field_name(&name.title);
-    let is_counted = title.contains("_count") || title.contains("_bucket");
-    let names_other = title.split('_').any(|word| OTHER_MEASURES.contains(&word))
-        && super::quantity::period_in_name_s(&name.title).is_none_or(|_| {
-            title.contains("bytes") || title.contains("cpu") || title.contains("quantile")
-        });
-    name.labels.contains_key("quantile")
-        || name.is_metric && (title.ends_with("_sum") || title.ends_with("_created"))
-        || names_other && !is_counted
-        || title.contains("histogram_quantile")
+    fn has_word(&self, words: &[&str]) -> bool {
+        let name = format!("_{}_", field_name(self.legend()));
+        words.iter().any(|word| name.contains(&format!("_{word}_")))
+    }
+
+    fn is_other_measure(&self) -> bool {
+        let is_raw_part = self.name.is_metric
+            && (self.name.title.ends_with("_sum") || self.name.title.ends_with("_created"));
+        let counts_requests = self.has_word(&["count", "bucket"]) && !self.has_word(&["quantile"]);
+        self.stated.is_none()
+            && (self.label("quantile").is_some()
+                || is_raw_part
+                || self.has_word(&OTHER_MEASURES) && !counts_requests)
+    }
 }
 
 impl Choice {
@@ -130,14 +152,14 @@ impl Choice {
         self.left_out.push(format!("{what} ({names})"));
     }
 
-    fn drop_other_measures(&mut self) -> anyhow::Result<()> {
-        let is_other = |series: &Series| series.stated.is_none() && is_other_measure(&series.name);
+    /// `is_vouched_for` if the user has said what the values are.
+    fn drop_other_measures(&mut self, is_vouched_for: bool) -> anyhow::Result<()> {
         ensure!(
-            !self.series.iter().all(is_other),
-            "{} is not a number of requests: export a rate, such as sum(rate(NAME_count[1m])), or name the column rps",
+            is_vouched_for || !self.series.iter().all(Series::is_other_measure),
+            "{} is not a number of requests: export a rate, such as sum(rate(NAME_count[1m])), or if it is, give --values",
             self.series[0].name.shown()
         );
-        self.leave_out("other measures", is_other);
+        self.leave_out("other measures", Series::is_other_measure);
         Ok(())
     }
 
@@ -242,8 +264,14 @@ impl Choice {
             largest.filter(|largest| self.is_sum_of_others(largest)).map(|total| total.name.clone())
         {
             self.leave_out("the total of the others", |series| series.name == total);
-        } else if self.series.iter().any(Series::is_named_total) {
-            self.leave_out("parts of the total", |series| !series.is_named_total());
+        } else if let Some(total) = largest.filter(|largest| largest.is_named_total()) {
+            // Another file's series, at other times, is no part of it.
+            let times_us: BTreeSet<i64> = total.samples.keys().copied().collect();
+            let is_part = |series: &Series| {
+                (!series.is_named_total() || series.has_word(&OUTCOMES))
+                    && series.samples.keys().any(|time_us| times_us.contains(time_us))
+            };
+            self.leave_out("parts of the total", is_part);
         }
     }
 

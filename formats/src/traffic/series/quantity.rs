@@ -41,7 +41,11 @@ pub(in crate::traffic) fn period_of_unit_s(unit: &str) -> Option<f64> {
 /// The seconds that a title says its values are per, in words or as a PromQL query.
 pub(in crate::traffic) fn period_in_name_s(title: &str) -> Option<f64> {
     let query: String = title.to_lowercase().split_whitespace().collect();
-    if query.contains("rate(") {
+    if query.contains("rate(")
+        || query.contains(":rate")
+        || query.contains(":irate")
+        || query.contains(":sum_rate")
+    {
         let factor = |factor: &f64| {
             query.ends_with(&format!("*{factor}")) || query.starts_with(&format!("{factor}*"))
         };
@@ -75,9 +79,11 @@ pub(in crate::traffic) fn period_in_name_s(title: &str) -> Option<f64> {
 }
 
 pub(in crate::traffic) fn names_a_count(title: &str) -> bool {
-    let is_query = title.contains("sum(") || title.contains("sum by");
-    title.contains("increase(")
-        || !is_query && field_name(title).split('_').any(|word| COUNT_WORDS.contains(&word))
+    let name = field_name(title);
+    let has = |words: &[&str]| name.split('_').any(|word| words.contains(&word));
+    let is_other =
+        title.contains("sum(") || title.contains("sum by") || has(&["rate", "throughput"]);
+    title.contains("increase(") || !is_other && has(&COUNT_WORDS)
 }
 
 fn is_whole(series: &Series) -> bool {
@@ -108,13 +114,7 @@ pub(super) fn of_each(
     // A panel's unit is every series' unit, though a legend may state it only once.
     let shared_s = all.iter().find_map(|series| period_in_name_s(&series.name.title));
     let one = |series: &Series| {
-        let title = series.name.title.as_str();
-        let legend = series
-            .name
-            .labels
-            .get("metric")
-            .or(series.name.labels.get("series"))
-            .map_or(title, String::as_str);
+        let legend = series.legend();
         let assumed = |quantity: Quantity, others: &str| {
             Ok((
                 quantity,
@@ -137,7 +137,9 @@ pub(super) fn of_each(
             period_in_name_s(legend).filter(|_| !(series.name.is_metric && has_counters_name))
         {
             return Ok((Quantity::Per(period_s), None));
-        } else if has_counters_name && (series.name.is_metric || do_rise) {
+        } else if has_counters_name && (series.name.is_metric || do_rise)
+            || series.name.is_metric && do_rise
+        {
             return Ok((Quantity::Counter, None));
         }
         ensure!(

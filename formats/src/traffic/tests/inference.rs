@@ -19,6 +19,8 @@ fn a_latency_is_found_where_its_name_or_its_form_tells() {
     let others = [
         r#"END level=info method=GET status=200 took=MILLISms"#,
         "END GET /a 200 512 - MILLIS.000 ms",
+        "[pid: 7] [Fri Mar 14 10:00:01 2025] GET /a => generated 512 bytes in MILLIS msecs (HTTP/1.1 200)",
+        r#"{"time":"END","status":200,"duration":MICROS000}"#,
         "time:[CLF]\treq:GET / HTTP/1.1\tstatus:200\treqtime:SECONDS",
         r#"{"@timestamp":"END","http":{"status_code":200,"duration_us":MICROS},"db":{"duration_ms":3}}"#,
         r#"{"time":"END","status":200,"latency":MICROS000,"latency_human":"MILLISms"}"#,
@@ -65,7 +67,9 @@ fn a_number_in_doubt_is_asked_about_and_the_flag_settles_it() {
 }
 
 #[test]
-fn a_counter_or_a_process_id_is_no_latency() {
+fn a_size_a_counter_or_a_process_id_is_no_latency() {
+    let bytes_sent = log_of(&format!("{} MILLIS312", COMBINED.replace("512", "MICROS")));
+    assert_refused(&bytes_sent, &[], "unclear");
     for tail in ["INDEX", "31337"] {
         assert_refused(&log_of(&format!("{COMBINED} {tail}")), &[], "unclear");
     }
@@ -79,7 +83,11 @@ fn a_flag_that_fits_nothing_lists_what_would() {
     assert_refused(&log, &["--service", "api"], "names no services");
     assert_refused(&log, &["--values", "count"], "does not apply");
     assert_refused(&log_of("GET /a 200 MILLIS ms"), &[], "--timestamps");
-    assert_refused("[\n  {\n    \"time\": 1\n  }\n]", &[], "jq -c");
+    assert_refused(
+        &log_of(r#"{"time":"END","rps":10}"#),
+        &[],
+        "none of its first lines is a request",
+    );
 }
 
 #[test]

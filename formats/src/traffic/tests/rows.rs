@@ -94,3 +94,11 @@ fn jmeters_totals_are_known_without_their_message_too() {
     let recording = parse(format!("{header}{redirect}1704189600100,400,visit,a,null\n")).unwrap();
     assert_eq!(summary(&recording), (2.0, Some(200.0)));
 }
+
+#[test]
+fn health_checks_are_pointed_out_and_can_be_left_out() {
+    let log =
+        log_of(&format!("{COMBINED} SECONDS\n{} 0.001", COMBINED.replace("shopper", "kube-probe")));
+    assert_says(&parse(log.clone()).unwrap(), "Health checks are counted as requests (50)");
+    assert_eq!(summary(&parse_with(log, &["--no-health-checks"]).unwrap()), ALL_OF_LOG);
+}

@@ -78,6 +78,13 @@ fn each_request_is_counted_once() {
         table("5xx,All requests", &["1 req/s,10 req/s"]),
         table("api,api-1,api-2", &["10,6,4"]),
         table("cart,stock,search", &["2,3,5"]),
+        table("/api/all,/items", &["4,6"]),
+        table("east total,west total,total errors", &["6,4,1"]),
+        table("avg,max,last week", &["10,14,9"]),
+        table("RequestCount_Sum,HTTPCode_Target_5XX_Count_Sum,TargetResponseTime", &["600,6,0.2"]),
+        table("Count of records", &["600"]).replace("Time", "@timestamp per minute"),
+        answer(&[(r#""__name__":"job:requests_count:rate5m""#, 10.0, 0.0)]),
+        answer(&[(r#""__name__":"envoy_cluster_upstream_rq""#, 50.0, 600.0)]),
         table("0.1,0.5,+Inf", &["2,8,10"]),
         table("0.1,0.5,+Inf", &["2,7,1"]),
         table(r#""{le=""0.1""}","{le=""+Inf""}""#, &["2,10"]),
@@ -116,6 +123,8 @@ fn a_service_is_picked_by_label_or_by_column() {
 fn what_is_no_rate_is_refused() {
     let counter = answer(&[("", 50_000.0, 600.0)]);
     assert_refused(&counter, &[], "--values counter");
+    assert_refused(&table("api", &["200 kB/s"]), &[], "holds no rate");
+    assert_refused("Time,Hits\n45730.416667,6\n45730.417361,6\n45730.418056,6", &[], "day numbers");
     assert_ten_a_second(&counter, &["--values", "counter"]);
     assert_refused(&answer(&[(r#""le":"0.1""#, 2.0, 0.0)]), &[], "+Inf");
     assert_refused(&answer(&[(r#""quantile":"0.5""#, 2.0, 0.0)]), &[], "not a number of requests");
@@ -139,6 +148,8 @@ fn an_exports_gap_is_cut_but_our_own_rates_hold() {
     let export = table("api", &["10 req/s"]).replace("10:04:00,10 req/s", "10:04:00,");
     assert_eq!(assert_ten_a_second(&export, &[]).traffic.duration_s(), 540.0);
     assert_eq!(assert_ten_a_second(&export, &["--gaps", "keep"]).traffic.duration_s(), 600.0);
+    let one_gone = table("a,b", &["6,4"]).replace("10:04:00,6,4", "10:04:00,6,");
+    assert_says(&parse(one_gone).unwrap(), "no data for `b`");
     let stray = table("count", &["600"]) + "2025-04-14 10:00:00,600\n";
     assert_eq!(assert_ten_a_second(&stray, &[]).traffic.duration_s(), 660.0);
     let own = assert_ten_a_second("time_s,rps\n0,10\n10,10\n20,10\n30,10\n900,10\n910,10", &[]);

@@ -17,6 +17,7 @@ fn every_wrapper_comes_off_every_format() {
         "[pod/api-7d9f-x2x4z/app] END LINE",
         "END stderr F LINE",
         "api-1  | LINE",
+        "Mar 14 10:00:00 node1 MyApi[77]: LINE",
         "\x1b[36mshop_api_1  |\x1b[0m END LINE",
         "api-7d9f-x2x4z app LINE",
         "Mar  4 10:00:00 node1 api[77]: LINE",
@@ -63,4 +64,30 @@ fn containers_that_share_a_file_are_told_apart() {
     ));
     assert_says(&parse(log.clone()).unwrap(), "The lines of `api` are in another format");
     assert_eq!(summary(&parse_with(log, &["--service", "api"]).unwrap()), ALL_OF_LOG);
+}
+
+#[test]
+fn json_may_be_an_array_indented_or_within_a_collectors_object() {
+    let lines =
+        log_of(r#"{"start_time":"END","path":"/\"}{","response_code":200,"duration":MILLIS}"#);
+    let objects: Vec<serde_json::Value> =
+        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    for text in [
+        serde_json::to_string(&objects).unwrap(),
+        serde_json::to_string_pretty(&objects).unwrap(),
+        objects.iter().map(|object| format!("{object:#}\n")).collect(),
+        objects.iter().map(|object| format!("{{\"jsonPayload\":{object}}}\n")).collect(),
+    ] {
+        assert_eq!(summary(&parse(text).unwrap()), ALL_OF_LOG);
+    }
+}
+
+#[test]
+fn an_unknown_prefix_and_older_fields_do_not_shift_envoys_duration() {
+    for line in [
+        r#"END ecs/envoy/0f3a [END] "GET / HTTP/1.1" 200 - 0 12 MILLIS 99 "-" "curl" "1" "api" "192.0.2.1:80""#,
+        r#"a.log:[END] "GET / HTTP/1.1" 200 - "-" "-" 0 135 MILLIS 2 "-" "curl" "1" "api" "192.0.2.1:80" inbound|80|http|api"#,
+    ] {
+        assert_eq!(summary(&parse(log_of(line)).unwrap()), ALL_OF_LOG, "{line}");
+    }
 }
