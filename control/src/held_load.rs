@@ -18,8 +18,18 @@ pub struct HeldLoad {
 impl HeldLoad {
     /// Call once a second.
     #[inline]
-    pub fn push(&mut self, now_s: f64, outlook: &Outlook, margin_deviations: f64, hold_s: f64) -> f64 {
-        let peak_rps = self.peak.push(now_s, outlook.ahead_rps + margin_deviations * outlook.spread_rps, hold_s);
+    pub fn push(
+        &mut self,
+        now_s: f64,
+        outlook: &Outlook,
+        margin_deviations: f64,
+        hold_s: f64,
+    ) -> f64 {
+        let peak_rps = self.peak.push(
+            now_s,
+            outlook.ahead_rps + margin_deviations * outlook.spread_rps,
+            hold_s,
+        );
         self.rps = self.rps.min(peak_rps * (1.0 + DEAD_BAND)).max(peak_rps);
         self.rps
     }

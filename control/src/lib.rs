@@ -33,7 +33,6 @@ pub use rule::{Needs, Situation};
 pub use target::Target;
 pub use window::TrailingMax;
 
-
 // The names of release 0.1.
 pub use {
     GuardedPolicy as Scaler, LearningPolicy as Decider, TickOutcome as Outcome,

@@ -41,10 +41,20 @@ pub struct Needs {
 }
 
 impl Needs {
-    pub(crate) const ALL: Self =
-        Self { forecast: true, latencies: true, guards: true, burn_guard: true, start_window: true };
-    pub(crate) const NONE: Self =
-        Self { forecast: false, latencies: false, guards: false, burn_guard: false, start_window: false };
+    pub(crate) const ALL: Self = Self {
+        forecast: true,
+        latencies: true,
+        guards: true,
+        burn_guard: true,
+        start_window: true,
+    };
+    pub(crate) const NONE: Self = Self {
+        forecast: false,
+        latencies: false,
+        guards: false,
+        burn_guard: false,
+        start_window: false,
+    };
 }
 
 /// Everything that one decision may depend on.

@@ -131,7 +131,8 @@ impl Search for Auto {
 
     fn restore(&mut self, memory: Memory) {
         (self.account, self.correction) = (memory.account, memory.correction);
-        self.way = memory.way.and_then(|(way, record)| self.ways.restore(way, record).then_some(way));
+        self.way =
+            memory.way.and_then(|(way, record)| self.ways.restore(way, record).then_some(way));
     }
 
     fn charge(&mut self, seconds: f64, judged: Judged) {
@@ -148,7 +149,8 @@ impl Search for Auto {
                 self.planned.iter_mut().for_each(|planned| planned.at_s = f64::MIN);
             }
             let table = self.table.get_or_insert_with(|| CapacityTable::new(twin, self.seed));
-            table.refine(&self.spec, latest.verdict.replicas.max(latest.observation.replicas.ready));
+            table
+                .refine(&self.spec, latest.verdict.replicas.max(latest.observation.replicas.ready));
         }
         let (mut comparison, mut spent) = (Comparison::default(), Judged::default());
         for step in steps.iter().filter(|step| step.observation.sight == Sight::Full) {
@@ -187,7 +189,9 @@ impl Search for Auto {
             None => (Cause::Kept, unplanned()),
             Some(planned) => match self.change(in_force, &planned.tuning) {
                 None => (Cause::Kept, kept(planned)),
-                Some(_) if factor.ln().abs() > WRONG_FACTOR.ln() => (Cause::TwinMispredicts, planned.clone()),
+                Some(_) if factor.ln().abs() > WRONG_FACTOR.ln() => {
+                    (Cause::TwinMispredicts, planned.clone())
+                }
                 Some(cause) => (cause, planned.clone()),
             },
         };
@@ -210,7 +214,9 @@ impl Auto {
             self.needs_headroom = seen.judged_requests == 0.0;
         }
         let before_rps = self.load_rps.unwrap_or(seen.rps);
-        let memory_s = (LOAD_REQUESTS / before_rps.max(seen.rps)).max(self.spec.measured_limit_s()).min(MAX_LOAD_MEMORY_S);
+        let memory_s = (LOAD_REQUESTS / before_rps.max(seen.rps))
+            .max(self.spec.measured_limit_s())
+            .min(MAX_LOAD_MEMORY_S);
         let load_rps = before_rps + (seen.rps - before_rps) / (1.0 + memory_s);
         self.load_rps = Some(load_rps);
         self.ways.follow(&self.spec, load_rps, &step.outlook, step.capacity.startup_s);
@@ -218,7 +224,13 @@ impl Auto {
     }
 
     /// Adds one second to `comparison`, and returns what it cost the budget.
-    fn compare(&self, step: &Step, load_rps: f64, twin: Option<&Twin>, comparison: &mut Comparison) -> Judged {
+    fn compare(
+        &self,
+        step: &Step,
+        load_rps: f64,
+        twin: Option<&Twin>,
+        comparison: &mut Comparison,
+    ) -> Judged {
         let (seen, judged) = (&step.observation, step.observation.judged(&self.spec));
         // In shadow mode the real misses are another autoscaler's, so ours are those predicted.
         let is_in_charge = self.spec.mode == Mode::Active
@@ -226,19 +238,23 @@ impl Auto {
         let Some((table, twin)) = self.table.as_ref().zip(twin) else {
             return if is_in_charge { judged } else { Judged::default() };
         };
-        let utilisation = |replicas: u32| load_rps / (f64::from(replicas.max(1)) * twin.replica_rps());
-        let predicted_bad = |replicas| judged.units * table.bad_share(replicas, utilisation(replicas));
+        let utilisation =
+            |replicas: u32| load_rps / (f64::from(replicas.max(1)) * twin.replica_rps());
+        let predicted_bad =
+            |replicas| judged.units * table.bad_share(replicas, utilisation(replicas));
         let (ready, requests) = (seen.replicas.ready, seen.latency.count() as f64);
         comparison.seconds += 1.0;
         comparison.observed += judged;
         comparison.predicted_bad += predicted_bad(ready);
         comparison.requests += requests;
         comparison.observed_latency_s += requests * seen.latency.mean_s().unwrap_or(0.0);
-        comparison.predicted_latency_s += requests * twin.service_s * table.mean_stretch(ready, utilisation(ready));
+        comparison.predicted_latency_s +=
+            requests * twin.service_s * table.mean_stretch(ready, utilisation(ready));
         if is_in_charge {
             return judged;
         }
-        let bad = self.correction.factor(self.spec.objective.budget) * predicted_bad(step.verdict.previous);
+        let bad = self.correction.factor(self.spec.objective.budget)
+            * predicted_bad(step.verdict.previous);
         Judged { bad: bad.min(judged.units), ..judged }
     }
 
@@ -246,7 +262,8 @@ impl Auto {
         let pause_s = (PLAN_AFTER_AGE_SHARE * self.age_s).min(PLAN_AFTER_S);
         let target_share = basis.allowed_share / basis.factor;
         let is_fresh = |planned: &Planned| {
-            self.age_s - planned.at_s < pause_s && (target_share / planned.target_share).ln().abs() < PLAN_AFTER_CHANGE
+            self.age_s - planned.at_s < pause_s
+                && (target_share / planned.target_share).ln().abs() < PLAN_AFTER_CHANGE
         };
         if self.planned.as_ref().is_some_and(is_fresh) {
             return;
@@ -260,28 +277,46 @@ impl Auto {
         }
         let planner = self.planner(way, basis);
         let is_same_way = self.way == Some(way);
-        let least_log_price = self.planned.as_ref().filter(|_| is_same_way).map(|planned| planned.log_price - MAX_PRICE_FALL);
+        let least_log_price = self
+            .planned
+            .as_ref()
+            .filter(|_| is_same_way)
+            .map(|planned| planned.log_price - MAX_PRICE_FALL);
         let plan = planner.solve(basis.allowed_share, least_log_price);
         let chosen = self.candidate(way, &planner, &plan, basis);
-        self.planned = Some(Planned { at_s: self.age_s, target_share, log_price: plan.log_price, chosen });
-        self.way = Some(way).filter(|_| self.way.is_some() || basis.latest.capacity.is_startup_measured || way != Way::first(startup_s));
+        self.planned =
+            Some(Planned { at_s: self.age_s, target_share, log_price: plan.log_price, chosen });
+        self.way = Some(way).filter(|_| {
+            self.way.is_some()
+                || basis.latest.capacity.is_startup_measured
+                || way != Way::first(startup_s)
+        });
     }
 
     fn planner<'a>(&'a self, way: Way, basis: &Basis<'_>) -> Planner<'a> {
-        Planner::new(&self.spec, basis.table, self.ways.record(way), basis.twin.replica_rps(), basis.factor)
+        Planner::new(
+            &self.spec,
+            basis.table,
+            self.ways.record(way),
+            basis.twin.replica_rps(),
+            basis.factor,
+        )
     }
 
     /// The way of least `ln(replicas ÷ load) + CALM_WORTH × ln(starts)`, each at its own price.
     fn best_near(&mut self, present: Way, basis: &Basis<'_>) -> Way {
         let is_seen = |way: &Way| self.age_s >= (LEAST_HOLDS_SEEN * way.hold_s()).max(0.0);
-        let ways = [present].into_iter().chain(present.neighbours(basis.twin.startup_s).filter(is_seen));
+        let ways =
+            [present].into_iter().chain(present.neighbours(basis.twin.startup_s).filter(is_seen));
         let budget = self.spec.objective.budget;
         let judged = ways.map(|way| {
             let (planner, record) = (self.planner(way, basis), self.ways.record(way));
             let plan = planner.solve(0.9 * budget, None);
-            let replicas_per_rps = plan.mean_replicas * record.rates.total() / record.requests.max(1e-9);
+            let replicas_per_rps =
+                plan.mean_replicas * record.rates.total() / record.requests.max(1e-9);
             let turnover = planner.starts_per_hour(&plan) / plan.mean_replicas;
-            let score = replicas_per_rps.ln() + CALM_WORTH * (turnover + 0.05).ln()
+            let score = replicas_per_rps.ln()
+                + CALM_WORTH * (turnover + 0.05).ln()
                 + 0.05 * (plan.bad_share / (0.9 * budget)).max(0.5).ln()
                 + if way == present { 0.0 } else { LEAST_GAIN };
             let mut candidate = self.candidate(way, &planner, &plan, basis);
@@ -297,13 +332,20 @@ impl Auto {
         best
     }
 
-    fn candidate(&self, way: Way, planner: &Planner<'_>, plan: &Plan, basis: &Basis<'_>) -> Candidate {
+    fn candidate(
+        &self,
+        way: Way,
+        planner: &Planner<'_>,
+        plan: &Plan,
+        basis: &Basis<'_>,
+    ) -> Candidate {
         let (twin, outlook) = (basis.twin, &basis.latest.outlook);
         let wanted_rps = outlook.ahead_rps + way.margin_deviations() * outlook.spread_rps;
         let rung = common::message::Rung::carrying(&plan.rungs, wanted_rps);
         let slots = f64::from(rung.replicas * twin.slots.min(10_000)) * wanted_rps / rung.up_to_rps;
         let headroom = headroom_of(&self.spec, outlook, twin.service_s, slots).clamp(0.0, 20.0);
-        let demand = DemandTuning { headroom: (headroom * 100.0).round() / 100.0, hold_s: way.hold_s() };
+        let demand =
+            DemandTuning { headroom: (headroom * 100.0).round() / 100.0, hold_s: way.hold_s() };
         let ladder = || Ladder {
             demand,
             rungs: plan.rungs.clone(),
@@ -313,7 +355,11 @@ impl Auto {
             shares_cores: twin.shares_cores,
         };
         Candidate {
-            tuning: if self.needs_headroom { Tuning::Demand(demand) } else { Tuning::Ladder(Box::new(ladder())) },
+            tuning: if self.needs_headroom {
+                Tuning::Demand(demand)
+            } else {
+                Tuning::Ladder(Box::new(ladder()))
+            },
             violation_pct: 100.0 * plan.bad_share,
             mean_replicas: plan.mean_replicas,
             starts_per_hour: planner.starts_per_hour(plan),
@@ -331,15 +377,21 @@ impl Auto {
                     Some(rung.up_to_rps / f64::from(rung.replicas))
                 };
                 let replicas = new.rung_for(held_rps).replicas;
-                let safer_by = utilisation(old, replicas).zip(utilisation(new, replicas)).map(|(old, new)| (old / new).ln());
+                let safer_by = utilisation(old, replicas)
+                    .zip(utilisation(new, replicas))
+                    .map(|(old, new)| (old / new).ln());
                 let is_other_basis = (old.margin_deviations, old.slots, old.shares_cores)
                     != (new.margin_deviations, new.slots, new.shares_cores)
                     || (old.service_s / new.service_s).ln().abs() > 5.0 * LEAST_RUNG_CHANGE;
-                (safer_by.unwrap_or(0.0), is_other_basis || safer_by.is_none_or(|by| by.abs() >= LEAST_RUNG_CHANGE))
+                (
+                    safer_by.unwrap_or(0.0),
+                    is_other_basis || safer_by.is_none_or(|by| by.abs() >= LEAST_RUNG_CHANGE),
+                )
             }
-            (Tuning::Demand(_), Tuning::Demand(_)) => {
-                (is.headroom - was.headroom, (is.headroom - was.headroom).abs() >= LEAST_HEADROOM_CHANGE)
-            }
+            (Tuning::Demand(_), Tuning::Demand(_)) => (
+                is.headroom - was.headroom,
+                (is.headroom - was.headroom).abs() >= LEAST_HEADROOM_CHANGE,
+            ),
             _ => (is.headroom - was.headroom, true),
         };
         let cause = if safer_by > 0.0 { Cause::Safer } else { Cause::Cheaper };

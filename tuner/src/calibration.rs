@@ -49,7 +49,9 @@ impl Calibration {
         let capacity = self.with_known_slots(capacity);
         let service_s = self.average_service_s(capacity, latest_s);
         let is_of_this_service = |step: &&Step| {
-            step.capacity.service_s.is_some_and(|then_s| (then_s / service_s).ln().abs() < 2.0 * DEPLOY_CHANGE)
+            step.capacity
+                .service_s
+                .is_some_and(|then_s| (then_s / service_s).ln().abs() < 2.0 * DEPLOY_CHANGE)
         };
         steps.iter().filter(is_of_this_service).for_each(|step| self.shapes.add(step));
         if let Some(shape) = self.shapes.shape(service_s, capacity.shares_cores) {
@@ -66,7 +68,10 @@ impl Calibration {
 
     /// A limit that was seen once stands while no queue forms, but for the slots that have been proven since.
     fn with_known_slots(&self, capacity: Capacity) -> Capacity {
-        match self.replica.filter(|_| capacity.slots < capacity.slots_at_most && self.are_slots_known()) {
+        match self
+            .replica
+            .filter(|_| capacity.slots < capacity.slots_at_most && self.are_slots_known())
+        {
             Some((known, _)) => {
                 let slots = known.slots.max(capacity.slots);
                 Capacity { slots, slots_at_most: slots, ..capacity }

@@ -57,7 +57,9 @@ impl Cause {
             }
             Self::Safer => "the thresholds in force would overspend the budget left",
             Self::RolledBack => "the last change did harm that the twin had not predicted",
-            Self::TwinMispredicts => "the twin mispredicts, so its figures are corrected by what was seen",
+            Self::TwinMispredicts => {
+                "the twin mispredicts, so its figures are corrected by what was seen"
+            }
             Self::Unfit => {
                 "the service is blind, overruled, failing or out of reach, so tuning has stopped"
             }

@@ -27,7 +27,14 @@ pub struct Twin {
 
 impl Twin {
     pub fn new(service_s: f64, slots: u32, startup_s: f64, shape: Shape) -> Self {
-        Self { service_s, slots, startup_s, shares_cores: false, clumping: Clumping::default(), shape }
+        Self {
+            service_s,
+            slots,
+            startup_s,
+            shares_cores: false,
+            clumping: Clumping::default(),
+            shape,
+        }
     }
 
     pub fn shape(&self) -> &Shape {
@@ -40,7 +47,11 @@ impl Twin {
             && (1..=MAX_SLOTS).contains(&self.slots)
             && (0.0..=3_600.0).contains(&self.startup_s)
             && (0.0..=1.0).contains(&self.clumping.share)
-            && self.clumping.samples.iter().all(|clump| clump.requests <= 1_000_000 && (0.0..=1.0).contains(&clump.span_s))
+            && self
+                .clumping
+                .samples
+                .iter()
+                .all(|clump| clump.requests <= 1_000_000 && (0.0..=1.0).contains(&clump.span_s))
             && self.shape.is_sane()
     }
 
@@ -51,7 +62,10 @@ impl Twin {
 
     pub fn replica(&self) -> ReplicaModel {
         if self.shares_cores {
-            ReplicaModel { cores: Some(f64::from(self.slots)), ..ReplicaModel::new(MAX_SLOTS, self.startup_s) }
+            ReplicaModel {
+                cores: Some(f64::from(self.slots)),
+                ..ReplicaModel::new(MAX_SLOTS, self.startup_s)
+            }
         } else {
             ReplicaModel::new(self.slots, self.startup_s)
         }
@@ -59,7 +73,8 @@ impl Twin {
 
     pub fn service_time(&self) -> ServiceTime {
         let points = f64::from(EMPIRICAL_QUANTILES);
-        let quantiles_s = (0..EMPIRICAL_QUANTILES).map(|index| self.quantile_s((f64::from(index) + 0.5) / points));
+        let quantiles_s = (0..EMPIRICAL_QUANTILES)
+            .map(|index| self.quantile_s((f64::from(index) + 0.5) / points));
         ServiceTime::Empirical { quantiles_s: quantiles_s.collect() }
     }
 

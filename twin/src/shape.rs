@@ -42,15 +42,19 @@ impl Shape {
     pub fn of(times: &Sketch) -> Option<Self> {
         let count = Some(times.count()).filter(|count| *count >= Self::LEAST_SAMPLES)? as f64;
         let share_of = |point: usize| Normal::standard().cdf(z_of(point));
-        let is_measured = |point: &usize| share_of(*point).min(1.0 - share_of(*point)) * count >= LEAST_TAIL_SAMPLES;
+        let is_measured = |point: &usize| {
+            share_of(*point).min(1.0 - share_of(*point)) * count >= LEAST_TAIL_SAMPLES
+        };
         let (first, last) = ((0..POINTS).find(is_measured)?, (0..POINTS).rfind(is_measured)?);
         let mut logs = [0.0; POINTS];
         for (point, log) in logs.iter_mut().enumerate().take(last + 1).skip(first) {
             *log = times.quantile_s(share_of(point))?.ln();
         }
-        let slope_from = |point: usize| (logs[point + SLOPE_STEPS] - logs[point]) / SLOPE_STEPS as f64;
+        let slope_from =
+            |point: usize| (logs[point + SLOPE_STEPS] - logs[point]) / SLOPE_STEPS as f64;
         // Two modes would make either slope absurd, so a tail is no steeper than a very long one.
-        let [lower, upper] = [first, last - SLOPE_STEPS].map(|point| slope_from(point).min(1.5 * Z_STEP));
+        let [lower, upper] =
+            [first, last - SLOPE_STEPS].map(|point| slope_from(point).min(1.5 * Z_STEP));
         let continued = |point: usize| {
             logs[point.clamp(first, last)] - lower * first.saturating_sub(point) as f64
                 + upper * point.saturating_sub(last) as f64

@@ -34,16 +34,29 @@ struct Window {
 
 impl Twin {
     /// Simulates about `requests` at `utilisation`, behind the balancer and against the objective of `spec`.
-    pub fn run_steady(&self, spec: &ServiceSpec, replicas: u32, utilisation: f64, requests: f64, seed: u64) -> Steady {
-        let (rps, limit_s) = (utilisation * f64::from(replicas) * self.replica_rps(), spec.measured_limit_s());
-        let least_s = (LEAST_SERVICE_TIMES * self.service_s).max(if spec.counts_requests() { 0.0 } else { LEAST_SECONDS });
+    pub fn run_steady(
+        &self,
+        spec: &ServiceSpec,
+        replicas: u32,
+        utilisation: f64,
+        requests: f64,
+        seed: u64,
+    ) -> Steady {
+        let (rps, limit_s) =
+            (utilisation * f64::from(replicas) * self.replica_rps(), spec.measured_limit_s());
+        let least_s = (LEAST_SERVICE_TIMES * self.service_s).max(if spec.counts_requests() {
+            0.0
+        } else {
+            LEAST_SECONDS
+        });
         let mut duration_s = (requests / rps).max(least_s).min(MAX_REQUESTS / rps).min(MAX_SECONDS);
         let mut judged_from_s = WARM_UP_SHARE * duration_s;
         if !spec.counts_requests() && duration_s >= 2.0 {
             (judged_from_s, duration_s) = (judged_from_s.ceil(), duration_s.floor());
         }
 
-        let mut pool = Pool::new(0.0, self.replica(), spec.balancer, spec.timeout_s, seeded(seed, 2));
+        let mut pool =
+            Pool::new(0.0, self.replica(), spec.balancer, spec.timeout_s, seeded(seed, 2));
         (0..replicas).for_each(|_| pool.add_ready(Site::default()));
         let mut windows = vec![Window::default(); duration_s as usize + 1];
         let mut total_latency_s = 0.0;
@@ -66,13 +79,17 @@ impl Twin {
 
         let mut steady = Steady { total_latency_s, ..Steady::default() };
         for window in windows.iter().filter(|window| window.arrivals > 0) {
-            let [arrivals, in_time, in_time_alone] = [window.arrivals, window.in_time, window.in_time_alone].map(f64::from);
+            let [arrivals, in_time, in_time_alone] =
+                [window.arrivals, window.in_time, window.in_time_alone].map(f64::from);
             let is_violated = |in_time| spec.objective.is_violated(arrivals, in_time);
             steady.requests += arrivals;
             steady.judged += if spec.counts_requests() {
                 Judged { units: arrivals, bad: (in_time_alone - in_time).max(0.0) }
             } else {
-                Judged { units: 1.0, bad: f64::from(is_violated(in_time) && !is_violated(in_time_alone)) }
+                Judged {
+                    units: 1.0,
+                    bad: f64::from(is_violated(in_time) && !is_violated(in_time_alone)),
+                }
             };
         }
         steady

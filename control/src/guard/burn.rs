@@ -54,9 +54,14 @@ struct Floor {
 }
 
 /// Whether more replicas could have kept the objective in this second. Other seconds say nothing of the count.
-pub fn can_replicas_help(seen: &Observation, capacity: &Capacity, conditions: &[Condition]) -> bool {
+pub fn can_replicas_help(
+    seen: &Observation,
+    capacity: &Capacity,
+    conditions: &[Condition],
+) -> bool {
     let slots = f64::from(seen.replicas.ready) * f64::from(capacity.slots);
-    let is_unloaded = seen.in_flight <= slots && seen.rps * capacity.service_s.unwrap_or(0.0) <= slots;
+    let is_unloaded =
+        seen.in_flight <= slots && seen.rps * capacity.service_s.unwrap_or(0.0) <= slots;
     seen.sight == Sight::Full
         && conditions.iter().all(|condition| match condition {
             Condition::OutOfReach
@@ -69,7 +74,12 @@ pub fn can_replicas_help(seen: &Observation, capacity: &Capacity, conditions: &[
 }
 
 impl Burn {
-    pub(crate) fn guard(&mut self, now: &Situation<'_>, conditions: &[Condition], wish: Proposal) -> Proposal {
+    pub(crate) fn guard(
+        &mut self,
+        now: &Situation<'_>,
+        conditions: &[Condition],
+        wish: Proposal,
+    ) -> Proposal {
         let rps = self.load.push(now.now_s, now.outlook, 0.0, LOAD_HOLD_S).max(1e-3);
         if now.spec.mode == Mode::Active && can_replicas_help(now.seen, now.capacity, conditions) {
             self.watch(now, rps);
@@ -101,7 +111,9 @@ impl Burn {
         self.block += judged;
         self.block_s += 1.0;
         let allowed = budget * self.block.units;
-        if self.block_s < LEAST_BLOCK_S.max(BLOCK_LATENCIES * limit_s) || allowed.max(self.block.bad) < LEAST_BLOCK_BAD {
+        if self.block_s < LEAST_BLOCK_S.max(BLOCK_LATENCIES * limit_s)
+            || allowed.max(self.block.bad) < LEAST_BLOCK_BAD
+        {
             return;
         }
         let burn_rate = self.block.bad / allowed.max(1e-9);
@@ -116,7 +128,10 @@ impl Burn {
         }
         self.strikes += 1;
         if self.strikes >= STRIKES {
-            let (current, step) = (f64::from(now.current), if burn_rate > MAX_BURN_RATE { LARGE_STEP } else { SMALL_STEP });
+            let (current, step) = (
+                f64::from(now.current),
+                if burn_rate > MAX_BURN_RATE { LARGE_STEP } else { SMALL_STEP },
+            );
             self.floor = Some(Floor { replicas: (current * step).max(current + 1.0), at_rps: rps });
             // The next step needs less proof than the first.
             self.strikes = 1;

@@ -30,11 +30,17 @@ struct Raised {
 
 impl Settle {
     pub(crate) fn guard(&mut self, now: &Situation<'_>, wish: Proposal) -> Proposal {
-        self.busy_slots.add(now.seen.rps * now.capacity.service_s.unwrap_or(0.0), 1.0, LEVEL_MEMORY_S);
+        self.busy_slots.add(
+            now.seen.rps * now.capacity.service_s.unwrap_or(0.0),
+            1.0,
+            LEVEL_MEMORY_S,
+        );
         let busy_slots = self.busy_slots.mean().unwrap_or(0.0);
         let is_level = now.outlook.steady_s >= SETTLED_AFTER_S;
         self.raised.take_if(|raised| {
-            !is_level || busy_slots < STANDS_DOWN_TO * raised.busy_slots || now.now_s - raised.at_s > STANDS_FOR_S
+            !is_level
+                || busy_slots < STANDS_DOWN_TO * raised.busy_slots
+                || now.now_s - raised.at_s > STANDS_FOR_S
         });
         if is_level && wish.replicas > now.current {
             // The rest of a large step is for a passing backlog.
@@ -43,6 +49,7 @@ impl Settle {
                 self.raised = Some(Raised { replicas, busy_slots, at_s: now.now_s });
             }
         }
-        self.raised.map_or(wish, |raised| wish.at_least(raised.replicas.min(now.current), Reason::Settled))
+        self.raised
+            .map_or(wish, |raised| wish.at_least(raised.replicas.min(now.current), Reason::Settled))
     }
 }

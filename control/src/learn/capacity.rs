@@ -36,14 +36,20 @@ impl CapacityEstimator {
     }
 
     /// With `learns_cores`, shared cores take the place of a greater configured number of slots.
-    pub(crate) fn observe(&mut self, spec: &ServiceSpec, seen: &Observation, learns_cores: bool) -> Capacity {
+    pub(crate) fn observe(
+        &mut self,
+        spec: &ServiceSpec,
+        seen: &Observation,
+        learns_cores: bool,
+    ) -> Capacity {
         self.slots.observe(&seen.by_load, spec.timeout_s, self.service_time.dispersion());
         let (least, most) = self.slots.range;
         self.cores.observe(seen, (least == most && learns_cores).then_some(least));
         let cores = self.cores.cores.filter(|cores| spec.slots.is_none_or(|slots| *cores < slots));
         let (slots, slots_at_most) =
             cores.or(spec.slots).map_or((least, most), |slots| (slots, slots));
-        let replica = Capacity { slots, slots_at_most, shares_cores: cores.is_some(), ..Capacity::default() };
+        let replica =
+            Capacity { slots, slots_at_most, shares_cores: cores.is_some(), ..Capacity::default() };
 
         let before = self.last;
         // In either case, waiting and work have been told apart wrongly so far.

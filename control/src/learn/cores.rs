@@ -90,16 +90,21 @@ impl CoreEstimator {
         let (departures, dispersion) = (occupancy.departures(), dispersion(by_load));
         let busiest = occupancy.bins().last().map_or(1, |bin| bin.outstanding);
         let deviance_of = |servers: u32| {
-            let log_speeds = occupancy.bins().iter().map(|bin| bin.departures * bin.working(servers).ln());
-            let per_departure = occupancy.work_s(servers).ln() - log_speeds.sum::<f64>() / departures;
+            let log_speeds =
+                occupancy.bins().iter().map(|bin| bin.departures * bin.working(servers).ln());
+            let per_departure =
+                occupancy.work_s(servers).ln() - log_speeds.sum::<f64>() / departures;
             2.0 * departures.min(MAX_SLICE_WEIGHT) * per_departure
         };
         let unlimited = deviance_of(u32::MAX);
-        let reached = self.evidence.iter_mut().zip(CANDIDATES).take_while(|pair| pair.1 / 2 < busiest);
+        let reached =
+            self.evidence.iter_mut().zip(CANDIDATES).take_while(|pair| pair.1 / 2 < busiest);
         for (evidence, servers) in reached {
             evidence.deviance += deviance_of(servers) - unlimited;
-            let upper = by_load.iter().filter(|bin| (servers / 2 + 1..=servers).contains(&bin.outstanding));
-            let (count, sum_s) = upper.fold((0.0, 0.0), |sums, bin| (sums.0 + bin.count, sums.1 + bin.sum_s));
+            let upper =
+                by_load.iter().filter(|bin| (servers / 2 + 1..=servers).contains(&bin.outstanding));
+            let (count, sum_s) =
+                upper.fold((0.0, 0.0), |sums, bin| (sums.0 + bin.count, sums.1 + bin.sum_s));
             let kept = (-count / MEMORY_REQUESTS).exp();
             evidence.requests = evidence.requests * kept + count;
             evidence.stretches =
@@ -117,12 +122,16 @@ impl CoreEstimator {
         // The least stretch of any count of slots that might explain the knee.
         let least_stretch = |standard_errors: f64| {
             let near = candidates().filter(|pair| 2 * pair.1 >= knee && pair.0.requests > 0.0);
-            near.map(|(each, _)| (each.stretches + standard_errors * each.variance.sqrt()) / each.requests)
-                .reduce(f64::min)
+            near.map(|(each, _)| {
+                (each.stretches + standard_errors * each.variance.sqrt()) / each.requests
+            })
+            .reduce(f64::min)
         };
         let is_sharing = match self.cores {
             None => least_stretch(-STANDARD_ERRORS).is_some_and(|stretch| stretch > SHARED_STRETCH),
-            Some(_) => least_stretch(STANDARD_ERRORS).is_none_or(|stretch| stretch > UNSHARED_STRETCH),
+            Some(_) => {
+                least_stretch(STANDARD_ERRORS).is_none_or(|stretch| stretch > UNSHARED_STRETCH)
+            }
         };
         let handicapped = |pair: &(&Evidence, u32)| {
             pair.0.deviance - if Some(pair.1) == self.cores { REJECTED_DEVIANCE } else { 0.0 }

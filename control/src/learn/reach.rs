@@ -35,17 +35,24 @@ impl Reach {
         let unqueued = seen.unqueued.count() as f64;
         self.rps.add(seen.rps, 1.0, MEMORY_S);
         self.unqueued_s.add(unqueued * seen.unqueued.mean_s().unwrap_or(0.0), unqueued, MEMORY_S);
-        self.work_s.add(seen.occupancy.work_s(capacity.slots), seen.occupancy.departures(), MEMORY_S);
+        self.work_s.add(
+            seen.occupancy.work_s(capacity.slots),
+            seen.occupancy.departures(),
+            MEMORY_S,
+        );
         // What later arrivals add to a request's time, more replicas would take away.
-        let stretch = self.unqueued_s.mean().zip(self.work_s.mean()).map_or(1.0, |(unqueued_s, work_s)| {
-            (unqueued_s / work_s.max(1e-9)).clamp(1.0, 100.0)
-        });
+        let stretch =
+            self.unqueued_s.mean().zip(self.work_s.mean()).map_or(1.0, |(unqueued_s, work_s)| {
+                (unqueued_s / work_s.max(1e-9)).clamp(1.0, 100.0)
+            });
         let limit_s = spec.measured_limit_s() * stretch.powi(TAIL_STRETCH_POWER);
         let (mut requests, mut slow) = (unqueued, unqueued - seen.unqueued.count_within(limit_s));
 
         let rps = self.rps.mean().unwrap_or(0.0);
         let slots = f64::from(seen.replicas.ready) * f64::from(capacity.slots);
-        if capacity.service_s.is_some_and(|mean_s| rps.max(seen.rps) * mean_s < UNLOADED_UTILISATION * slots)
+        if capacity
+            .service_s
+            .is_some_and(|mean_s| rps.max(seen.rps) * mean_s < UNLOADED_UTILISATION * slots)
             && seen.in_flight < slots
         {
             let failed = seen.failed_rps * unqueued / seen.succeeded_rps.max(1.0);

@@ -46,11 +46,15 @@ impl ServiceTimeEstimator {
 
     /// The squared coefficient of variation of the requests that found a free slot.
     pub(super) fn dispersion(&self) -> f64 {
-        let seen = self.free_s.mean().zip(self.free_squares_s2.mean()).map_or(0.0, |(mean_s, square_s2)| {
-            (square_s2 / (mean_s * mean_s).max(1e-18) - 1.0).clamp(0.0, 100.0)
-        });
+        let seen = self.free_s.mean().zip(self.free_squares_s2.mean()).map_or(
+            0.0,
+            |(mean_s, square_s2)| {
+                (square_s2 / (mean_s * mean_s).max(1e-18) - 1.0).clamp(0.0, 100.0)
+            },
+        );
         let requests = self.free_s.weight;
-        (seen * requests + USUAL_DISPERSION * USUAL_DISPERSION_REQUESTS) / (requests + USUAL_DISPERSION_REQUESTS)
+        (seen * requests + USUAL_DISPERSION * USUAL_DISPERSION_REQUESTS)
+            / (requests + USUAL_DISPERSION_REQUESTS)
     }
 
     pub(super) fn forget_mean(&mut self) {
@@ -67,12 +71,13 @@ impl ServiceTimeEstimator {
         let (mut work_s, mut weight, mut fast_memory_s) = (0.0, 0.0, FAST_MEMORY_S);
         if reads_occupancy && has_clean_occupancy(seen) {
             let done_s = seen.occupancy.work_s(slots);
-            let is_overloaded =
-                replica.shares_cores && seen.occupancy.work_s(u32::MAX) > OVERLOADED_CROWDING * done_s;
+            let is_overloaded = replica.shares_cores
+                && seen.occupancy.work_s(u32::MAX) > OVERLOADED_CROWDING * done_s;
             let trust = if is_overloaded { QUEUED_WEIGHT } else { 1.0 };
             (work_s, weight) = (trust * done_s, trust * seen.occupancy.departures());
             let least_s = if replica.shares_cores { FAST_MEMORY_SHARING_S } else { FAST_MEMORY_S };
-            (fast_memory_s, self.fast_requests) = (occupancy_memory_s.clamp(least_s, SLOW_MEMORY_S / 3.0), 0.0);
+            (fast_memory_s, self.fast_requests) =
+                (occupancy_memory_s.clamp(least_s, SLOW_MEMORY_S / 3.0), 0.0);
         } else if !replica.shares_cores && count > 0.0 {
             for bin in &seen.by_load {
                 let trust = if bin.outstanding <= slots { 1.0 } else { QUEUED_WEIGHT };
@@ -85,10 +90,12 @@ impl ServiceTimeEstimator {
         }
         self.fast_s.add(work_s, weight, fast_memory_s);
         self.slow_s.add(work_s, weight, SLOW_MEMORY_S);
-        let has_jumped = self.fast_s.mean().zip(self.slow_s.mean()).is_some_and(|(fast_s, slow_s)| {
-            let requests = self.fast_s.weight.max(0.25 * self.fast_requests);
-            (fast_s / slow_s).ln().abs() > LEAST_CHANGE + STANDARD_ERRORS * (dispersion / requests).sqrt()
-        });
+        let has_jumped =
+            self.fast_s.mean().zip(self.slow_s.mean()).is_some_and(|(fast_s, slow_s)| {
+                let requests = self.fast_s.weight.max(0.25 * self.fast_requests);
+                (fast_s / slow_s).ln().abs()
+                    > LEAST_CHANGE + STANDARD_ERRORS * (dispersion / requests).sqrt()
+            });
         if has_jumped {
             self.slow_s = self.fast_s;
         }
@@ -102,6 +109,10 @@ impl ServiceTimeEstimator {
         let mut free = common::message::LoadBin::default();
         seen.by_load.iter().filter(|bin| bin.outstanding <= slots).for_each(|bin| free.merge(bin));
         self.free_s.add(free.sum_s / unit_s, free.count, DISPERSION_MEMORY_S);
-        self.free_squares_s2.add(free.sum_squares_s2 / (unit_s * unit_s), free.count, DISPERSION_MEMORY_S);
+        self.free_squares_s2.add(
+            free.sum_squares_s2 / (unit_s * unit_s),
+            free.count,
+            DISPERSION_MEMORY_S,
+        );
     }
 }

@@ -137,14 +137,18 @@ impl SlotEstimator {
         let mut all = self.deviances.clone();
         if let Some(busiest) = self.slice.last().map(|bin| bin.outstanding) {
             let flat = deviance_of(busiest, 1.0);
-            for (deviances, slots) in all.iter_mut().zip(CANDIDATES).take_while(|pair| pair.1 < busiest) {
+            for (deviances, slots) in
+                all.iter_mut().zip(CANDIDATES).take_while(|pair| pair.1 < busiest)
+            {
                 for (deviance, first_wait_share) in deviances.iter_mut().zip(FIRST_WAITS) {
                     *deviance += deviance_of(slots, first_wait_share) - flat;
                 }
             }
         }
         let best = all.as_flattened().iter().copied().fold(f64::INFINITY, f64::min);
-        all.as_flattened_mut().iter_mut().for_each(|deviance| *deviance = (*deviance - best).min(MAX_DEVIANCE));
+        all.as_flattened_mut()
+            .iter_mut()
+            .for_each(|deviance| *deviance = (*deviance - best).min(MAX_DEVIANCE));
         all
     }
 
@@ -160,7 +164,9 @@ impl SlotEstimator {
         }
         // A count stands until it is ruled out, since each change makes the tuner begin again.
         let standing = plausible().find(|pair| was_proven && pair.1 == self.range.0);
-        let best = standing.or(plausible().min_by(|a, b| a.0.total_cmp(&b.0))).map_or(least, |pair| pair.1);
+        let best = standing
+            .or(plausible().min_by(|a, b| a.0.total_cmp(&b.0)))
+            .map_or(least, |pair| pair.1);
         (best, best)
     }
 }

@@ -52,10 +52,12 @@ impl Rule for Auto {
 
     fn propose(&mut self, now: &Situation<'_>, advice: &Advice) -> Option<Proposal> {
         let by_demand = self.demand.propose(now, advice)?;
-        let (Some(Tuning::Ladder(ladder)), Some(service_s)) = (&self.ladder, advice.service_s) else {
+        let (Some(Tuning::Ladder(ladder)), Some(service_s)) = (&self.ladder, advice.service_s)
+        else {
             return Some(by_demand);
         };
-        let held_rps = self.held.push(now.now_s, now.outlook, ladder.margin_deviations, ladder.demand.hold_s);
+        let held_rps =
+            self.held.push(now.now_s, now.outlook, ladder.margin_deviations, ladder.demand.hold_s);
         if by_demand.reason == Reason::Idle || service_s > now.spec.measured_limit_s() {
             return Some(by_demand);
         }
@@ -68,10 +70,13 @@ impl Rule for Auto {
             _ if for_now + 1 < now.current => Reason::Hold,
             _ => Reason::Fits,
         };
-        let backlog_slots = if advice.trusts_backlog { slots_for_backlog(now, service_s) } else { 0.0 };
+        let backlog_slots =
+            if advice.trusts_backlog { slots_for_backlog(now, service_s) } else { 0.0 };
         let clearing = match whole_replicas(backlog_slots / f64::from(now.capacity.slots_at_most)) {
             0 => 0,
-            extra => extra.saturating_add(replicas_for(now.outlook.ahead_rps + ladder.margin_deviations * now.outlook.spread_rps)),
+            extra => extra.saturating_add(replicas_for(
+                now.outlook.ahead_rps + ladder.margin_deviations * now.outlook.spread_rps,
+            )),
         };
         Some(Proposal::new(for_load, reason).at_least(clearing, Reason::Backlog))
     }

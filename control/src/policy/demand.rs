@@ -1,7 +1,10 @@
 //! The demand policy: enough replicas for the load one start-up time ahead, with headroom for the
 //! forecast's error and for queueing, plus what clears the backlog.
 
-use common::{message::{DemandTuning, Outlook, Reason, Tuning}, spec::ServiceSpec};
+use common::{
+    message::{DemandTuning, Outlook, Reason, Tuning},
+    spec::ServiceSpec,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -47,7 +50,8 @@ fn deviation_slots(spec: &ServiceSpec, outlook: &Outlook, service_s: f64) -> f64
     // A queue may absorb the noise of arrivals for as long as the objective leaves beyond the service time.
     let slack_s = (spec.measured_limit_s() - service_s).max(0.0);
     let noise_per_slot = (service_s / slack_s).min(1.0);
-    ((outlook.spread_rps * service_s).powi(2) + noise_per_slot * busy + (0.01 * busy).powi(2)).sqrt()
+    ((outlook.spread_rps * service_s).powi(2) + noise_per_slot * busy + (0.01 * busy).powi(2))
+        .sqrt()
 }
 
 /// Slots that the expected load keeps busy, with `headroom` standard deviations to spare.

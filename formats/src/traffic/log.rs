@@ -14,7 +14,10 @@ mod template;
 mod words;
 mod wrappers;
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Mutex, PoisonError},
+};
 
 use regex::Regex;
 
@@ -58,7 +61,16 @@ enum Shape {
 
 /// Compiles one of our own patterns, never a user's.
 fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the patterns are fixed, and the tests compile them all")
+    // A folder of thousands of files would else compile each as often.
+    static COMPILED: Mutex<BTreeMap<String, Regex>> = Mutex::new(BTreeMap::new());
+    let compile =
+        || Regex::new(text).expect("the patterns are fixed, and the tests compile them all");
+    COMPILED
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .entry(text.to_owned())
+        .or_insert_with(compile)
+        .clone()
 }
 
 fn has_keys(sets: &[&[&str]], record: &Record<'_>) -> bool {

@@ -5,11 +5,7 @@ use common::{
     service_time::ServiceTime,
     spec::{Objective, ServiceSpec},
 };
-use simuscale_sim::{
-    Measures, Pattern, Setup, Traffic,
-    pool::ReplicaModel,
-    run,
-};
+use simuscale_sim::{Measures, Pattern, Setup, Traffic, pool::ReplicaModel, run};
 
 fn setup(service_s: f64, startup_s: f64, initial: u32) -> Setup {
     Setup {

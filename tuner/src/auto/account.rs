@@ -54,7 +54,8 @@ impl Account {
         self.age_s = age_s * kept + seconds;
         self.units = self.units * kept + judged.units;
         self.bad = self.bad * kept + judged.bad;
-        self.squared_spells = self.squared_spells * kept + judged.bad * (judged.bad + 2.0 * self.spell);
+        self.squared_spells =
+            self.squared_spells * kept + judged.bad * (judged.bad + 2.0 * self.spell);
         let goes_on = judged.bad > (SPELL_BURN_RATE * budget).min(0.5) * judged.units;
         self.spell = if goes_on { self.spell + judged.bad } else { 0.0 };
 
@@ -74,14 +75,17 @@ impl Account {
     fn reserve(&self, spec: &ServiceSpec) -> f64 {
         let spell = self.squared_spells / self.bad.max(1.0);
         let allowed = spec.objective.budget * self.units;
-        (RESERVE_SPELLS * spell + 1.0 * allowed.sqrt()).min(MAX_RESERVE_SHARE * allowed).max(200.0 * spec.objective.budget * self.units_per_s())
+        (RESERVE_SPELLS * spell + 1.0 * allowed.sqrt())
+            .min(MAX_RESERVE_SHARE * allowed)
+            .max(200.0 * spec.objective.budget * self.units_per_s())
     }
 
     /// The share of units that the coming minutes may miss.
     pub(super) fn allowed_share(&self, spec: &ServiceSpec) -> f64 {
         let budget = spec.objective.budget.max(1e-7);
         let horizon_s = LEAST_HORIZON_S + HORIZON_SHARE * self.age_s;
-        let surplus = (self.balance - self.reserve(spec)) / (budget * self.units_per_s() * horizon_s).max(1e-9);
+        let surplus = (self.balance - self.reserve(spec))
+            / (budget * self.units_per_s() * horizon_s).max(1e-9);
         AIM * budget * surplus.exp().clamp(LEAST_PACE, MOST_PACE)
     }
 }

@@ -58,7 +58,11 @@ impl Correction {
         let log_ratio = (observed_mean_s / predicted_mean_s.max(1e-9)).ln().clamp(-1.0, 1.0);
         let gain = ERROR_GAIN * (requests / LEAST_REQUESTS).min(1.0);
         self.log_latency_error += gain * (log_ratio - self.log_latency_error);
-        Some(TwinCheck { predicted_mean_s, observed_mean_s, error: self.log_latency_error.abs().exp_m1() })
+        Some(TwinCheck {
+            predicted_mean_s,
+            observed_mean_s,
+            error: self.log_latency_error.abs().exp_m1(),
+        })
     }
 
     pub(super) fn factor(&self, budget: f64) -> f64 {

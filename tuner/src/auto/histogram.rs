@@ -47,7 +47,11 @@ impl LogHistogram {
 
     /// Each occupied bin, ascending, with its weight. Its middle is `bin × STEP`.
     pub(super) fn bins(&self) -> impl DoubleEndedIterator<Item = (i32, f64)> + '_ {
-        let numbered = self.weights.iter().enumerate().map(|(index, weight)| (self.first_bin + index as i32, *weight));
+        let numbered = self
+            .weights
+            .iter()
+            .enumerate()
+            .map(|(index, weight)| (self.first_bin + index as i32, *weight));
         numbered.filter(|bin| bin.1 > 0.0)
     }
 

@@ -61,7 +61,8 @@ pub(super) fn units_at(spec: &ServiceSpec, rps: f64) -> f64 {
 
 impl Way {
     fn all() -> impl Iterator<Item = Self> {
-        (0..HOLDS_S.len()).flat_map(|hold| (0..MARGINS.len()).map(move |margin| Self { hold, margin }))
+        (0..HOLDS_S.len())
+            .flat_map(|hold| (0..MARGINS.len()).map(move |margin| Self { hold, margin }))
     }
 
     pub(super) fn first(startup_s: f64) -> Self {
@@ -80,7 +81,8 @@ impl Way {
     /// Those that differ by one step in one setting.
     pub(super) fn neighbours(self, startup_s: f64) -> impl Iterator<Item = Self> {
         Self::all().filter(move |way| {
-            way.hold.abs_diff(self.hold) + way.margin.abs_diff(self.margin) == 1 && *way == way.outlasting(startup_s)
+            way.hold.abs_diff(self.hold) + way.margin.abs_diff(self.margin) == 1
+                && *way == way.outlasting(startup_s)
         })
     }
 
@@ -121,18 +123,30 @@ impl Ways {
     }
 
     /// Call once a second, with the load that has just been and the forecast that has just been made.
-    pub(super) fn follow(&mut self, spec: &ServiceSpec, load_rps: f64, outlook: &Outlook, startup_s: f64) {
+    pub(super) fn follow(
+        &mut self,
+        spec: &ServiceSpec,
+        load_rps: f64,
+        outlook: &Outlook,
+        startup_s: f64,
+    ) {
         self.now_s += 1.0;
         let (log_load, units) = (load_rps.max(LEAST_RPS).ln(), units_at(spec, load_rps));
         for (way, Follower { held, ready, last, record }) in Way::all().zip(&mut self.followers) {
             let hold_s = way.hold_s().max(spec.scale_in_hold_s.unwrap_or(0.0));
-            let rps = held.push(self.now_s, outlook, way.margin_deviations(), hold_s).max(LEAST_RPS);
+            let rps =
+                held.push(self.now_s, outlook, way.margin_deviations(), hold_s).max(LEAST_RPS);
             if last[0].0 > 0.0 {
-                record.errors.add((log_load - last[1].1).clamp(*LOG_ERRORS.start(), *LOG_ERRORS.end()), units);
+                record.errors.add(
+                    (log_load - last[1].1).clamp(*LOG_ERRORS.start(), *LOG_ERRORS.end()),
+                    units,
+                );
                 record.risen_rps += (rps - last[0].0).max(0.0);
             }
             let ready_rps = -ready.push(self.now_s, -rps, startup_s + 1.0);
-            for (last, rps) in last.iter_mut().zip([rps, ready_rps]).filter(|pair| pair.0.0 != pair.1) {
+            for (last, rps) in
+                last.iter_mut().zip([rps, ready_rps]).filter(|pair| pair.0.0 != pair.1)
+            {
                 *last = (rps, rps.ln());
             }
             record.rates.add(last[0].1, 1.0);
@@ -142,7 +156,9 @@ impl Ways {
 
     pub(super) fn fade(&mut self, seconds: f64) {
         let kept = (-seconds / MEMORY_S).exp();
-        for Record { rates, errors, risen_rps, requests } in self.followers.iter_mut().map(|each| &mut each.record) {
+        for Record { rates, errors, risen_rps, requests } in
+            self.followers.iter_mut().map(|each| &mut each.record)
+        {
             rates.fade(kept);
             errors.fade(kept);
             (*risen_rps, *requests) = (*risen_rps * kept, *requests * kept);

@@ -50,10 +50,13 @@ pub(super) struct Plan {
 
 /// The shares of the errors, by bin from the lowest, with the prior mixed in.
 fn error_shares(record: &Record) -> Vec<f64> {
-    let [first, last] = [LOG_ERRORS.start(), LOG_ERRORS.end()].map(|log| (log / STEP).round() as i32);
+    let [first, last] =
+        [LOG_ERRORS.start(), LOG_ERRORS.end()].map(|log| (log / STEP).round() as i32);
     let scale = PRIOR_LOG_ERROR;
     let seen_share = 1.0 - PRIOR_S / (PRIOR_S + record.rates.total());
-    let prior = |bin: i32| (1.0 - seen_share) * STEP / (2.0 * scale) * (-(f64::from(bin) * STEP).abs() / scale).exp();
+    let prior = |bin: i32| {
+        (1.0 - seen_share) * STEP / (2.0 * scale) * (-(f64::from(bin) * STEP).abs() / scale).exp()
+    };
     let mut shares: Vec<f64> = (first..=last).map(prior).collect();
     let total = record.errors.total();
     for (bin, weight) in record.errors.bins() {
@@ -72,12 +75,17 @@ impl<'a> Planner<'a> {
     ) -> Self {
         let errors = error_shares(record);
         let lowest_log = f64::from(FIRST_BIN) * STEP + LOG_ERRORS.start();
-        let utilisations: Vec<f64> = (0..BINS + errors.len()).map(|bin| (lowest_log + bin as f64 * STEP).exp()).collect();
+        let utilisations: Vec<f64> =
+            (0..BINS + errors.len()).map(|bin| (lowest_log + bin as f64 * STEP).exp()).collect();
         let rows = table.rows().iter().map(|row| {
-            let shares: Vec<f64> = utilisations.iter().map(|utilisation| row.log_share(*utilisation).exp()).collect();
+            let shares: Vec<f64> =
+                utilisations.iter().map(|utilisation| row.log_share(*utilisation).exp()).collect();
             let mut risks = vec![1e-30; BINS];
             for (offset, error) in errors.iter().enumerate() {
-                risks.iter_mut().zip(&shares[offset..]).for_each(|(risk, share)| *risk += error * share);
+                risks
+                    .iter_mut()
+                    .zip(&shares[offset..])
+                    .for_each(|(risk, share)| *risk += error * share);
             }
             (f64::from(row.replicas), risks.into_iter().map(f64::ln).collect())
         });
@@ -93,7 +101,8 @@ impl<'a> Planner<'a> {
         let (low, high, weight) = bracket(&self.rows, |row| row.0, f64::from(replicas));
         let log_capacity = (f64::from(replicas) * self.replica_rps).ln();
         move |log_rps| {
-            let position = ((log_rps - log_capacity) / STEP - f64::from(FIRST_BIN)).clamp(0.0, (BINS - 1) as f64);
+            let position = ((log_rps - log_capacity) / STEP - f64::from(FIRST_BIN))
+                .clamp(0.0, (BINS - 1) as f64);
             let bin = (position as usize).min(BINS - 2);
             let at = |bin: usize| low.1[bin] + weight * (high.1[bin] - low.1[bin]);
             self.correction * (at(bin) + (position - bin as f64) * (at(bin + 1) - at(bin))).exp()
@@ -103,14 +112,19 @@ impl<'a> Planner<'a> {
     /// From the least count until `top_rps` is carried.
     fn rungs(&self, log_price: f64, top_rps: f64) -> Vec<Rung> {
         let (price, mut rungs) = (log_price.exp(), Vec::<Rung>::new());
-        let most_risk = (MAX_RUNG_BURN_RATE * self.spec.objective.budget).min(0.5 * self.correction);
+        let most_risk =
+            (MAX_RUNG_BURN_RATE * self.spec.objective.budget).min(0.5 * self.correction);
         let mut replicas = self.spec.min_replicas.max(1);
-        while rungs.last().is_none_or(|top| top.up_to_rps < top_rps) && replicas <= common::spec::MAX_REPLICAS {
+        while rungs.last().is_none_or(|top| top.up_to_rps < top_rps)
+            && replicas <= common::spec::MAX_REPLICAS
+        {
             let step = ((RUNG_SHARE * f64::from(replicas)) as u32).max(1);
             let (here, above) = (self.risk_of(replicas), self.risk_of(replicas + step));
             let is_too_few = |log_rps: f64| {
                 let risk = here(log_rps);
-                risk > most_risk || price * units_at(self.spec, log_rps.exp()) * (risk - above(log_rps)) > f64::from(step)
+                risk > most_risk
+                    || price * units_at(self.spec, log_rps.exp()) * (risk - above(log_rps))
+                        > f64::from(step)
             };
             let log_capacity = (f64::from(replicas) * self.replica_rps).ln();
             let (mut low, mut high) = (log_capacity + f64::from(FIRST_BIN) * STEP, log_capacity);
@@ -134,7 +148,8 @@ impl<'a> Planner<'a> {
         let (mut seconds, mut replica_s, mut units, mut bad) = (1e-9, 0.0, 1e-9, 0.0);
         for &(rps, its_seconds, its_units) in &self.rates {
             let replicas = Rung::carrying(&rungs, rps).replicas;
-            (seconds, replica_s) = (seconds + its_seconds, replica_s + its_seconds * f64::from(replicas));
+            (seconds, replica_s) =
+                (seconds + its_seconds, replica_s + its_seconds * f64::from(replicas));
             (units, bad) = (units + its_units, bad + its_units * self.risk_of(replicas)(rps.ln()));
         }
         Plan { log_price, rungs, bad_share: bad / units, mean_replicas: replica_s / seconds }
@@ -142,7 +157,10 @@ impl<'a> Planner<'a> {
 
     /// The cheapest plan within `allowed_share`, at no price below `least_log_price`.
     pub(super) fn solve(&self, allowed_share: f64, least_log_price: Option<f64>) -> Plan {
-        let (mut low, mut high) = (least_log_price.unwrap_or(LOG_PRICES.start).clamp(LOG_PRICES.start, LOG_PRICES.end), LOG_PRICES.end);
+        let (mut low, mut high) = (
+            least_log_price.unwrap_or(LOG_PRICES.start).clamp(LOG_PRICES.start, LOG_PRICES.end),
+            LOG_PRICES.end,
+        );
         while high - low > 0.04 {
             let middle = f64::midpoint(low, high);
             let plan = self.judge(middle, self.rungs(middle, self.top_rps()));

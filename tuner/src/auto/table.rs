@@ -11,7 +11,8 @@ use twin::{Steady, Twin};
 const COUNTS: [u32; 16] = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256, 512];
 const MAX_SIMULATED_SLOTS: u32 = 2_048;
 const UTILISATIONS: [f64; 17] = [
-    0.98, 0.96, 0.935, 0.905, 0.87, 0.825, 0.77, 0.71, 0.64, 0.57, 0.49, 0.41, 0.33, 0.25, 0.18, 0.11, 0.05,
+    0.98, 0.96, 0.935, 0.905, 0.87, 0.825, 0.77, 0.71, 0.64, 0.57, 0.49, 0.41, 0.33, 0.25, 0.18,
+    0.11, 0.05,
 ];
 /// At this utilisation everything is bad, however lax the objective.
 const HOPELESS_UTILISATION: f64 = 1.08;
@@ -60,13 +61,21 @@ impl Cell {
     }
 
     fn is_done(&self) -> bool {
-        self.runs >= MAX_RUNS || (self.runs > 1 && self.share() * self.sums.requests >= ENOUGH_BAD_REQUESTS && self.sums.judged.bad >= 30.0)
+        self.runs >= MAX_RUNS
+            || (self.runs > 1
+                && self.share() * self.sums.requests >= ENOUGH_BAD_REQUESTS
+                && self.sums.judged.bad >= 30.0)
     }
 }
 
 /// The two entries round `position`, and the weight of the second. `positions` ascend, and are not empty.
-pub(super) fn bracket<T>(entries: &[T], position_of: impl Fn(&T) -> f64, position: f64) -> (&T, &T, f64) {
-    let upper = entries.partition_point(|entry| position_of(entry) < position).min(entries.len() - 1);
+pub(super) fn bracket<T>(
+    entries: &[T],
+    position_of: impl Fn(&T) -> f64,
+    position: f64,
+) -> (&T, &T, f64) {
+    let upper =
+        entries.partition_point(|entry| position_of(entry) < position).min(entries.len() - 1);
     let (low, high) = (&entries[upper.saturating_sub(1)], &entries[upper]);
     let width = (position_of(high) - position_of(low)).max(1e-9);
     (low, high, ((position - position_of(low)) / width).clamp(0.0, 1.0))
@@ -89,7 +98,9 @@ impl Row {
 
     /// Adds cells down to the first without enough misses, and works out the logarithms.
     fn complete(&mut self, twin: &Twin, spec: &ServiceSpec, seed: u64) {
-        while self.cells.len() < UTILISATIONS.len() && self.cells.last().is_none_or(Cell::is_measured) {
+        while self.cells.len() < UTILISATIONS.len()
+            && self.cells.last().is_none_or(Cell::is_measured)
+        {
             self.cells.push(Cell::default());
             self.run_cell(self.cells.len() - 1, twin, spec, seed);
         }
@@ -102,25 +113,33 @@ impl Row {
                 Some(cell) => cell.share().ln().min(continued),
                 None => continued,
             };
-            let earlier = index.checked_sub(2).map_or((HOPELESS_UTILISATION, 0.0), |at| (UTILISATIONS[at], logs[at]));
+            let earlier = index
+                .checked_sub(2)
+                .map_or((HOPELESS_UTILISATION, 0.0), |at| (UTILISATIONS[at], logs[at]));
             slope = ((earlier.1 - logs[index]) / (earlier.0 - utilisation)).max(LEAST_SLOPE);
             above = (utilisation, logs[index]);
         }
     }
 
     pub(super) fn log_share(&self, utilisation: f64) -> f64 {
-        let lower = UTILISATIONS.partition_point(|each| *each > utilisation).min(UTILISATIONS.len() - 1);
-        let above = lower.checked_sub(1).map_or((HOPELESS_UTILISATION, 0.0), |at| (UTILISATIONS[at], self.log_shares[at]));
+        let lower =
+            UTILISATIONS.partition_point(|each| *each > utilisation).min(UTILISATIONS.len() - 1);
+        let above = lower
+            .checked_sub(1)
+            .map_or((HOPELESS_UTILISATION, 0.0), |at| (UTILISATIONS[at], self.log_shares[at]));
         let weight = (above.0 - utilisation) / (above.0 - UTILISATIONS[lower]);
         above.1 + weight.max(0.0) * (self.log_shares[lower] - above.1)
     }
 
     /// In service times. Below the last cell, what waiting there is falls with the square of the utilisation.
     fn mean_stretch(&self, twin: &Twin, utilisation: f64) -> f64 {
-        let index = UTILISATIONS.partition_point(|each| *each > utilisation).min(self.cells.len() - 1);
+        let index =
+            UTILISATIONS.partition_point(|each| *each > utilisation).min(self.cells.len() - 1);
         let sums = self.cells[index].sums;
         let wait = (sums.total_latency_s / sums.requests.max(1.0) / twin.service_s - 1.0).max(0.0);
-        let load = |utilisation: f64| utilisation.min(UTILISATIONS[0]) / (1.0 - utilisation.min(UTILISATIONS[0]));
+        let load = |utilisation: f64| {
+            utilisation.min(UTILISATIONS[0]) / (1.0 - utilisation.min(UTILISATIONS[0]))
+        };
         1.0 + wait * load(utilisation) / load(UTILISATIONS[index])
     }
 }
@@ -132,7 +151,9 @@ impl CapacityTable {
 
     /// Whether it is of a twin that is as good as `twin`.
     pub(super) fn fits(&self, twin: &Twin) -> bool {
-        let is_near = |most: f64, figure: fn(&Twin) -> f64| (figure(twin) / figure(&self.twin)).ln().abs() <= most;
+        let is_near = |most: f64, figure: fn(&Twin) -> f64| {
+            (figure(twin) / figure(&self.twin)).ln().abs() <= most
+        };
         (self.twin.slots, self.twin.shares_cores) == (twin.slots, twin.shares_cores)
             && is_near(MAX_MEAN_DRIFT, |twin| twin.service_s)
             && is_near(MAX_TAIL_DRIFT, |twin| twin.quantile_s(0.99))
@@ -150,11 +171,14 @@ impl CapacityTable {
         let Self { twin, seed, rows } = self;
         let had = rows.len();
         for count in COUNTS.into_iter().skip(had) {
-            let is_enough = |top: &Row| top.replicas >= 2 * replicas.max(2) || count * twin.slots > MAX_SIMULATED_SLOTS;
+            let is_enough = |top: &Row| {
+                top.replicas >= 2 * replicas.max(2) || count * twin.slots > MAX_SIMULATED_SLOTS
+            };
             if rows.last().is_some_and(is_enough) {
                 break;
             }
-            let mut row = Row { replicas: count, cells: Vec::new(), log_shares: Default::default() };
+            let mut row =
+                Row { replicas: count, cells: Vec::new(), log_shares: Default::default() };
             row.complete(twin, spec, *seed);
             rows.push(row);
         }
@@ -162,8 +186,12 @@ impl CapacityTable {
         let mut requests = if rows.len() > had { REQUESTS_PER_ROUND } else { 0.0 };
         while requests < REQUESTS_PER_ROUND {
             let near = upper.saturating_sub(1)..=upper;
-            let cells = near.flat_map(|row| rows[row].cells.iter().enumerate().map(move |(index, cell)| (row, index, *cell)));
-            let Some((row, index, _)) = cells.filter(|each| !each.2.is_done()).min_by_key(|each| each.2.runs) else {
+            let cells = near.flat_map(|row| {
+                rows[row].cells.iter().enumerate().map(move |(index, cell)| (row, index, *cell))
+            });
+            let Some((row, index, _)) =
+                cells.filter(|each| !each.2.is_done()).min_by_key(|each| each.2.runs)
+            else {
                 break;
             };
             requests += rows[row].run_cell(index, twin, spec, *seed);
@@ -172,7 +200,8 @@ impl CapacityTable {
     }
 
     fn interpolate(&self, replicas: u32, figure: impl Fn(&Row) -> f64) -> f64 {
-        let (low, high, weight) = bracket(&self.rows, |row| f64::from(row.replicas), f64::from(replicas));
+        let (low, high, weight) =
+            bracket(&self.rows, |row| f64::from(row.replicas), f64::from(replicas));
         figure(low) + weight * (figure(high) - figure(low))
     }
 

@@ -33,7 +33,11 @@ impl ShapeSurvey {
     }
 
     pub(super) fn forget_samples(&mut self) {
-        *self = Self { is_inherited: self.fitted.is_some(), fitted: self.fitted.take(), ..Self::default() };
+        *self = Self {
+            is_inherited: self.fitted.is_some(),
+            fitted: self.fitted.take(),
+            ..Self::default()
+        };
     }
 
     pub(super) fn add(&mut self, step: &Step) {
@@ -67,7 +71,8 @@ impl ShapeSurvey {
         }
         let by_queues = || {
             let (spread, freedom) = self.queued;
-            (freedom >= Shape::LEAST_SAMPLES as f64).then(|| Shape::lognormal((spread / freedom).min(25.0)))
+            (freedom >= Shape::LEAST_SAMPLES as f64)
+                .then(|| Shape::lognormal((spread / freedom).min(25.0)))
         };
         self.fitted.clone().or_else(by_queues)
     }

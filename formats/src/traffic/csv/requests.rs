@@ -54,7 +54,13 @@ fn duration(layout: &Layout, args: &LogArgs) -> anyhow::Result<Option<Field>> {
         Some(Field { unit: field.unit.or(usual.filter(|_| has_fractions)), ..field })
     };
     let field = match flag {
-        Some(text) => Some(flagged(layout, "--latency-field", text)?),
+        Some(text) => {
+            let field = flagged(layout, "--latency-field", text)?;
+            Some(Field {
+                unit: field.unit.or((in_ms == Some(field.index)).then_some(Unit::Ms)),
+                ..field
+            })
+        }
         None => service_times(layout)
             .or(in_ms.map(|index| Field { index, unit: Some(Unit::Ms) }))
             .or_else(named),

@@ -149,6 +149,7 @@ impl Sample {
         };
         let has_written = matches.iter().all(|found| found.0.written.is_some());
         let completed = meaning.complete(&survey, basis, has_written, args);
+        meaning.settle_by_order(matches.iter().map(|found| &found.1));
         // A small rotated file may leave in doubt what the one before has shown.
         let earlier = before.filter(|before| {
             before.name == name && meaning.doubt.is_some() && before.meaning.doubt.is_none()

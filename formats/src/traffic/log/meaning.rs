@@ -1,26 +1,20 @@
-//! What a log's fields mean: first as the flags say, then as its format does, and last as its first lines show.
+//! What a log's fields mean, and how they make a request.
 
-use anyhow::bail;
+mod settle;
+
 use regex::Regex;
 
 use super::{
-    catalog::{COMMON_RULES, Format, Rule},
-    latency::{self, Finding},
+    catalog::{Format, Rule},
+    latency,
     record::Record,
-    survey::{Column, Survey, called},
+    survey::called,
 };
 use crate::{
     input::{Clock, Fault, Unit},
-    traffic::{
-        Entry, LogArgs,
-        fields::{self, SERVICES, STATUSES, TIMES},
-        selection::Aside,
-        wording::{self, EARLIEST_UNIX_S, list},
-    },
+    traffic::{Entry, fields, selection::Aside, wording},
 };
-
-/// These name the site in some logs, and the client or the machine in others.
-const HOSTS: [&str; 3] = ["http_host", "host", "cs_host"];
+pub(super) use settle::status_column;
 
 #[derive(Clone, Default)]
 pub(super) struct Meaning {
@@ -77,202 +71,7 @@ impl From<&Format> for Meaning {
     }
 }
 
-pub(super) fn status_column<'s, 'a>(survey: &'s Survey<'a>) -> Option<&'s Column<'a>> {
-    let is_code = |value: &&str| super::words::is_status(value);
-    let longer_named = survey.columns.iter().filter(|column| {
-        column.name.ends_with("_status") && column.mostly(super::words::is_status)
-    });
-    survey.by_stems(STATUSES).chain(longer_named).find(|column| column.values.iter().any(is_code))
-}
-
 impl Meaning {
-    /// Fills in what the format leaves open. `has_written` says whether wrappers tell each line's time.
-    pub(super) fn complete(
-        &mut self,
-        survey: &Survey<'_>,
-        basis: Basis,
-        has_written: bool,
-        args: &LogArgs,
-    ) -> anyhow::Result<()> {
-        self.settle_latency(survey, basis, args)?;
-        self.settle_time(survey, has_written, args)?;
-        if self.status.is_none() {
-            self.status = status_column(survey).map(|column| column.key.to_owned());
-        }
-        if let Some(field) = &args.service_field {
-            self.service = vec![survey.flagged("--service-field", field)?.key.to_owned()];
-        } else if self.service.is_empty() {
-            let is_name = |value: &str| {
-                value.contains(char::is_alphabetic)
-                    && latency::seconds(value, None).is_none()
-                    && !value.contains("::")
-            };
-            let found = survey
-                .by_stems(SERVICES.into_iter().chain(HOSTS))
-                .find(|column| column.mostly(is_name));
-            self.service.extend(found.map(|column| column.key.to_owned()));
-        }
-        let rules = COMMON_RULES
-            .iter()
-            .map(|rule| (rule, false))
-            .chain(self.own_rules.iter().map(|rule| (rule, true)));
-        for (rule, is_own) in rules {
-            let column = survey.find(rule.field);
-            let distance = self
-                .rules
-                .iter()
-                .find(|known| known.aside.what == rule.what)
-                .map_or(self.rules.len(), |known| known.aside.distance);
-            self.rules.push(BoundRule {
-                key: column.map_or(rule.field, |column| column.key).to_owned(),
-                pattern: super::pattern(rule.pattern),
-                when_missing: (is_own && column.is_some()).then_some("-"),
-                aside: Aside { distance, what: rule.what },
-            });
-        }
-        Ok(())
-    }
-
-    fn settle_latency(
-        &mut self,
-        survey: &Survey<'_>,
-        basis: Basis,
-        args: &LogArgs,
-    ) -> anyhow::Result<()> {
-        let (field, given_unit) = args.latency();
-        let known = self.latency.first().and_then(|key| survey.by_key(key));
-        let finding = match (field, known) {
-            (Some(field), _) => {
-                let column = survey.flagged("--latency-field", field)?;
-                if !column
-                    .values
-                    .iter()
-                    .any(|value| latency::seconds(value, Some(Unit::S)).is_some())
-                {
-                    bail!("--latency-field: {} holds no numbers", column.example());
-                }
-                let is_formats_own = self.latency.iter().any(|key| key == column.key);
-                match given_unit {
-                    Some(_) => {
-                        Finding::Found { key: column.key, unit: given_unit, assumption: None }
-                    }
-                    None => latency::of_column(
-                        column,
-                        self.unit.filter(|_| is_formats_own).or(latency::usual_unit(column)),
-                    ),
-                }
-            }
-            (None, Some(column))
-                if given_unit.is_none() && (basis == Basis::Keys || self.unit.is_none()) =>
-            {
-                latency::of_column(column, self.unit)
-            }
-            (None, Some(_)) => {
-                self.unit = given_unit.or(self.unit);
-                return Ok(());
-            }
-            (None, None) => latency::find(survey, basis == Basis::UnknownText, given_unit),
-        };
-        self.latency.clear();
-        match finding {
-            Finding::Found { key, unit, assumption } => {
-                let has_decimals = |column: &Column<'_>| {
-                    column.is_word() && column.mostly(|value| value.contains('.'))
-                };
-                self.needs_decimals = assumption.is_some()
-                    && unit.is_some()
-                    && survey.by_key(key).is_some_and(has_decimals);
-                (self.latency, self.unit, self.assumption) =
-                    (vec![key.to_owned()], unit, assumption);
-            }
-            Finding::Doubt(doubt) if field.is_some() => bail!(doubt),
-            Finding::Doubt(doubt) => self.doubt = Some(doubt),
-            Finding::Nothing => {}
-        }
-        // Of the servers that write bare text, only Apache logs microseconds, and only it stamps the start.
-        if basis == Basis::UnknownText && self.unit == Some(Unit::Us) {
-            self.marks_end = Some(false);
-        }
-        Ok(())
-    }
-
-    fn settle_time(
-        &mut self,
-        survey: &Survey<'_>,
-        has_written: bool,
-        args: &LogArgs,
-    ) -> anyhow::Result<()> {
-        let starts = |column: &Column<'_>| TIMES.iter().any(|row| row.1 && row.0 == column.stem());
-        let is_known =
-            !self.time.is_empty() && self.time.iter().all(|key| survey.by_key(key).is_some());
-        let column = match &args.time_field {
-            Some(field) => Some(survey.flagged("--time-field", field)?),
-            None if is_known => None,
-            None => {
-                self.time.clear();
-                let reads = |value: &str| Clock::default().read(value).ok();
-                let is_clock = |column: &&Column<'_>| {
-                    2 * column.values.len() >= survey.rows
-                        && !self.latency.iter().any(|key| key == column.key)
-                        && column.mostly(|value| {
-                            reads(value).is_some_and(|time_s| time_s >= EARLIEST_UNIX_S)
-                                && value.len() >= 10
-                        })
-                };
-                let has_time_of_day = |column: &&Column<'_>| {
-                    column.mostly(|value| value.contains(':') || value.parse::<f64>().is_ok())
-                };
-                let named = || survey.by_stems(TIMES.map(|row| row.0));
-                let is_date = |column: &&Column<'_>| {
-                    column.mostly(|value| {
-                        value.contains(':') || (1.2e9..4e9).contains(&reads(value).unwrap_or(0.0))
-                    })
-                };
-                let found = named().filter(has_time_of_day).find(is_clock);
-                let in_two =
-                    survey.by_stems(["date"]).find(is_clock).zip(survey.by_stems(["time"]).next());
-                if let Some((date, time)) = in_two.filter(|_| found.is_none()) {
-                    self.time = owned(&[date.key, time.key]);
-                    None
-                } else if found.is_some() || has_written {
-                    self.marks_end = self.marks_end.filter(|_| found.is_some());
-                    found
-                } else {
-                    let found = survey
-                        .columns
-                        .iter()
-                        .filter(is_clock)
-                        .filter(has_time_of_day)
-                        .find(is_date);
-                    let found = found.or_else(|| {
-                        named().find(|column| column.mostly(|value| reads(value).is_some()))
-                    });
-                    if found.is_none() {
-                        bail!(
-                            "its lines have no time that can be read: give --time-field with one of {}; or add times, as `kubectl logs --timestamps` does",
-                            list(
-                                survey
-                                    .columns
-                                    .iter()
-                                    .filter(|column| column.key != super::words::LAST)
-                                    .map(Column::example)
-                            )
-                        );
-                    }
-                    found
-                }
-            }
-        };
-        if let Some(column) = column.filter(|column| self.time != [column.key]) {
-            self.time = vec![column.key.to_owned()];
-            if starts(column) || args.time_field.is_some() && is_known {
-                self.marks_end = Some(!starts(column));
-            }
-        }
-        self.marks_end = args.marks_end().or(self.marks_end);
-        Ok(())
-    }
-
     /// Most programs write a line, and its time, when the request is over.
     fn marks_end(&self) -> bool {
         self.marks_end.unwrap_or(true)

@@ -1,5 +1,7 @@
 //! The first requests of a log, column by column.
 
+use anyhow::Context;
+
 use super::{record::Record, words};
 use crate::{
     input::{Unit, field_name},
@@ -93,14 +95,14 @@ impl<'a> Survey<'a> {
     }
 
     pub(super) fn flagged(&self, flag: &str, text: &str) -> anyhow::Result<&Column<'a>> {
-        self.find(text).ok_or_else(|| {
-            let shown = self.columns.iter().filter(|column| column.key != words::LAST);
-            anyhow::anyhow!(
-                "it has no field {}: give {flag} with one of {}",
-                quoted(text),
-                list(shown.map(Column::example))
-            )
+        self.find(text).with_context(|| {
+            format!("it has no field {}: give {flag} with one of {}", quoted(text), self.choices())
         })
+    }
+
+    /// The fields that a flag can name, each with a value.
+    pub(super) fn choices(&self) -> String {
+        list(self.columns.iter().filter(|column| column.key != words::LAST).map(Column::example))
     }
 }
 

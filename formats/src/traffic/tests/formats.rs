@@ -164,3 +164,41 @@ fn the_statement_has_the_format_the_fields_the_span_and_what_was_left_out() {
         ]
     );
 }
+
+#[test]
+fn a_damaged_sample_is_read_or_refused_without_a_panic() {
+    use rand::RngExt;
+    let pieces = [
+        "\"",
+        "[",
+        "]",
+        "{",
+        "}",
+        "\\",
+        ",",
+        " ",
+        ":",
+        "=",
+        "\n",
+        "é",
+        "-",
+        "1e308",
+        "99999999999999999999",
+        "NaN",
+        "",
+    ];
+    let (mut rng, mut read) = (sim::seeded(1, 0), 0);
+    let samples = files(&[format!("{}/samples", env!("CARGO_MANIFEST_DIR"))]).unwrap();
+    for path in samples.iter().cycle().take(4 * samples.len()) {
+        let text = std::fs::read_to_string(path).unwrap();
+        let mut letters: Vec<char> =
+            text.split_inclusive('\n').take(4).flat_map(str::chars).collect();
+        for _ in 0..rng.random_range(1..6) {
+            let start = rng.random_range(0..=letters.len());
+            let end = letters.len().min(start + rng.random_range(0..4));
+            letters.splice(start..end, pieces[rng.random_range(0..pieces.len())].chars());
+        }
+        read += usize::from(parse(letters.into_iter().collect::<String>()).is_ok());
+    }
+    assert!(read > samples.len(), "only {read} were read");
+}

@@ -98,3 +98,19 @@ fn the_flags_say_which_time_it_is() {
     assert_eq!(arrival_s(&["--time-field", "at"]), 0.25);
     assert_eq!(arrival_s(&["--time-field", "at", "--times", "start"]), 0.5);
 }
+
+#[test]
+fn times_that_are_in_order_only_with_the_latency_added_are_starts() {
+    let line = |index: u32| {
+        let took_ms = 100 + 400 * (index % 2);
+        format!(
+            "{{\"time\":{},\"status\":200,\"took_ms\":{took_ms}}}\n",
+            1_741_946_400_000 + u64::from(1_000 + 50 * index - took_ms)
+        )
+    };
+    assert_says(&parse((0..20).map(line).collect::<String>()).unwrap(), "each request's start");
+    assert_says(
+        &parse(log_of(r#"{"time":"END","status":200,"took_ms":MILLIS}"#)).unwrap(),
+        "each request's end",
+    );
+}
