@@ -74,8 +74,11 @@ class Deployment(ExitStack):
         )
         return self.start(SIMUSCALE, "coordinator", "--config", config)
 
-    def start_cluster(self, name: str, node_replicas: int, min_replicas: int) -> dict[str, str]:
+    def start_cluster(
+        self, name: str, node_replicas: int, min_replicas: int, target: str | None = None
+    ) -> dict[str, str]:
         """An autoscaler and one agent with the service `api`. Returns where each listens."""
+        form = f'target = "{target}"' if target else "percentile = 95"
         addresses = {part: free_address() for part in ("autoscaler", "agent", "gateway")}
         config = self.config(
             name,
@@ -90,7 +93,7 @@ class Deployment(ExitStack):
             [[service]]
             name = "api"
             listen = "{addresses["gateway"]}"
-            slo = {{ latency = "600ms" }}
+            slo = {{ latency = "600ms", {form} }}
             replicas = {{ min = {min_replicas}, max = 6 }}
             drain_timeout = "3s"
             process.command = ["{SIMUSCALE}", "demo-service", "--service-time=lognormal:50ms:0.3"]

@@ -3,6 +3,7 @@
 mod actuator;
 mod cluster;
 mod election;
+mod forecasts;
 mod lease;
 mod platform;
 mod platforms;

@@ -14,7 +14,8 @@ use common::{Name, spec::ServiceSpec};
 use control::{Controller, Input, Outcome};
 use serde::{Deserialize, Serialize};
 
-const RECORDING_VERSION: u32 = 1;
+/// Version 2 added the input `forecast`.
+const RECORDING_VERSION: u32 = 2;
 const MAX_RECORDING_BYTES: usize = 1 << 30;
 const MAX_LINE_BYTES: u64 = 16 << 20;
 const QUEUE_ENTRIES: usize = 16_384;
@@ -167,7 +168,9 @@ impl Replayed {
         self.changes += u64::from(
             verdict(&recorded).is_some_and(|verdict| verdict.replicas != verdict.previous),
         );
-        if outcome != recorded {
+        // What was observed is left out, since an older recording lacks some of its figures.
+        let writes = |outcome: &Option<Outcome>| outcome.as_ref().map(|outcome| outcome.writes);
+        if (verdict(&outcome), writes(&outcome)) != (verdict(&recorded), writes(&recorded)) {
             self.differences += 1;
             let describe = || {
                 format!(
@@ -189,14 +192,16 @@ mod tests {
     const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/samples/recording-v1.jsonl");
 
     #[test]
-    fn version_1_opens_whole_and_replays_as_recorded() {
-        let text = std::fs::read_to_string(SAMPLE).unwrap();
-        assert!(
-            text.lines().skip(1).all(|line| serde_json::from_str::<RecordedLine>(line).is_ok())
-        );
-        let replayed = replay(Path::new(SAMPLE)).unwrap();
-        assert_eq!(replayed.decisions, text.matches("\"tick\"").count() as u64);
-        assert_eq!((replayed.differences, replayed.first_difference), (0, None));
+    fn each_version_opens_whole_and_replays_as_recorded() {
+        for sample in [SAMPLE, &SAMPLE.replace("-v1.jsonl", "-v2.jsonl")] {
+            let text = std::fs::read_to_string(sample).unwrap();
+            assert!(
+                text.lines().skip(1).all(|line| serde_json::from_str::<RecordedLine>(line).is_ok())
+            );
+            let replayed = replay(Path::new(sample)).unwrap();
+            assert_eq!(replayed.decisions, text.matches("\"tick\"").count() as u64);
+            assert_eq!((replayed.differences, replayed.first_difference), (0, None));
+        }
     }
 
     #[test]

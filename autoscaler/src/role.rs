@@ -6,18 +6,22 @@ use common::{
     Name,
     bus::{Bus, Delivery},
     config::{Config, LiveConfig},
-    message::{self, ClusterStatus, Grant, NodeReport, Overrides, Report, Resend, Thresholds},
+    message::{
+        self, ClusterStatus, Grant, LabelledThresholds, NodeReport, Overrides, Report, Resend,
+        TunedFor,
+    },
     metrics::{self, ServiceMetrics},
     process::{self, Boot},
     state,
 };
-use control::{Input, fleet::Fleet};
+use control::{ForecastMemory, Input, Rejection, fleet::Fleet};
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     cluster::LocalCluster,
     election::Election,
+    forecasts::ForecastFiles,
     platform::{Platform, WantedService, WantedServices},
     platforms,
     recording::Recorder,
@@ -33,6 +37,7 @@ struct Autoscaler {
     services: BTreeMap<Name, ScaledService>,
     platforms: Vec<Box<dyn Platform>>,
     store: Store,
+    forecasts: ForecastFiles,
     election: Election,
     is_leading: bool,
 }
@@ -65,6 +70,7 @@ pub async fn run(
         services: BTreeMap::new(),
         platforms,
         store: Store::open(folder.join("state.json"))?,
+        forecasts: ForecastFiles::open(folder.join("forecasts")),
         election,
         is_leading: true,
     };
@@ -91,15 +97,29 @@ pub async fn run(
             () = shutdown.cancelled() => break,
             Some(delivery) = deliveries.recv() => { autoscaler.receive(&delivery); }
             _ = poll.tick() => autoscaler.poll(),
-            _ = each_second.tick() => autoscaler.publish_status(),
+            _ = each_second.tick() => {
+                autoscaler.publish_status();
+                autoscaler.forecasts.save_due(boot.uptime_s(), forecast_memories(&autoscaler.services));
+            }
             Ok(()) = config.changed() => autoscaler.configure(&config.borrow_and_update().clone()),
         }
     }
+    let memories = forecast_memories(&autoscaler.services);
+    let memories = memories.map(|(name, memory)| (name.clone(), memory.clone())).collect();
     // No write may follow the release of the lease.
     autoscaler.services.clear();
     autoscaler.election.resign().await;
     autoscaler.store.close().await;
+    autoscaler.forecasts.close(memories).await;
     Ok(())
+}
+
+fn forecast_memories(
+    services: &BTreeMap<Name, ScaledService>,
+) -> impl Iterator<Item = (&Name, &ForecastMemory)> {
+    services
+        .iter()
+        .filter_map(|(name, service)| Some((name, service.controller.forecast_memory()?)))
 }
 
 impl Autoscaler {
@@ -140,6 +160,7 @@ impl Autoscaler {
         if let Some(service) = self.services.get_mut(&name) {
             if service.platform_index == platform_index {
                 platform.update(&name, &mut context.cluster);
+                self.store.follow_spec(&name, &wanted.spec);
                 service.feed(context, Input::Spec(wanted.spec));
             } else {
                 tracing::warn!(service = %name, "both a [[service]] and a resource have this name; the first one stays");
@@ -150,9 +171,13 @@ impl Autoscaler {
         if let Some(grant) = self.store.grant_for(&name) {
             context.cluster.fleet.hear_grant(grant);
         }
+        self.store.follow_spec(&name, &wanted.spec);
+        let forecast = self.forecasts.load(&name).map(|memory| Input::Forecast(Box::new(memory)));
         let mut service =
             ScaledService::new(context, name.clone(), wanted, platform_index, replicas);
-        for input in self.store.inputs_for(&name).chain([Input::Leading(self.is_leading)]) {
+        for input in
+            self.store.inputs_for(&name).chain(forecast).chain([Input::Leading(self.is_leading)])
+        {
             service.feed(context, input);
         }
         self.services.insert(name, service);
@@ -184,14 +209,17 @@ impl Autoscaler {
             }
             "cluster" => self.election.hear(now_s, bus.decode::<ClusterStatus>(delivery)?.stamp),
             "thresholds" => {
-                let thresholds: Thresholds = bus.decode(delivery)?;
+                let LabelledThresholds { thresholds, tuned_for } = bus.decode(delivery)?;
+                let service = self.services.get_mut(&thresholds.service)?;
+                let spec = service.controller.spec();
+                if !TunedFor::holds(tuned_for.as_ref(), &spec) {
+                    bus.count_refused(&thresholds.service, Rejection::OtherPolicy.name());
+                    return None;
+                }
                 let input = Input::Thresholds(Box::new(thresholds.clone()));
-                self.services
-                    .get_mut(&thresholds.service)?
-                    .feed(&mut self.context, input)
-                    .then_some(())?;
+                service.feed(&mut self.context, input).then_some(())?;
                 tracing::debug!(service = %thresholds.service, version = thresholds.version, "thresholds: {}", thresholds.tuning);
-                self.store.keep_thresholds(thresholds);
+                self.store.keep_thresholds(thresholds, &spec);
             }
             "overrides" => {
                 let overrides: Overrides = bus.decode(delivery)?;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use common::{
     Name,
-    message::{Backfill, Decision, Digest, Resend},
+    message::{Decision, JudgedBackfill, JudgedDigest, Resend, Tuning},
     metrics::ServiceMetrics,
     process,
 };
@@ -37,9 +37,9 @@ pub(crate) struct ScaledService {
     /// The position of its platform in the autoscaler's list.
     pub(crate) platform_index: usize,
     replicas: Box<dyn ServiceReplicas>,
-    controller: Controller,
+    pub(crate) controller: Controller,
     sequence: u64,
-    digests: VecDeque<Digest>,
+    digests: VecDeque<JudgedDigest>,
 }
 
 impl ServiceContext {
@@ -151,10 +151,14 @@ impl ScaledService {
         let (service, verdict) = (&self.name, &decision.step.verdict);
         if verdict.replicas != verdict.previous {
             let verb = if decision.writes { "scaling" } else { "recommending" };
-            tracing::info!(%service, "{verb} {} to {}: {}", verdict.previous, verdict.replicas, verdict.reason.explanation());
+            let rung = match &decision.tuning {
+                Some(Tuning::Ladder(ladder)) => format!(" ({})", ladder.rung_of(verdict.replicas)),
+                _ => String::new(),
+            };
+            tracing::info!(%service, "{verb} {} to {}: {}{rung}", verdict.previous, verdict.replicas, verdict.reason.explanation());
         }
         let raised_before =
-            self.digests.back().map_or(&[][..], |digest| &digest.verdict.conditions);
+            self.digests.back().map_or(&[][..], |last| &last.digest.verdict.conditions);
         for condition in
             verdict.conditions.iter().filter(|condition| !raised_before.contains(condition))
         {
@@ -170,15 +174,15 @@ impl ScaledService {
         if self.digests.len() >= DIGESTS_KEPT {
             self.digests.pop_front();
         }
-        self.digests.push_back(decision.digest());
+        self.digests.push_back(decision.judged_digest());
     }
 
     pub(crate) fn resend(&self, context: &ServiceContext, request: &Resend) {
         if request.boot_id == context.cluster.boot.id {
-            let asked = self.digests.iter().filter(|digest| {
-                (request.first_sequence..=request.last_sequence).contains(&digest.sequence)
+            let asked = self.digests.iter().filter(|kept| {
+                (request.first_sequence..=request.last_sequence).contains(&kept.digest.sequence)
             });
-            context.cluster.bus.publish(&Backfill {
+            context.cluster.bus.publish(&JudgedBackfill {
                 cluster: context.cluster.name.clone(),
                 service: self.name.clone(),
                 stamp: context.cluster.boot.stamp(request.first_sequence.min(self.sequence)),

@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use common::{
     Name,
-    message::{Grant, Overrides, Thresholds},
+    message::{Grant, LabelledThresholds, Overrides, Thresholds, TunedFor},
+    spec::{Policy, ServiceSpec},
     state::{Saver, StateFile},
 };
 use control::Input;
@@ -14,7 +15,7 @@ const STATE_VERSION: u32 = 1;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Accepted {
-    thresholds: BTreeMap<Name, Thresholds>,
+    thresholds: BTreeMap<Name, LabelledThresholds>,
     overrides: BTreeMap<Name, Overrides>,
     #[serde(default)]
     grants: BTreeMap<Name, Grant>,
@@ -22,9 +23,31 @@ struct Accepted {
 
 pub(crate) struct Store(Saver<Accepted>);
 
+/// Unlabelled thresholds under a policy that has no tuner are a pin, which the coordinator sends
+/// again, or were left by another policy.
+fn hold_under(stored: &LabelledThresholds, spec: &ServiceSpec) -> bool {
+    let has_no_tuner = matches!(spec.policy, Policy::Demand | Policy::Latency { tuner: None, .. });
+    TunedFor::holds(stored.tuned_for.as_ref(), spec)
+        && !(stored.tuned_for.is_none() && has_no_tuner)
+}
+
 impl Store {
     pub(crate) fn open(path: PathBuf) -> anyhow::Result<Self> {
         StateFile::new(path, STATE_VERSION).open().map(Self)
+    }
+
+    /// Drops the service's thresholds unless they were tuned for `spec`'s policy and objective.
+    pub(crate) fn follow_spec(&self, service: &Name, spec: &ServiceSpec) {
+        match self.0.read(|accepted| accepted.thresholds.get(service).cloned()) {
+            Some(stored) if !hold_under(&stored, spec) => {
+                tracing::info!(%service, "thresholds are dropped: they were for another policy or objective");
+                self.0.change(|accepted| _ = accepted.thresholds.remove(service));
+            }
+            Some(stored) if stored.tuned_for.is_none() => {
+                self.keep_thresholds(stored.thresholds, spec)
+            }
+            _ => {}
+        }
     }
 
     /// The inputs that bring a new controller to where the last one was.
@@ -34,17 +57,17 @@ impl Store {
                 .thresholds
                 .get(service)
                 .cloned()
-                .map(|thresholds| Input::Thresholds(Box::new(thresholds)));
+                .map(|stored| Input::Thresholds(Box::new(stored.thresholds)));
             thresholds
                 .into_iter()
                 .chain(accepted.overrides.get(service).cloned().map(Input::Overrides))
         })
     }
 
-    pub(crate) fn keep_thresholds(&self, thresholds: Thresholds) {
-        self.0.change(|accepted| {
-            _ = accepted.thresholds.insert(thresholds.service.clone(), thresholds)
-        });
+    pub(crate) fn keep_thresholds(&self, thresholds: Thresholds, spec: &ServiceSpec) {
+        let service = thresholds.service.clone();
+        let labelled = LabelledThresholds { thresholds, tuned_for: Some(TunedFor::of(spec)) };
+        self.0.change(|accepted| _ = accepted.thresholds.insert(service, labelled));
     }
 
     pub(crate) fn keep_overrides(&self, overrides: Overrides) {

@@ -41,9 +41,16 @@ pub(crate) struct DemoArgs {
     /// Use this NATS server instead of the in-process bus
     #[arg(long, value_name = "URL")]
     nats: Option<String>,
-    /// The p95 latency to keep
+    /// The latency to keep
     #[arg(long, default_value = "600ms")]
     slo: Seconds,
+    /// The share of all requests that must succeed within it, such as 99%
+    #[arg(long, conflicts_with = "budget")]
+    target: Option<Share>,
+    /// The time over which the target holds
+    #[arg(long, requires = "target", default_value = "30d")]
+    window: Seconds,
+    /// Without a target: the share of seconds whose p95 may miss it
     #[arg(long, default_value = "5%")]
     budget: Share,
     #[arg(long, default_value = "auto")]
@@ -111,20 +118,23 @@ impl DemoArgs {
         } else {
             "demo".to_owned()
         };
+        let allowance = match self.target {
+            Some(target) => format!(r#"target = "{target}", window = "{}""#, self.window),
+            None => format!(r#"budget = "{}""#, self.budget),
+        };
         let text = format!(
             r#"
             cluster = "{cluster}"
             [[service]]
             name = "demo"
             listen = "{}"
-            slo = {{ latency = "{}", budget = "{}" }}
+            slo = {{ latency = "{}", {allowance} }}
             replicas = {{ min = 1, max = {}, initial = {initial} }}
             policy = "{}"
             process = {{ command = ["simuscale"] }}
             "#,
             free_address(0)?,
             self.slo,
-            self.budget,
             self.max,
             self.policy
         );
@@ -205,7 +215,7 @@ async fn play(
     };
     ticker.say(format_args!(
         "Objective: {}. Replicas are real processes behind http://{gateway}/.",
-        spec.objective
+        spec.objective_text()
     ));
     ticker.say(format_args!("Dashboard: http://{dashboard}/"));
     ticker.say(format_args!("In another terminal: simuscale status{elsewhere}; also explain, savings and pause. Ctrl-C ends the demo.\n"));
@@ -217,7 +227,7 @@ async fn play(
         .transpose()
         .context("no replica became ready; with --nats, is the server reachable?")?;
 
-    let score = Arc::new(ClientScore::new(spec.objective));
+    let score = Arc::new(ClientScore::new(spec));
     let (arrivals_s, counted) =
         (traffic.arrivals(args.seed).map(|arrival| arrival.time_s), score.clone());
     let on_done = move |outcome| counted.add(outcome);

@@ -12,8 +12,6 @@ mod what_if;
 use std::process::ExitCode;
 
 use client::{Coordinator, ServiceSelector};
-use common::units::{Seconds, Share};
-use coordinator::view::Question;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum OperateCommand {
@@ -23,22 +21,12 @@ pub(crate) enum OperateCommand {
     Explain(ServiceSelector),
     /// Compare the last hour with a fixed count and a stock HPA, by simulation
     Savings(ServiceSelector),
-    /// Simulate the last hour under another objective, budget or load
+    /// Simulate the last hour under another objective, load, balancer or start-up time
     WhatIf {
         #[command(flatten)]
         target: ServiceSelector,
-        /// Another latency objective
-        #[arg(long)]
-        slo: Option<Seconds>,
-        /// Another violation budget
-        #[arg(long)]
-        budget: Option<Share>,
-        /// A factor, such as 2
-        #[arg(long)]
-        load: Option<f64>,
-        /// Another maximum of replicas
-        #[arg(long)]
-        max: Option<u32>,
+        #[command(flatten)]
+        question: what_if::QuestionArgs,
     },
     /// Print the messages on NATS as they pass
     Watch(watch::WatchArgs),
@@ -54,14 +42,7 @@ impl OperateCommand {
             Self::Status(coordinator) => status::run(&coordinator)?,
             Self::Explain(target) => explain::run(&target)?,
             Self::Savings(target) => what_if::run(&target, None)?,
-            Self::WhatIf { target, slo, budget, load, max } => {
-                let (latency_s, budget_pct) =
-                    (slo.map(|slo| slo.0), budget.map(|budget| 100.0 * budget.0));
-                what_if::run(
-                    &target,
-                    Some(Question { latency_s, budget_pct, load_factor: load, max_replicas: max }),
-                )?;
-            }
+            Self::WhatIf { target, question } => what_if::run(&target, Some(question.into()))?,
             Self::Watch(args) => watch::run(&args)?,
             Self::Doctor(args) => return doctor::run(&args),
             Self::Order(command) => command.run()?,

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod decision;
+mod digest;
 mod fuzzy_table;
 mod ladder;
 mod occupancy;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub use cluster::*;
 pub use decision::*;
+pub use digest::*;
 pub use fuzzy_table::FuzzyTable;
 pub use ladder::{Ladder, Rung};
 pub use occupancy::{Occupancy, OccupancyBin};

@@ -2,11 +2,13 @@
 
 mod fuzzy;
 mod policy;
+mod stated;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IntoDeserializer};
 
 pub use fuzzy::FuzzySettings;
 pub use policy::{PaperMode, PaperSearch, PaperTuner, Policy};
+pub use stated::StatedObjective;
 
 use crate::units::{Seconds, Share};
 
@@ -61,7 +63,7 @@ impl Default for ReplicaRange {
     }
 }
 
-/// An objective as files spell it.
+/// The keys of an objective on seconds. Files are read as a [`StatedObjective`].
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Slo {
@@ -98,6 +100,14 @@ pub enum Balancer {
     Random,
     /// One queue for all replicas. Simulated only.
     SharedQueue,
+}
+
+impl std::str::FromStr for Balancer {
+    type Err = serde::de::value::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(text.to_lowercase().into_deserializer())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

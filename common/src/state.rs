@@ -40,11 +40,20 @@ pub fn load<T: DeserializeOwned>(path: &Path, version: u32) -> anyhow::Result<Op
 }
 
 pub fn save<T: Serialize>(path: &Path, version: u32, state: &T) -> anyhow::Result<()> {
+    replace(path, serde_json::to_vec_pretty(&Envelope { version, state }))
+}
+
+/// Without white space, for state that is mostly long lists of numbers.
+pub fn save_compact<T: Serialize>(path: &Path, version: u32, state: &T) -> anyhow::Result<()> {
+    replace(path, serde_json::to_vec(&Envelope { version, state }))
+}
+
+fn replace(path: &Path, content: serde_json::Result<Vec<u8>>) -> anyhow::Result<()> {
     let write = || {
         // A fixed name, so that kills leave at most one stray file.
         let next = path.with_extension("next");
         let mut file = File::create(&next)?;
-        file.write_all(&serde_json::to_vec_pretty(&Envelope { version, state })?)?;
+        file.write_all(&content?)?;
         file.sync_all()?;
         anyhow::Ok(fs::rename(next, path)?)
     };

@@ -3,7 +3,41 @@
 groups:
   - name: simuscale-services
     rules:
-      # The short window ends the alert once the service has recovered.
+      # Objectives on requests. In each pair, the short window ends the alert once the service has recovered.
+      # The factors suit a window of 30 days: 2% of its budget in an hour, and 5% in six hours.
+      - alert: SimuScaleBudgetBurningFast
+        expr: |
+          max by (cluster, service) (rate(simuscale_service_slow_requests_total[1h]) / rate(simuscale_service_judged_requests_total[1h]) > 14.4 * simuscale_service_request_budget_ratio)
+          and
+          max by (cluster, service) (rate(simuscale_service_slow_requests_total[5m]) / rate(simuscale_service_judged_requests_total[5m]) > 14.4 * simuscale_service_request_budget_ratio)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.cluster }}/{{ $labels.service }} burns its budget more than 14 times too fast. Run simuscale explain."
+
+      - alert: SimuScaleBudgetBurning
+        expr: |
+          max by (cluster, service) (rate(simuscale_service_slow_requests_total[6h]) / rate(simuscale_service_judged_requests_total[6h]) > 6 * simuscale_service_request_budget_ratio)
+          and
+          max by (cluster, service) (rate(simuscale_service_slow_requests_total[30m]) / rate(simuscale_service_judged_requests_total[30m]) > 6 * simuscale_service_request_budget_ratio)
+        for: 15m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.cluster }}/{{ $labels.service }} burns its budget more than 6 times too fast. Run simuscale explain."
+
+      # A burn rate near 1 is what SimuScale aims at, so the slow alert reads the coordinator's account instead.
+      - alert: SimuScaleBudgetOverspent
+        expr: |
+          min by (cluster, service) (
+            simuscale_service_budget_left_ratio < 0
+            and simuscale_service_window_seen_seconds > 0.1 * simuscale_service_objective_window_seconds
+          )
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.cluster }}/{{ $labels.service }} has overspent the budget of its window. Run simuscale explain."
+
+      # Objectives on seconds.
       - alert: SimuScaleObjectiveMissed
         expr: |
           max by (cluster, service) (rate(simuscale_service_violations_total[1h]) / rate(simuscale_service_windows_total[1h]) > simuscale_service_budget_ratio)

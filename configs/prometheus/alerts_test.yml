@@ -2,6 +2,57 @@
 rule_files: [alerts.yml]
 
 tests:
+  - name: a burn alerts by its speed, once for two exporters, and not after recovery or for an objective on seconds
+    interval: 1m
+    input_series:
+      - { series: 'simuscale_service_judged_requests_total{cluster="c",service="fast",instance="a"}', values: 0+1000x420 }
+      - { series: 'simuscale_service_slow_requests_total{cluster="c",service="fast",instance="a"}', values: 0+0x360 200+200x59 }
+      - { series: 'simuscale_service_request_budget_ratio{cluster="c",service="fast",instance="a"}', values: 0.01+0x420 }
+      - { series: 'simuscale_service_judged_requests_total{cluster="c",service="fast",instance="b"}', values: 0+1000x420 }
+      - { series: 'simuscale_service_slow_requests_total{cluster="c",service="fast",instance="b"}', values: 0+0x360 200+200x59 }
+      - { series: 'simuscale_service_request_budget_ratio{cluster="c",service="fast",instance="b"}', values: 0.01+0x420 }
+      - { series: 'simuscale_service_judged_requests_total{cluster="c",service="steady"}', values: 0+1000x420 }
+      - { series: 'simuscale_service_slow_requests_total{cluster="c",service="steady"}', values: 0+80x420 }
+      - { series: 'simuscale_service_request_budget_ratio{cluster="c",service="steady"}', values: 0.01+0x420 }
+      - { series: 'simuscale_service_judged_requests_total{cluster="c",service="kept"}', values: 0+1000x420 }
+      - { series: 'simuscale_service_slow_requests_total{cluster="c",service="kept"}', values: 0+10x420 }
+      - { series: 'simuscale_service_request_budget_ratio{cluster="c",service="kept"}', values: 0.01+0x420 }
+      - { series: 'simuscale_service_judged_requests_total{cluster="c",service="recovered"}', values: 0+1000x420 }
+      - { series: 'simuscale_service_slow_requests_total{cluster="c",service="recovered"}', values: 0+300x380 114000+0x39 }
+      - { series: 'simuscale_service_request_budget_ratio{cluster="c",service="recovered"}', values: 0.01+0x420 }
+      - { series: 'simuscale_service_judged_requests_total{cluster="c",service="seconds"}', values: 0+1000x420 }
+      - { series: 'simuscale_service_slow_requests_total{cluster="c",service="seconds"}', values: 0+500x420 }
+    alert_rule_test:
+      - eval_time: 7h
+        alertname: SimuScaleBudgetBurningFast
+        exp_alerts:
+          - exp_labels: { severity: critical, cluster: c, service: fast }
+            exp_annotations: { summary: c/fast burns its budget more than 14 times too fast. Run simuscale explain. }
+      - eval_time: 7h
+        alertname: SimuScaleBudgetBurning
+        exp_alerts:
+          - exp_labels: { severity: critical, cluster: c, service: steady }
+            exp_annotations: { summary: c/steady burns its budget more than 6 times too fast. Run simuscale explain. }
+
+  - name: an overspent window alerts once a tenth of it has been seen
+    interval: 1m
+    input_series:
+      - { series: 'simuscale_service_budget_left_ratio{cluster="c",service="over"}', values: -0.2+0x40 }
+      - { series: 'simuscale_service_window_seen_seconds{cluster="c",service="over"}', values: 20000+0x40 }
+      - { series: 'simuscale_service_objective_window_seconds{cluster="c",service="over"}', values: 86400+0x40 }
+      - { series: 'simuscale_service_budget_left_ratio{cluster="c",service="new"}', values: -0.2+0x40 }
+      - { series: 'simuscale_service_window_seen_seconds{cluster="c",service="new"}', values: 600+0x40 }
+      - { series: 'simuscale_service_objective_window_seconds{cluster="c",service="new"}', values: 86400+0x40 }
+      - { series: 'simuscale_service_budget_left_ratio{cluster="c",service="kept"}', values: 0.01+0x40 }
+      - { series: 'simuscale_service_window_seen_seconds{cluster="c",service="kept"}', values: 20000+0x40 }
+      - { series: 'simuscale_service_objective_window_seconds{cluster="c",service="kept"}', values: 86400+0x40 }
+    alert_rule_test:
+      - eval_time: 40m
+        alertname: SimuScaleBudgetOverspent
+        exp_alerts:
+          - exp_labels: { severity: warning, cluster: c, service: over }
+            exp_annotations: { summary: c/over has overspent the budget of its window. Run simuscale explain. }
+
   - name: an overspent budget fires once for two exporters; a kept, idle or recovered one does not
     interval: 1m
     input_series:

@@ -8,7 +8,9 @@ use common::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Target, intake::Intake, learning_policy::LearningPolicy, ownership::Ownership};
+use crate::{
+    ForecastMemory, Target, intake::Intake, learning_policy::LearningPolicy, ownership::Ownership,
+};
 
 /// Ticks follow the reports, so that none waits, within these bounds.
 const EARLIEST_TICK_S: f64 = 0.7;
@@ -29,9 +31,11 @@ pub enum Input {
     Thresholds(Box<Thresholds>),
     Overrides(Overrides),
     Spec(ServiceSpec),
+    /// What an earlier run's forecast had learned.
+    Forecast(Box<ForecastMemory>),
     /// Whether this autoscaler is the one that may write.
     Leading(bool),
-    /// Time to decide. The wall clock serves only for pins and to report skew.
+    /// Time to decide. The wall clock serves only for pins, for the phase of cycles, and to report skew.
     Tick {
         unix_s: f64,
         scheduled_minimum: u32,
@@ -124,6 +128,11 @@ impl Controller {
         self.policy.tuning()
     }
 
+    /// What should outlive a restart; `None` while there is nothing.
+    pub fn forecast_memory(&self) -> Option<&ForecastMemory> {
+        self.policy.forecaster.memory()
+    }
+
     pub fn orders(&self) -> &Orders {
         &self.orders
     }
@@ -172,6 +181,10 @@ impl Controller {
                 self.configured_mode = spec.mode;
                 self.policy.set_spec(spec.clone());
             }
+            Input::Forecast(memory) => {
+                require(memory.is_sane(), Rejection::OutOfRange)?;
+                self.policy.forecaster.restore((**memory).clone());
+            }
             Input::Leading(is_leading) => self.is_leading = *is_leading,
             Input::Tick { unix_s, scheduled_minimum } => {
                 return Ok(Some(self.tick(now_s, *unix_s, *scheduled_minimum)));
@@ -219,6 +232,7 @@ impl Controller {
             self.current = self.current.max(actual.min(spec.max_replicas));
         }
         self.policy.set_mode(if may_write { Mode::Active } else { Mode::Shadow });
+        self.policy.forecaster.set_clock(unix_s);
         let mut step = self.policy.step(now_s, self.current, seen);
 
         let verdict = &mut step.verdict;

@@ -5,8 +5,11 @@ mod cores;
 mod cycle;
 mod forecast;
 mod reach;
+mod samples;
 mod service_time;
 mod slots;
+mod week;
 
 pub(crate) use capacity::CapacityEstimator;
+pub use forecast::ForecastMemory;
 pub(crate) use forecast::Forecaster;

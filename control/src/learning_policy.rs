@@ -1,7 +1,7 @@
 //! A guarded policy with the estimators that inform it: from one observation a second to a replica count.
 
 use common::{
-    message::{Observation, Occupancy, Outlook, Sight, Step, Tuning},
+    message::{Observation, Occupancy, Outlook, Step, TunedFor, Tuning},
     spec::{Mode, ServiceSpec},
 };
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,7 @@ use crate::{
 pub struct LearningPolicy {
     spec: ServiceSpec,
     estimator: CapacityEstimator,
-    forecaster: Forecaster,
+    pub(crate) forecaster: Forecaster,
     policy: GuardedPolicy,
 }
 
@@ -34,9 +34,9 @@ impl LearningPolicy {
         &self.spec
     }
 
-    /// What has been learned is kept; the policy starts afresh only if it is another.
+    /// What has been learned is kept; under another policy or objective, the policy starts afresh.
     pub fn set_spec(&mut self, spec: ServiceSpec) {
-        if spec.policy != self.spec.policy {
+        if TunedFor::of(&spec) != TunedFor::of(&self.spec) {
             self.policy = GuardedPolicy::new(spec.policy);
         }
         self.spec = spec;
@@ -74,8 +74,7 @@ impl LearningPolicy {
         observation.occupancy = Occupancy::default();
         let rps = observation.rps;
         let outlook = if needs.forecast {
-            let known_rps = (observation.sight != Sight::Blind).then_some(rps);
-            self.forecaster.observe(known_rps, capacity.startup_s)
+            self.forecaster.observe(observation.sight, rps, capacity.startup_s)
         } else {
             Outlook { rps, ahead_rps: rps, ..Outlook::default() }
         };

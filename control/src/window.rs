@@ -24,7 +24,7 @@ impl TrailingMax {
 }
 
 /// The last few values, one a second.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Recent<T>(VecDeque<T>);
 
 impl<T> Recent<T> {
@@ -52,7 +52,7 @@ impl Recent<f64> {
 
 /// An exponentially weighted moving average, unbiased from its first value:
 /// `Σ kᵃ sum ÷ Σ kᵃ weight` over the ages `a` in seconds, with `k = memory ÷ (memory + 1)`.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ewma {
     sum: f64,
     pub(crate) weight: f64,

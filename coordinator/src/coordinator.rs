@@ -10,7 +10,7 @@ use common::{
     Name,
     bus::{Bus, Delivery},
     config::LiveConfig,
-    message::{self, Backfill, ClusterStatus, Decision},
+    message::{self, ClusterStatus, Decision, JudgedBackfill},
     process::Boot,
     state::{Saver, StateFile},
 };
@@ -26,7 +26,8 @@ use crate::{
     tuning::{Tuned, Tuners},
 };
 
-const STATE_VERSION: u32 = 1;
+const ORDERS_VERSION: u32 = 1;
+const TUNING_VERSION: u32 = 2;
 const MAX_SERVICES: usize = 20_000;
 const FORGET_AFTER_S: f64 = 86_400.0;
 const SAVE_TUNING_EVERY_S: u64 = 30;
@@ -41,8 +42,8 @@ pub(crate) struct StateFiles {
 impl StateFiles {
     fn open(folder: &Path) -> anyhow::Result<Self> {
         Ok(Self {
-            orders: StateFile::new(folder.join("orders.json"), STATE_VERSION).open()?,
-            tuning: StateFile::new(folder.join("tuning.json"), STATE_VERSION).open()?,
+            orders: StateFile::new(folder.join("orders.json"), ORDERS_VERSION).open()?,
+            tuning: StateFile::new(folder.join("tuning.json"), TUNING_VERSION).open()?,
         })
     }
 
@@ -128,13 +129,14 @@ impl CoordinatorState {
                 .hear(self.outlets.boot.uptime_s(), bus.decode::<ClusterStatus>(delivery)?),
             "service" => self.take_decision(Arc::new(bus.decode(delivery)?)),
             "backfill" => {
-                let backfill: Backfill = bus.decode(delivery)?;
-                self.services
-                    .get_mut(&ServiceKey {
-                        cluster: backfill.cluster.clone(),
-                        service: backfill.service.clone(),
-                    })?
-                    .take_backfill(&self.outlets, &backfill);
+                let backfill: JudgedBackfill = bus.decode(delivery)?;
+                let key = ServiceKey {
+                    cluster: backfill.cluster.clone(),
+                    service: backfill.service.clone(),
+                };
+                let (seconds, spent) =
+                    self.services.get_mut(&key)?.take_backfill(&self.outlets, &backfill);
+                self.tuners.charge(key, seconds, spent);
             }
             _ => bus.count_refused(&delivery.subject, "unknown_subject"),
         }
@@ -144,24 +146,23 @@ impl CoordinatorState {
     fn take_decision(&mut self, decision: Arc<Decision>) {
         let Some(StateFiles { orders, tuning }) = &self.files else { return };
         let key = ServiceKey::of(&decision);
-        let mut remembered = None;
-        if !self.services.contains_key(&key) {
+        let is_first = !self.services.contains_key(&key);
+        if is_first {
             if self.services.len() >= MAX_SERVICES {
                 return self.outlets.bus.count_refused(&key.service, "too_many_services");
             }
-            remembered = stored(tuning, &key);
             let service = TrackedService::new(
                 &self.outlets,
                 decision.clone(),
                 stored(orders, &key).unwrap_or_default(),
-                remembered.as_ref(),
+                stored(tuning, &key).as_ref(),
             );
             self.services.insert(key.clone(), service);
         }
         let Some(service) = self.services.get_mut(&key) else { return };
         let before = service.standing.clone();
         if service.take_decision(&self.outlets, &decision) {
-            self.tuners.observe(decision, remembered.and_then(|remembered| remembered.memory));
+            self.tuners.observe(decision, is_first.then(|| service.memory.clone()).flatten());
         }
         if service.standing != before {
             self.save_standing(&key);
@@ -222,6 +223,7 @@ impl CoordinatorState {
         }
         for (key, service) in &self.services {
             self.outlets.metrics.set_age(key, now_s - service.heard_s);
+            self.outlets.metrics.set_account(key, service.account_view().as_ref());
         }
         if self.seconds.is_multiple_of(SAVE_TUNING_EVERY_S) {
             self.save_tuning();
@@ -238,21 +240,57 @@ impl CoordinatorState {
 #[cfg(test)]
 mod tests {
     use common::state;
+    use serde_json::Value;
 
     use super::*;
 
-    /// Reading a sample and writing it again must lose nothing.
-    fn assert_opens_whole<T: serde::Serialize + serde::de::DeserializeOwned>(sample: &str) {
+    /// A sample as it is written again after reading, and as it was.
+    fn rewritten<T: serde::Serialize + serde::de::DeserializeOwned>(
+        sample: &str,
+        version: u32,
+    ) -> [Value; 2] {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("samples").join(sample);
-        let loaded: Option<ByClusterAndService<T>> = state::load(&path, STATE_VERSION).unwrap();
-        let written: serde_json::Value = state::load(&path, STATE_VERSION).unwrap().unwrap();
-        assert_eq!(serde_json::to_value(loaded).unwrap(), written);
+        let loaded: Option<ByClusterAndService<T>> = state::load(&path, version).unwrap();
+        [serde_json::to_value(loaded).unwrap(), state::load(&path, version).unwrap().unwrap()]
+    }
+
+    fn has_all_of(whole: &Value, part: &Value) -> bool {
+        match part {
+            Value::Object(fields) => {
+                fields.iter().all(|(key, field)| has_all_of(&whole[key], field))
+            }
+            _ => whole == part,
+        }
     }
 
     #[test]
-    fn version_1_opens_whole() {
-        assert_opens_whole::<Standing>("orders-v1.json");
-        assert_opens_whole::<Remembered>("tuning-v1.json");
+    fn the_newest_versions_open_whole() {
+        let orders = rewritten::<Standing>("orders-v1.json", ORDERS_VERSION);
+        for [again, was] in [orders, rewritten::<Remembered>("tuning-v2.json", TUNING_VERSION)] {
+            assert!(has_all_of(&again, &was), "{again}");
+        }
+    }
+
+    /// Only the scores of candidates are left behind, since no tuner has those candidates now.
+    #[test]
+    fn tuning_of_version_1_is_migrated() {
+        let [again, was] = rewritten::<Remembered>("tuning-v1.json", TUNING_VERSION)
+            .map(|all| all["default"]["api"].clone());
+        let kept = [
+            "/earlier",
+            "/stored_through",
+            "/last_change/round",
+            "/last_change/unix_s",
+            "/last_change/since/violations",
+        ];
+        let renamed = [
+            ("/memory/account/balance", "/memory/budget/balance"),
+            ("/memory/account/units", "/memory/budget/windows"),
+            ("/memory/account/bad", "/memory/budget/violations"),
+        ];
+        for (new, old) in kept.map(|key| (key, key)).into_iter().chain(renamed) {
+            assert_eq!(again.pointer(new).unwrap(), was.pointer(old).unwrap(), "{new}");
+        }
     }
 
     #[test]

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::Context;
-use common::{config::CoordinatorConfig, message::Digest, process};
+use common::{config::CoordinatorConfig, message::JudgedDigest, process};
 use formats::history::{HistoryEvent, HistoryRow, ServiceHistory, StoredService};
 use tuner::TwinCheck;
 
@@ -41,8 +41,13 @@ impl History {
         ))
     }
 
-    pub(crate) fn add_second(&self, key: &ServiceKey, unix_s: f64, digest: Digest) {
-        self.add(key, HistoryRow::Second { unix_s, digest });
+    pub(crate) fn add_second(
+        &self,
+        key: &ServiceKey,
+        unix_s: f64,
+        digest: impl Into<JudgedDigest>,
+    ) {
+        self.add(key, HistoryRow::Second { unix_s, digest: digest.into() });
     }
 
     pub(crate) fn add_event(&self, key: &ServiceKey, event: HistoryEvent) {

@@ -29,6 +29,7 @@ pub(crate) async fn serve(listener: TcpListener, api: Api) {
         .route("/history", get(api::history))
         .route("/events", get(api::events))
         .route("/twin", get(api::twin))
+        .route("/lever", get(api::lever))
         .route("/orders", post(api::order))
         .route("/what-if", post(api::what_if));
     let router = Router::new()

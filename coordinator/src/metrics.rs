@@ -9,7 +9,30 @@ use prometheus_client::{
 };
 use tuner::Round;
 
-use crate::key::ServiceKey;
+use crate::{key::ServiceKey, view::AccountView};
+
+type Gauges = Family<ServiceLabels, Gauge<f64, AtomicU64>>;
+type AccountFigure = fn(&AccountView) -> Option<f64>;
+
+/// A figure that is unknown is left out, not exported as zero.
+const ACCOUNT_FIGURES: [(&str, &str, AccountFigure); 4] = [
+    (
+        "service_good_ratio",
+        "The share of the window's requests that succeeded in time",
+        |account| account.good_pct.map(|pct| pct / 100.0),
+    ),
+    ("service_budget_left_ratio", "The share of the window's budget that is unspent", |account| {
+        account.budget_left_pct.map(|pct| pct / 100.0)
+    }),
+    (
+        "service_burn_rate",
+        "The last hour's share of slow requests, as a multiple of the budget",
+        |account| account.burn_rate_1h,
+    ),
+    ("service_window_seen_seconds", "How much of the window has been seen", |account| {
+        Some(account.seen_s)
+    }),
+];
 
 #[derive(Default)]
 pub(crate) struct Metrics {
@@ -18,8 +41,9 @@ pub(crate) struct Metrics {
     pub(crate) history_bytes: Gauge,
     pub(crate) history_dropped: Counter,
     pub(crate) untuned_decisions: Counter,
-    ages: Family<ServiceLabels, Gauge<f64, AtomicU64>>,
-    twin_errors: Family<ServiceLabels, Gauge<f64, AtomicU64>>,
+    ages: Gauges,
+    twin_errors: Gauges,
+    accounts: [Gauges; ACCOUNT_FIGURES.len()],
     rounds: Family<ServiceLabels, Counter>,
     round_seconds: Counter<f64, AtomicU64>,
 }
@@ -63,7 +87,20 @@ impl Metrics {
             "The relative error of the twin's mean latency",
             all.twin_errors.clone(),
         );
+        for ((name, help, _), gauges) in ACCOUNT_FIGURES.into_iter().zip(&all.accounts) {
+            registry.register(name, help, gauges.clone());
+        }
         all
+    }
+
+    pub(crate) fn set_account(&self, key: &ServiceKey, account: Option<&AccountView>) {
+        let labels = service_labels(&key.cluster, &key.service);
+        for ((_, _, figure), gauges) in ACCOUNT_FIGURES.into_iter().zip(&self.accounts) {
+            match account.and_then(figure) {
+                Some(value) => _ = gauges.get_or_create(&labels).set(value),
+                None => _ = gauges.remove(&labels),
+            }
+        }
     }
 
     pub(crate) fn set_age(&self, key: &ServiceKey, age_s: f64) {
@@ -82,6 +119,7 @@ impl Metrics {
     pub(crate) fn forget(&self, key: &ServiceKey) {
         let labels = service_labels(&key.cluster, &key.service);
         self.services.forget(&key.cluster, &key.service);
+        self.set_account(key, None);
         self.ages.remove(&labels);
         self.twin_errors.remove(&labels);
         self.rounds.remove(&labels);

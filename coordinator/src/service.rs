@@ -1,5 +1,6 @@
 //! One service in one cluster: its latest decision, and the thresholds and orders on their way to it.
 
+mod account;
 mod describe;
 mod journal;
 mod saved;
@@ -7,9 +8,14 @@ mod saved;
 use std::{collections::VecDeque, sync::Arc};
 
 use common::{
-    message::{Backfill, Decision, Overrides, Thresholds, Tuning},
+    message::{
+        Decision, Judged, JudgedBackfill, JudgedDigest, LabelledThresholds, Observation, Overrides,
+        Thresholds, TunedFor, Tuning,
+    },
     process,
+    spec::Policy,
 };
+use control::can_replicas_help;
 use formats::history::{EventKind, PeriodTotals};
 use journal::Journal;
 use saved::ThresholdsChange;
@@ -34,13 +40,15 @@ pub(crate) struct TrackedService {
     pub(crate) twin: Option<Twin>,
     recent: VecDeque<Arc<Decision>>,
     journal: Journal,
+    /// The policy and objective of all that follows.
+    tuned_for: TunedFor,
     /// Repeated until a decision acknowledges them.
     unacknowledged: Option<Thresholds>,
     thresholds_since_s: Option<f64>,
     earlier: Vec<Tuning>,
     last_round: Option<PastRound>,
     last_change: Option<ThresholdsChange>,
-    memory: Option<Memory>,
+    pub(crate) memory: Option<Memory>,
 }
 
 impl TrackedService {
@@ -50,12 +58,16 @@ impl TrackedService {
         standing: Standing,
         remembered: Option<&Remembered>,
     ) -> Self {
-        let Remembered { memory, last_change, earlier, stored_through } =
-            remembered.cloned().unwrap_or_default();
+        let stored_through = remembered.and_then(|remembered| remembered.stored_through);
+        let holds =
+            |remembered: &&Remembered| TunedFor::holds(remembered.tuned_for.as_ref(), &first.spec);
+        let Remembered { memory, last_change, earlier, .. } =
+            remembered.filter(holds).cloned().unwrap_or_default();
         Self {
             standing,
             heard_s: outlets.boot.uptime_s(),
             journal: Journal::open(outlets, &first, stored_through),
+            tuned_for: TunedFor::of(&first.spec),
             latest: first,
             twin: None,
             recent: VecDeque::new(),
@@ -70,6 +82,7 @@ impl TrackedService {
 
     pub(crate) fn remembered(&self) -> Remembered {
         Remembered {
+            tuned_for: Some(self.tuned_for.clone()),
             memory: self.memory.clone(),
             last_change: self.last_change.clone(),
             earlier: self.earlier.clone(),
@@ -88,7 +101,8 @@ impl TrackedService {
             .metrics
             .services
             .record(decision, before.map_or(&[], |before| &before.step.verdict.conditions));
-        let digest = decision.digest();
+        self.follow_spec(outlets, decision);
+        let digest = decision.judged_digest();
         if let Some(change) = &mut self.last_change {
             change.since.add(&digest);
         }
@@ -112,23 +126,69 @@ impl TrackedService {
         self.unacknowledged.take_if(|sent| {
             sent.version <= decision.thresholds_version || !fits_policy(&sent.tuning)
         });
-        match self
-            .standing
-            .pinned_tuning
-            .clone()
-            .filter(|pinned| Some(pinned) != decision.tuning.as_ref())
-        {
+        // An autoscaler of release 0.1 reads only the headroom and the hold of a ladder.
+        let is_in_force = |pinned: &Tuning| {
+            Some(pinned) == decision.tuning.as_ref()
+                || pinned
+                    .demand()
+                    .map(Tuning::Demand)
+                    .is_some_and(|read| Some(read) == decision.tuning)
+        };
+        match self.standing.pinned_tuning.clone().filter(|pinned| !is_in_force(pinned)) {
             Some(pinned) if self.unacknowledged.is_none() => self.send_thresholds(outlets, pinned),
             _ => self.repeat_unacknowledged(outlets),
         }
         true
     }
 
-    pub(crate) fn take_backfill(&mut self, outlets: &Outlets, backfill: &Backfill) {
-        self.journal.backfill(outlets, &self.latest, backfill);
+    /// Drops what was tuned or pinned for another policy or objective than `decision`'s.
+    fn follow_spec(&mut self, outlets: &Outlets, decision: &Decision) {
+        let (spec, standing) = (&decision.spec, &mut self.standing);
+        let tuned_for = TunedFor::of(spec);
+        let is_pin_dropped = standing
+            .pinned_tuning
+            .take_if(|_| !TunedFor::holds(standing.pinned_for.as_ref(), spec))
+            .is_some();
+        standing.pinned_for = standing.pinned_tuning.as_ref().map(|_| tuned_for.clone());
+        if tuned_for == self.tuned_for && !is_pin_dropped {
+            return;
+        }
+        self.tuned_for = tuned_for;
+        (self.unacknowledged, self.thresholds_since_s, self.memory) = (None, None, None);
+        (self.last_round, self.last_change, self.earlier) = (None, None, Vec::new());
+        let text = format!(
+            "{}thresholds were dropped: the policy is now {}, and the objective {}",
+            if is_pin_dropped { "pinned " } else { "" },
+            spec.policy,
+            spec.objective_text()
+        );
+        tracing::info!(cluster = %decision.cluster, service = %decision.service, "{text}");
+        self.journal.note(outlets, EventKind::Thresholds, text);
+    }
+
+    /// Returns the seconds that had been missed, and what they cost the budget while more replicas could have helped.
+    pub(crate) fn take_backfill(
+        &mut self,
+        outlets: &Outlets,
+        backfill: &JudgedBackfill,
+    ) -> (f64, Judged) {
+        let missed = self.journal.backfill(outlets, &self.latest, backfill);
+        let mut spent = Judged::default();
+        let could_replicas_help = |JudgedDigest { digest, .. }: &JudgedDigest| {
+            let rps = digest.rps.unwrap_or(0.0);
+            let seen = Observation { rps, replicas: digest.counts, ..Observation::default() };
+            can_replicas_help(&seen, &self.latest.step.capacity, &digest.verdict.conditions)
+        };
+        for judged in missed.iter().filter(|judged| could_replicas_help(judged)) {
+            spent += judged.judged(&self.latest.spec);
+        }
+        (missed.len() as f64, spent)
     }
 
     pub(crate) fn take_round(&mut self, outlets: &Outlets, tuned: Tuned) {
+        if tuned.tuned_for != self.tuned_for {
+            return;
+        }
         (self.twin, self.memory) = (tuned.twin, tuned.memory);
         let Some(round) = tuned.round else { return };
         if let Some(check) = round.twin {
@@ -146,11 +206,14 @@ impl TrackedService {
             }
             self.earlier.push(round.previous.clone());
             self.send_thresholds(outlets, tuning.clone());
-            let text = format!("{} → {tuning}: {}", round.previous, round.cause.explanation());
+            let replicas = self.latest.step.verdict.replicas;
+            let (from, to) = (round.previous.cut_to(replicas), tuning.cut_to(replicas));
+            let text = format!("{from} → {to}: {}", round.cause.explanation());
             tracing::info!(cluster = %tuned.key.cluster, service = %tuned.key.service, "thresholds: {text}");
             self.journal.note(outlets, EventKind::Thresholds, text);
             self.last_change = Some(ThresholdsChange {
                 unix_s: process::unix_s(),
+                replicas,
                 round: round.clone(),
                 since: PeriodTotals::default(),
             });
@@ -191,14 +254,17 @@ impl TrackedService {
                 return Ok("handed the thresholds back to the tuner".to_owned());
             }
         };
-        if !tuning.is_sane() || !tuning.is_of_same_policy(&in_force) {
+        let is_ladder_misplaced =
+            matches!(tuning, Tuning::Ladder(_)) && self.latest.spec.policy != Policy::Auto;
+        if !tuning.is_sane() || !tuning.is_of_same_policy(&in_force) || is_ladder_misplaced {
             return Err(format!(
                 "\"{tuning}\" is out of range, or not for the policy {}",
                 self.latest.spec.policy
             ));
         }
         self.standing.pinned_tuning = Some(tuning.clone());
-        let text = format!("{verb} {tuning}");
+        self.standing.pinned_for = Some(self.tuned_for.clone());
+        let text = format!("{verb} {}", tuning.cut_to(self.latest.step.verdict.replicas));
         self.send_thresholds(outlets, tuning);
         Ok(text)
     }
@@ -225,7 +291,8 @@ impl TrackedService {
 
     fn repeat_unacknowledged(&self, outlets: &Outlets) {
         if let Some(thresholds) = &self.unacknowledged {
-            outlets.bus.publish(thresholds);
+            let tuned_for = Some(self.tuned_for.clone());
+            outlets.bus.publish(&LabelledThresholds { thresholds: thresholds.clone(), tuned_for });
         }
         if self.latest.overrides_version < self.standing.version {
             let (cluster, service) = (self.latest.cluster.clone(), self.latest.service.clone());

@@ -1,6 +1,8 @@
 //! The coordinator on the in-process bus, with the test in the autoscaler's place.
 
+mod account;
 mod acknowledgement;
 mod backfill;
 mod rig;
 mod tuning;
+mod what_if;

@@ -6,7 +6,10 @@ use std::{
     time::Instant,
 };
 
-use common::{message::Decision, spec::ServiceSpec};
+use common::{
+    message::{Decision, Judged, TunedFor},
+    spec::ServiceSpec,
+};
 use tokio::sync::mpsc;
 use tuner::{Memory, ROUND_S, Round, Tuner};
 use twin::Twin;
@@ -19,6 +22,7 @@ const QUEUE_ROUNDS: usize = 1_024;
 /// The state of a service's tuner after a round. `round` is `None` if it had nothing to go by.
 pub(crate) struct Tuned {
     pub(crate) key: ServiceKey,
+    pub(crate) tuned_for: TunedFor,
     pub(crate) round: Option<Round>,
     pub(crate) twin: Option<Twin>,
     pub(crate) memory: Option<Memory>,
@@ -26,6 +30,7 @@ pub(crate) struct Tuned {
 
 enum TunerTask {
     Observe(Arc<Decision>, Option<Box<Memory>>),
+    Charge { key: ServiceKey, seconds: f64, spent: Judged },
     Forget(ServiceKey),
 }
 
@@ -46,11 +51,17 @@ impl Tuners {
         let (results, rounds) = mpsc::channel(QUEUE_ROUNDS);
         let counted = metrics.clone();
         std::thread::spawn(move || {
-            let mut running = BTreeMap::new();
+            let mut running = BTreeMap::<ServiceKey, RunningTuner>::new();
             for task in queued {
                 let tuned = match task {
                     TunerTask::Observe(decision, memory) => {
                         observe(&mut running, &decision, memory, &counted)
+                    }
+                    TunerTask::Charge { key, seconds, spent } => {
+                        if let Some(service) = running.get_mut(&key) {
+                            service.tuner.charge(seconds, spent);
+                        }
+                        None
                     }
                     TunerTask::Forget(key) => running.remove(&key).and(None),
                 };
@@ -65,6 +76,11 @@ impl Tuners {
     /// `memory` is what an earlier run had learned, and comes only with a service's first decision.
     pub(crate) fn observe(&self, decision: Arc<Decision>, memory: Option<Memory>) {
         self.send(TunerTask::Observe(decision, memory.map(Box::new)));
+    }
+
+    /// Charges the budget with seconds whose decisions came only as a backfill.
+    pub(crate) fn charge(&self, key: ServiceKey, seconds: f64, spent: Judged) {
+        self.send(TunerTask::Charge { key, seconds, spent });
     }
 
     pub(crate) fn forget(&self, key: ServiceKey) {
@@ -93,9 +109,8 @@ fn observe(
     let service = running.entry(key.clone()).or_insert_with(fresh);
     let mut memory = memory.map(|memory| *memory);
     if service.spec != decision.spec {
-        // Scores and the budget left hold only for the objective under which they were earned.
-        memory =
-            service.tuner.memory().filter(|_| service.spec.objective == decision.spec.objective);
+        let holds = TunedFor::of(&service.spec) == TunedFor::of(&decision.spec);
+        memory = service.tuner.memory().filter(|_| holds);
         *service = fresh();
     }
     if let Some(memory) = memory {
@@ -109,5 +124,11 @@ fn observe(
     let began = Instant::now();
     let round = service.tuner.round(decision.tuning.as_ref());
     metrics.count_round(&key, began.elapsed(), round.as_ref());
-    Some(Tuned { key, round, twin: service.tuner.twin().cloned(), memory: service.tuner.memory() })
+    Some(Tuned {
+        key,
+        tuned_for: TunedFor::of(&service.spec),
+        round,
+        twin: service.tuner.twin().cloned(),
+        memory: service.tuner.memory(),
+    })
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use common::{
     Name,
     message::{Capacity, Counts, Orders, Outlook, Tuning},
-    spec::ServiceSpec,
+    spec::{Balancer, ServiceSpec},
 };
 use formats::history::PeriodTotals;
 use serde::{Deserialize, Serialize};
@@ -32,8 +32,11 @@ pub struct ServiceView {
     /// The objective's percentile of the successful requests.
     pub percentile_s: Option<f64>,
     pub last_hour: Period,
-    /// The share of the last hour's budget that is unspent; negative when the objective is missed.
+    /// The share of the budget that is unspent; negative when the objective is missed. It covers the
+    /// window of an objective on requests, and otherwise the last hour.
     pub budget_left_pct: Option<f64>,
+    /// Only for an objective on requests.
+    pub account: Option<AccountView>,
     pub replicas: Counts,
     pub desired_replicas: u32,
     /// What the policy asked for, before guards and bounds.
@@ -44,6 +47,8 @@ pub struct ServiceView {
     pub in_flight: f64,
     pub capacity: Capacity,
     pub outlook: Outlook,
+    /// Set if requests come in clumps.
+    pub clumps: Option<ClumpsView>,
     pub thresholds: Option<ThresholdsView>,
     pub orders: Orders,
     /// Whether the autoscaler has acknowledged the latest orders and thresholds.
@@ -54,20 +59,48 @@ pub struct ServiceView {
     pub last_change: Option<ChangeView>,
 }
 
+/// The requests that were seen in an objective's window. A share of no requests is `None`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct AccountView {
+    pub window_s: f64,
+    pub seen_s: f64,
+    pub requests: f64,
+    pub slow_requests: f64,
+    pub good_pct: Option<f64>,
+    pub budget_left_pct: Option<f64>,
+    /// The share of slow requests ÷ the budget. At 1, the budget lasts exactly the window.
+    pub burn_rate_5m: Option<f64>,
+    pub burn_rate_1h: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ClumpsView {
+    /// The share of all requests that come in one.
+    pub share_pct: f64,
+    pub mean_requests: f64,
+}
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Period {
     pub seconds: f64,
     pub violation_pct: Option<f64>,
+    pub slow_pct: Option<f64>,
     pub mean_replicas: f64,
     /// In shadow mode, what we would have used.
     pub mean_decided_replicas: f64,
 }
 
 impl Period {
+    /// The share of requests, or else of seconds, that missed the objective.
+    pub fn bad_pct(&self, counts_requests: bool) -> Option<f64> {
+        if counts_requests { self.slow_pct } else { self.violation_pct }
+    }
+
     pub(crate) fn of(totals: &PeriodTotals) -> Self {
         Self {
             seconds: totals.seconds,
             violation_pct: totals.violation_pct(),
+            slow_pct: totals.slow_pct(),
             mean_replicas: totals.replica_s / totals.seconds.max(1.0),
             mean_decided_replicas: totals.decided_replica_s / totals.seconds.max(1.0),
         }
@@ -84,9 +117,19 @@ pub struct Explained {
 pub struct ThresholdsView {
     pub version: u64,
     pub tuning: Tuning,
+    /// Of a ladder, it names the rung in use.
     pub text: String,
+    /// That rung between its neighbours; empty without a ladder.
+    #[serde(default)]
+    pub rungs: Vec<RungView>,
     pub pinned: bool,
     pub age_s: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RungView {
+    pub text: String,
+    pub in_use: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -102,6 +145,7 @@ pub struct ChangeView {
     pub cause: Explained,
     pub from: String,
     pub to: String,
+    /// Under an objective on requests this is a share of requests, as are the candidates' `violation_pct`.
     pub allowed_violation_pct: Option<f64>,
     pub predicted: Candidate,
     pub observed: Period,
@@ -146,6 +190,24 @@ pub struct ClusterView {
 /// A what-if question. A setting that is left out stays as it is.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+pub struct WhatIfQuestion {
+    pub latency_s: Option<f64>,
+    /// A share of requests or of seconds, whichever the service's objective counts.
+    pub budget_pct: Option<f64>,
+    pub load_factor: Option<f64>,
+    pub max_replicas: Option<u32>,
+    /// Makes it an objective on requests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target_pct: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub balancer: Option<Balancer>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub startup_s: Option<f64>,
+}
+
+/// The keys of a [`WhatIfQuestion`] that every release knows.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Question {
     pub latency_s: Option<f64>,
     pub budget_pct: Option<f64>,
@@ -157,7 +219,10 @@ pub struct Question {
 pub struct WhatIfAnswer {
     pub requests: u64,
     pub budget_pct: f64,
-    /// What really happened in the replayed seconds.
+    /// Whether that is a share of requests, to be set against `slow_pct`, and not one of seconds.
+    #[serde(default)]
+    pub counts_requests: bool,
+    /// What really happened in the replayed seconds, judged by the objective in force.
     pub observed: Period,
     /// Our policy; the smallest fixed count within the budget, or else the maximum; a stock HPA.
     pub simulated: [Simulated; 3],
@@ -167,7 +232,22 @@ pub struct WhatIfAnswer {
 pub struct Simulated {
     pub policy: String,
     pub violation_pct: f64,
+    #[serde(default)]
+    pub slow_pct: f64,
+    #[serde(default)]
+    pub budget_spent: f64,
     pub mean_replicas: f64,
     pub peak_replicas: u32,
     pub p95_ms: f64,
+}
+
+/// The change to a service that would have saved most on its recent traffic, by simulation.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lever {
+    /// Such as "a start of 5s instead of 10s".
+    pub change: String,
+    /// The length of the traffic that was replayed.
+    pub seconds: f64,
+    pub as_it_is: Simulated,
+    pub changed: Simulated,
 }

@@ -1,11 +1,14 @@
 //! Answers by simulation: a service's recent traffic on its twin, under other settings and policies.
 
-use common::spec::{Mode, Policy, ServiceSpec};
+use common::{
+    spec::{Balancer, DEFAULT_REQUEST_WINDOW_S, Mode, Objective, Policy, ServiceSpec},
+    units::Seconds,
+};
 use formats::history::{PeriodTotals, SeenSecond};
 use sim::Setup;
 use twin::{Measures, Traffic, Twin};
 
-use crate::view::{Period, Question, Simulated, WhatIfAnswer};
+use crate::view::{Lever, Period, Simulated, WhatIfAnswer, WhatIfQuestion};
 
 pub(crate) const MAX_SPAN_S: f64 = 3_600.0;
 /// Decisions are only about a second apart, so the span may hold more rows than seconds.
@@ -15,83 +18,171 @@ const MAX_REQUESTS: f64 = 500_000.0;
 const MAX_LOAD_FACTOR: f64 = 100.0;
 const MAX_REPLICAS: u32 = 5_000;
 const STOCK_HPA: Policy = Policy::Hpa { target: 0.7, down_window_s: 300.0 };
+const SEED: u64 = 1;
+/// Over less time, or below this share, a saving may be the luck of one run.
+const LEAST_LEVER_SECONDS: usize = 120;
+const LEAST_LEVER_SAVING: f64 = 0.05;
+const LEAST_STARTUP_TO_HALVE_S: f64 = 2.0;
 
-/// `seconds` come oldest first.
-pub(crate) fn answer(
-    question: Question,
-    spec: &ServiceSpec,
-    twin: &Twin,
-    seconds: &[SeenSecond],
-) -> Result<WhatIfAnswer, String> {
-    let load_factor = question.load_factor.unwrap_or(1.0);
-    if !(0.01..=MAX_LOAD_FACTOR).contains(&load_factor) {
-        return Err("load_factor: give 0.01 to 100".to_owned());
-    }
-    let mut spec = ServiceSpec { mode: Mode::Active, ..spec.clone() };
-    spec.objective.latency_s = question.latency_s.unwrap_or(spec.objective.latency_s);
-    spec.objective.budget =
-        question.budget_pct.map_or(spec.objective.budget, |percent| percent / 100.0);
+/// The recent traffic on the twin, under the settings that a question asks about.
+struct Replay<'a> {
+    setup: Setup,
+    traffic: Traffic,
+    seconds: &'a [SeenSecond],
+}
+
+fn asked_spec(question: &WhatIfQuestion, in_force: &ServiceSpec) -> Result<ServiceSpec, String> {
+    let mut spec = ServiceSpec { mode: Mode::Active, ..in_force.clone() };
+    let latency_s = question.latency_s.unwrap_or(spec.objective.latency_s);
+    let on_requests = |target_pct: f64| Objective::on_requests(latency_s, target_pct / 100.0);
+    spec.objective = match (question.target_pct, question.budget_pct) {
+        (Some(_), Some(_)) => return Err("give a target or a budget, not both".to_owned()),
+        (Some(target_pct), None) => {
+            spec.request_window_s.get_or_insert(DEFAULT_REQUEST_WINDOW_S);
+            on_requests(target_pct)
+        }
+        (None, Some(budget_pct)) if spec.counts_requests() => on_requests(100.0 - budget_pct),
+        (None, Some(budget_pct)) => {
+            Objective { latency_s, budget: budget_pct / 100.0, ..spec.objective }
+        }
+        (None, None) => Objective { latency_s, ..spec.objective },
+    };
     spec.max_replicas = question.max_replicas.unwrap_or(spec.max_replicas).min(MAX_REPLICAS);
+    spec.balancer = question.balancer.unwrap_or(spec.balancer);
+    spec.startup_s = question.startup_s.or(spec.startup_s);
     spec.timeout_s = spec.timeout_s.min(300.0);
     spec.validate()?;
+    Ok(spec)
+}
 
-    let mut requests = 0.0;
-    let affordable = seconds.iter().rev().take_while(|second| {
-        requests += second.rps * load_factor;
-        requests <= MAX_REQUESTS
-    });
-    let seconds = &seconds[seconds.len() - affordable.count()..];
-    let first = seconds.first().ok_or(
+impl<'a> Replay<'a> {
+    fn new(
+        question: &WhatIfQuestion,
+        spec: &ServiceSpec,
+        twin: &Twin,
+        seconds: &'a [SeenSecond],
+    ) -> Result<Self, String> {
+        let load_factor = question.load_factor.unwrap_or(1.0);
+        if !(0.01..=MAX_LOAD_FACTOR).contains(&load_factor) {
+            return Err("load_factor: give 0.01 to 100".to_owned());
+        }
+        let spec = asked_spec(question, spec)?;
+        let mut requests = 0.0;
+        let affordable = seconds.iter().rev().take_while(|second| {
+            requests += second.rps * load_factor;
+            requests <= MAX_REQUESTS
+        });
+        let seconds = &seconds[seconds.len() - affordable.count()..];
+        let first = seconds.first().ok_or(
         "there is no traffic to replay, or more in one second than the limit of 500,000 requests",
     )?;
-    let traffic = if load_factor == 1.0 {
-        Traffic::Counts {
-            per_second: seconds.iter().map(|second| second.rps.round() as u32).collect(),
-        }
-    } else {
-        // Scaled counts would scale their noise too, so other loads are drawn around five-second means.
-        let mean_rps = |chunk: &[SeenSecond]| {
-            chunk.iter().map(|second| second.rps).sum::<f64>() / chunk.len() as f64
+        let traffic = if load_factor == 1.0 {
+            Traffic::Counts {
+                per_second: seconds.iter().map(|second| second.rps.round() as u32).collect(),
+            }
+        } else {
+            // Scaled counts would scale their noise too, so other loads are drawn around five-second means.
+            let mean_rps = |chunk: &[SeenSecond]| {
+                chunk.iter().map(|second| second.rps).sum::<f64>() / chunk.len() as f64
+            };
+            let steps = seconds
+                .chunks(5)
+                .enumerate()
+                .map(|(index, chunk)| (5.0 * index as f64, load_factor * mean_rps(chunk)));
+            Traffic::Rates { steps: steps.collect(), duration_s: seconds.len() as f64 }
         };
-        let steps = seconds
-            .chunks(5)
-            .enumerate()
-            .map(|(index, chunk)| (5.0 * index as f64, load_factor * mean_rps(chunk)));
-        Traffic::Rates { steps: steps.collect(), duration_s: seconds.len() as f64 }
-    };
-
-    let initial = (first.totals.replica_s * load_factor).ceil() as u32;
-    let simulate = |policy: Policy| {
-        let spec = ServiceSpec { policy, ..spec.clone() };
+        let mut replica = twin.replica();
+        replica.startup_s = question.startup_s.unwrap_or(replica.startup_s);
         let setup = Setup {
             spec,
-            replica: twin.replica(),
+            replica,
             service_time: twin.service_time(),
-            initial,
-            seed: 1,
+            initial: (first.totals.replica_s * load_factor).ceil() as u32,
+            seed: SEED,
             wants_latencies: false,
         };
-        let Measures { violation_pct, mean_replicas, peak_replicas, p95_ms, .. } =
-            sim::run(&setup, &traffic, |_| {});
+        Ok(Self { setup, traffic: twin.clumped(traffic, SEED), seconds })
+    }
+
+    fn run(&self, policy: Policy) -> Measures {
+        let spec = ServiceSpec { policy, ..self.setup.spec.clone() };
+        sim::run(&Setup { spec, ..self.setup.clone() }, &self.traffic, |_| {})
+    }
+
+    fn simulate(&self, policy: Policy) -> Simulated {
+        let Measures {
+            violation_pct,
+            slow_pct,
+            budget_spent,
+            mean_replicas,
+            peak_replicas,
+            p95_ms,
+            ..
+        } = self.run(policy);
         Simulated {
             policy: policy.to_string(),
             violation_pct,
+            slow_pct,
+            budget_spent,
             mean_replicas,
             peak_replicas,
             p95_ms,
         }
-    };
-    let budget_pct = 100.0 * spec.objective.budget;
+    }
+}
+
+/// `seconds` come oldest first.
+pub(crate) fn answer(
+    question: &WhatIfQuestion,
+    spec: &ServiceSpec,
+    twin: &Twin,
+    seconds: &[SeenSecond],
+) -> Result<WhatIfAnswer, String> {
+    let replay = Replay::new(question, spec, twin, seconds)?;
+    let spec = &replay.setup.spec;
     let counts: Vec<u32> = (spec.min_replicas.max(1)..spec.max_replicas).collect();
     let too_few =
-        counts.partition_point(|count| simulate(Policy::Fixed(*count)).violation_pct > budget_pct);
+        counts.partition_point(|count| !replay.run(Policy::Fixed(*count)).keeps_objective());
     let fixed = Policy::Fixed(counts.get(too_few).copied().unwrap_or(spec.max_replicas));
+    let totals =
+        replay.seconds.iter().fold(PeriodTotals::default(), |sum, second| sum.plus(&second.totals));
     Ok(WhatIfAnswer {
-        requests: traffic.expected_requests() as u64,
-        budget_pct,
-        observed: Period::of(
-            &seconds.iter().fold(PeriodTotals::default(), |sum, second| sum.plus(&second.totals)),
-        ),
-        simulated: [spec.policy, fixed, STOCK_HPA].map(simulate),
+        requests: replay.traffic.expected_requests() as u64,
+        budget_pct: 100.0 * spec.objective.budget,
+        counts_requests: spec.counts_requests(),
+        observed: Period::of(&totals),
+        simulated: [spec.policy, fixed, STOCK_HPA].map(|policy| replay.simulate(policy)),
     })
+}
+
+/// A better balancer or a faster start, whichever saves more and serves no worse than the objective or than today.
+pub(crate) fn main_lever(spec: &ServiceSpec, twin: &Twin, seconds: &[SeenSecond]) -> Option<Lever> {
+    let unchanged = WhatIfQuestion::default();
+    let balancer = matches!(spec.balancer, Balancer::Random | Balancer::RoundRobin).then(|| {
+        let change = "a balancer that picks the replica with the fewest open requests".to_owned();
+        (change, WhatIfQuestion { balancer: Some(Balancer::LeastOutstanding), ..unchanged })
+    });
+    let start = (twin.startup_s >= LEAST_STARTUP_TO_HALVE_S).then(|| {
+        let [half, whole] =
+            [0.5, 1.0].map(|share| Seconds((10.0 * share * twin.startup_s).round() / 10.0));
+        (
+            format!("a start of {half} instead of {whole}"),
+            WhatIfQuestion { startup_s: Some(half.0), ..unchanged },
+        )
+    });
+    let changes: Vec<_> = balancer.into_iter().chain(start).collect();
+    let replay = |question: &WhatIfQuestion| Replay::new(question, spec, twin, seconds).ok();
+    let today = replay(&unchanged)
+        .filter(|today| today.seconds.len() >= LEAST_LEVER_SECONDS && !changes.is_empty())?;
+    let as_it_is = today.simulate(spec.policy);
+    let tried = changes
+        .into_iter()
+        .filter_map(|(change, question)| Some((change, replay(&question)?.simulate(spec.policy))));
+    let (change, changed) = tried
+        .filter(|(_, changed)| changed.budget_spent <= as_it_is.budget_spent.max(1.0))
+        .filter(|(_, changed)| {
+            changed.mean_replicas < (1.0 - LEAST_LEVER_SAVING) * as_it_is.mean_replicas
+        })
+        .min_by(|a, b| a.1.mean_replicas.total_cmp(&b.1.mean_replicas))?;
+    Some(Lever { change, seconds: today.seconds.len() as f64, as_it_is, changed })
 }

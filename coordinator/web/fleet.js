@@ -4,7 +4,7 @@ import { call, servicePath } from "./api.js";
 import { el, show } from "./dom.js";
 import * as format from "./format.js";
 import { badge, bar, card, note, numberCell, table } from "./parts.js";
-import { STALE_AFTER_S, aged, budget, isSlowNow, overrulings, verdict } from "./standing.js";
+import { STALE_AFTER_S, aged, budget, isSlowNow, overrulings, seenOfWindow, verdict } from "./standing.js";
 /** @import { NodeView, Page, ServiceView } from "./types.js" */
 
 /** More rows than this would make each update slow; the filter finds the rest. */
@@ -25,12 +25,12 @@ function serviceRow(view) {
     "tr",
     view.stale ? "stale" : "",
     el("td", {}, link, note(view.cluster)),
-    el("td", {}, badge(met.text, met.tone)),
+    el("td", {}, badge(met.text, met.tone), view.account && note(seenOfWindow(view.account))),
     numberCell(
       el("span", isSlowNow(view) ? "bad" : "", format.latency(view.percentile_s)),
-      note(`p${objective.percentile} ≤ ${format.latency(objective.latency_s)}`),
+      note(`${view.account ? `${objective.percentile}%` : `p${objective.percentile}`} ≤ ${format.latency(objective.latency_s)}`),
     ),
-    numberCell(left.text, bar("Budget left", left.left_pct, left.tone)),
+    numberCell(left.text, bar("Budget left", left.left_pct, left.tone), view.account && note(`burn rate ${format.burnRate(view.account.burn_rate_1h)}`)),
     numberCell(format.rate(view.rps)),
     numberCell(String(view.replicas.ready), note(`${view.desired_replicas} wanted`)),
     el("td", "why", el("div", "row", ...flags.map((flag) => badge(flag, "warn"))), format.capitalized(view.reason.explanation)),
@@ -70,7 +70,7 @@ function totals(services, nodes) {
   const sum = (figure) => (fresh.length > 0 ? fresh.reduce((soFar, view) => soFar + figure(view), 0) : null);
   const tone = counted("Missed") > 0 ? "bad" : counted("Stale") + counted("Unknown") > 0 ? "warn" : "";
   return [
-    total("Objectives met", String(counted("Met")), `of ${services.length}`, tone),
+    total("Objectives met", String(counted("Met") + counted("Met so far")), `of ${services.length}`, tone),
     total("Load", format.number(sum((view) => view.rps ?? 0)), "requests/s"),
     total("Replicas", format.number(sum((view) => view.replicas.ready)), "ready"),
     total("Nodes", String(nodes.filter((node) => node.age_s <= STALE_AFTER_S).length), `of ${nodes.length} reporting`),

@@ -12,6 +12,26 @@ export function percent(value, digits = 1) {
   return value === null ? UNKNOWN : `${number(value, digits)}%`;
 }
 
+/** Budgets of requests are small, so their shares need more digits. @param {number | null} value @param {boolean} countsRequests */
+export function badShare(value, countsRequests) {
+  return percent(value, countsRequests ? 3 : 1);
+}
+
+/** Rounded down, so that a share that misses its target never reads as the target. @param {number} value */
+export function goodShare(value) {
+  return percent(Math.floor(value * 1e3 + 1e-6) / 1e3, 3);
+}
+
+/** What an objective's budget is spent on. @param {boolean} countsRequests */
+export function misses(countsRequests) {
+  return countsRequests ? "slow requests" : "violations";
+}
+
+/** @param {number | null} value */
+export function burnRate(value) {
+  return value === null ? UNKNOWN : `${number(value, 2)}×`;
+}
+
 /** Without trailing zeros, and without the noise of binary fractions. @param {number} value */
 export function short(value) {
   return String(Number(value.toPrecision(4)));
@@ -62,9 +82,13 @@ export function capitalized(text) {
 
 /** @param {import("./types.js").Tuning} tuning */
 export function thresholds(tuning) {
-  return tuning.policy === "demand"
-    ? `headroom ${number(tuning.headroom, 2)}, hold ${number(tuning.hold_s)}s`
-    : `threshold ${latency(tuning.threshold_s)}`;
+  if (tuning.policy !== "demand") return `threshold ${latency(tuning.threshold_s)}`;
+  const hold = `hold ${number(tuning.hold_s)}s`;
+  // A candidate's ladder comes with one rung only.
+  const rung = tuning.ladder?.rungs[0];
+  if (!rung) return `headroom ${number(tuning.headroom, 2)}, ${hold}`;
+  const rps = number(rung.up_to_rps, [100, 10].filter((least) => rung.up_to_rps < least).length);
+  return `${rung.replicas} ${rung.replicas === 1 ? "replica" : "replicas"} up to ${rps} requests/s, ${hold}`;
 }
 
 /** @param {unknown} error */

@@ -2,11 +2,13 @@
 
 import { now_s } from "./api.js";
 import * as format from "./format.js";
-/** @import { ServiceView } from "./types.js" */
+/** @import { Account, ServiceView } from "./types.js" */
 
 /** As in the terminal commands. */
 export const STALE_AFTER_S = 5;
 const LOW_BUDGET_PCT = 20;
+/** Restarts leave small holes in any window. */
+const NEARLY_ALL = 0.95;
 
 /** The view as it stands `silent_s` after it was fetched. @param {ServiceView} view @param {number} silent_s */
 export function aged(view, silent_s) {
@@ -14,12 +16,19 @@ export function aged(view, silent_s) {
   return { ...view, age_s, stale: view.stale || age_s > STALE_AFTER_S };
 }
 
-/** Whether the objective is met over the last hour. @param {ServiceView} view */
+/** Whether the objective is met over its window or, without one, the last hour. @param {ServiceView} view */
 export function verdict(view) {
   if (view.stale) return { text: "Stale", tone: "warn" };
   if (view.rps === null) return { text: "Unknown", tone: "warn" };
   if (view.budget_left_pct === null) return { text: "No traffic", tone: "muted" };
-  return view.budget_left_pct >= 0 ? { text: "Met", tone: "good" } : { text: "Missed", tone: "bad" };
+  if (view.budget_left_pct < 0) return { text: "Missed", tone: "bad" };
+  const isPartlySeen = view.account && view.account.seen_s < NEARLY_ALL * view.account.window_s;
+  return { text: isPartlySeen ? "Met so far" : "Met", tone: "good" };
+}
+
+/** Such as "2.0 h of 30 days seen". @param {Account} account */
+export function seenOfWindow({ seen_s, window_s }) {
+  return `${format.span(seen_s)} of ${format.span(window_s)} seen`;
 }
 
 /** @param {ServiceView} view */

@@ -3,11 +3,11 @@
 /**
  * @typedef {{name: string, explanation: string}} Explained
  * @typedef {{unix_s: number, kind: string, text: string}} LogEvent
- * @typedef {{seconds: number, violation_pct: number | null, mean_replicas: number, mean_decided_replicas: number}} Period
- * @typedef {{policy: "demand", headroom: number, hold_s: number} | {policy: "latency", threshold_s: number}} Tuning
+ * @typedef {{seconds: number, violation_pct: number | null, slow_pct: number | null, mean_replicas: number, mean_decided_replicas: number}} Period
+ * @typedef {{policy: "demand", headroom: number, hold_s: number, ladder?: {rungs: {replicas: number, up_to_rps: number}[]}} | {policy: "latency", threshold_s: number}} Tuning
  * @typedef {{tuning: Tuning, violation_pct: number, mean_replicas: number, starts_per_hour: number}} Candidate
- * @typedef {{policy: string, violation_pct: number, mean_replicas: number, peak_replicas: number}} Simulated
- * @typedef {{requests: number, budget_pct: number, observed: Period, simulated: [Simulated, Simulated, Simulated]}} Answer
+ * @typedef {{policy: string, violation_pct: number, slow_pct: number, mean_replicas: number, peak_replicas: number}} Simulated
+ * @typedef {{requests: number, budget_pct: number, counts_requests: boolean, observed: Period, simulated: [Simulated, Simulated, Simulated]}} Answer
  * @typedef {{version: string, bus_connected: boolean, history_writable: boolean}} SystemView
  * @typedef {(number | null)[]} Column
  */
@@ -24,6 +24,9 @@
  * @property {number} failed_rps
  * @property {number | null} percentile_s
  * @property {Period} last_hour
+ * @property {Account | null} account
+ * @property {{slots: number, shares_cores: boolean}} capacity
+ * @property {{share_pct: number, mean_requests: number} | null} clumps
  * @property {number | null} budget_left_pct
  * @property {{ready: number, starting: number, unready: number, draining: number}} replicas
  * @property {number} desired_replicas
@@ -31,12 +34,22 @@
  * @property {Explained} reason
  * @property {Explained[]} conditions
  * @property {string[]} notes
- * @property {{version: number, text: string, pinned: boolean} | null} thresholds
+ * @property {{version: number, text: string, pinned: boolean, rungs: {text: string, in_use: boolean}[]} | null} thresholds
  * @property {{paused: boolean, pin: {replicas: number, until_unix_s: number} | null, mode: string | null, schedule: unknown[]}} orders
  * @property {boolean} acknowledged
  * @property {LogEvent | null} last_scale
  * @property {{age_s: number, cause: Explained, twin: {error: number} | null} | null} last_round
  * @property {ChangeView | null} last_change
+ */
+
+/**
+ * @typedef {object} Account
+ * @property {number} window_s
+ * @property {number} seen_s
+ * @property {number} requests
+ * @property {number | null} good_pct
+ * @property {number | null} burn_rate_5m
+ * @property {number | null} burn_rate_1h
  */
 
 /**

@@ -6,8 +6,10 @@ mod schema;
 mod write;
 
 pub use read::{ChartSeries, ServiceHistory, StoredService, TwinSeries, stored_services};
-pub use rows::{EventKind, HistoryEvent, HistoryRow, PeriodTotals, SeenSecond};
-pub use write::{HistoryWriter, Retention, may_pass};
+pub use rows::{
+    EventKind, HistoryEvent, HistoryRow, PeriodTotals, RequestTotals, SeenSecond, TotalsSpan,
+};
+pub use write::{HistoryWriter, Retention, SAME_SECOND_S, may_pass};
 
 #[cfg(test)]
 mod tests;

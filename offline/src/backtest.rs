@@ -21,8 +21,6 @@ use service::ServiceArgs;
 use timeline::{ChartedRun, TimelineFile};
 
 const MAX_POLICIES: usize = 1_000;
-const MEASURE_NAMES: [&str; 7] =
-    ["policy", "violations", "mean replicas", "starts", "mean ms", "p95 ms", "failed"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -91,7 +89,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         wants_latencies: args.report.is_some(),
         ..args.service_args.setup(spec, service_time)
     };
-    let objective = setup.spec.objective;
+    let (objective, counts_requests) = (setup.spec.objective, setup.spec.counts_requests());
     let trials = Trials { setup, traffic: &traffic, progress: output::progress("Simulating", 0) };
 
     let best_fixed =
@@ -126,6 +124,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
             rows: &rows,
             swept: &swept,
             objective,
+            counts_requests,
         };
         output::write_file(path, &page.to_html()?)?;
     }
@@ -142,7 +141,11 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         "requests": requests, "duration_s": duration_s, "skipped_lines": skipped_lines,
         "service_mean_ms": service_s * 1e3, "policies": policies,
     });
-    let table = output::table(&MEASURE_NAMES, 1, rows.iter().map(Row::cells));
+    let table = output::table(
+        &Row::headings(counts_requests),
+        1,
+        rows.iter().map(|row| row.cells(counts_requests)),
+    );
     output::print_result(
         args.json,
         &document,
@@ -188,12 +191,32 @@ fn run_policies(
     policies.into_par_iter().enumerate().map(run).collect()
 }
 
+/// The share of requests, or else of seconds, that missed the objective.
+fn bad_pct(measures: &Measures, counts_requests: bool) -> f64 {
+    if counts_requests { measures.slow_pct } else { measures.violation_pct }
+}
+
+/// A budget of zero is overspent without bound by any miss.
+pub(crate) fn budget_spent_text(measures: &Measures) -> String {
+    if measures.budget_spent < 1e6 {
+        format!("{:.2}", measures.budget_spent)
+    } else {
+        "∞".to_owned()
+    }
+}
+
 impl Row {
-    fn cells(&self) -> Vec<String> {
+    fn headings(counts_requests: bool) -> [&'static str; 8] {
+        let misses = if counts_requests { "slow requests" } else { "violations" };
+        ["policy", misses, "budget spent", "mean replicas", "starts", "mean ms", "p95 ms", "failed"]
+    }
+
+    fn cells(&self, counts_requests: bool) -> Vec<String> {
         let measures = &self.trial.measures;
         vec![
             self.name.clone(),
-            format!("{:.2}%", measures.violation_pct),
+            format!("{:.*}%", 2 + usize::from(counts_requests), bad_pct(measures, counts_requests)),
+            budget_spent_text(measures),
             format!("{:.2}", measures.mean_replicas),
             measures.starts.to_string(),
             format!("{:.0}", measures.mean_ms),

@@ -160,7 +160,7 @@ impl Reading<'_> {
             network_s: table.network.0,
             timeout_s: table.timeout.map_or(30.0, |timeout| timeout.0),
             fuzzy: table.fuzzy,
-            ..ServiceSpec::new(table.slo.into(), table.replicas.min, table.replicas.max)
+            ..table.slo.spec(table.replicas.min, table.replicas.max).map_err(anyhow::Error::msg)?
         };
         spec.validate().map_err(anyhow::Error::msg)?;
         let (slots, startup_s) =

@@ -8,8 +8,17 @@ use sim::{
 
 use crate::{run_args::RunArgs, scenario};
 
-const MEASURE_NAMES: [&str; 7] =
-    ["requests", "violations", "replicas", "starts", "mean ms", "p99 ms", "failed"];
+const MEASURE_NAMES: [&str; 9] = [
+    "requests",
+    "violations",
+    "slow",
+    "budget spent",
+    "replicas",
+    "starts",
+    "mean ms",
+    "p99 ms",
+    "failed",
+];
 
 #[derive(clap::Args)]
 pub struct SimulateArgs {
@@ -30,6 +39,8 @@ fn cells(measures: &Measures) -> Vec<String> {
     vec![
         requests,
         format!("{:.2}%", measures.violation_pct),
+        format!("{:.2}%", measures.slow_pct),
+        crate::backtest::budget_spent_text(measures),
         format!("{:.2}", measures.mean_replicas),
         starts,
         mean_ms,

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use common::{
     Name,
-    spec::{MAX_REPLICAS, Policy},
-    units::Seconds,
+    spec::{DEFAULT_REQUEST_WINDOW_S, MAX_REPLICAS, Objective, Policy},
+    units::{Seconds, Share},
 };
 use rayon::prelude::*;
 use serde::Serialize;
@@ -39,6 +39,9 @@ pub struct SweepArgs {
     /// The latency objective [default: the measured service's]
     #[arg(long)]
     slo: Option<Seconds>,
+    /// The share of all requests that must succeed within it [default: as the measured service's objective says]
+    #[arg(long)]
+    target: Option<Share>,
     /// Draw mean and p99 against the rate
     #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
@@ -110,8 +113,12 @@ pub(crate) fn run(args: &SweepArgs) -> anyhow::Result<()> {
         .context("--service: name a service that has traffic")?;
     let spec = &mut scenario.services[entry].spec;
     spec.objective.latency_s = args.slo.map_or(spec.objective.latency_s, |slo| slo.0);
+    if let Some(target) = args.target {
+        spec.objective = Objective::on_requests(spec.objective.latency_s, target.0);
+        spec.request_window_s.get_or_insert(DEFAULT_REQUEST_WINDOW_S);
+    }
     spec.validate().map_err(anyhow::Error::msg)?;
-    let objective = spec.objective;
+    let (latency_s, objective) = (spec.objective.latency_s, spec.objective_text());
 
     let grid: Vec<(f64, u32)> = args
         .rate
@@ -126,7 +133,7 @@ pub(crate) fn run(args: &SweepArgs) -> anyhow::Result<()> {
     let points: Vec<Point> = points.inspect(|_| progress.inc(1)).collect::<anyhow::Result<_>>()?;
     progress.finish_and_clear();
     args.plot.iter().try_for_each(|path| {
-        output::write_file(path, &plot(&points, &args.replicas.0, objective.latency_s)?)
+        output::write_file(path, &plot(&points, &args.replicas.0, latency_s)?)
     })?;
 
     let by_rate = || points.chunks(args.replicas.0.len());
@@ -189,7 +196,7 @@ fn run_point(
         *source = Traffic::steady(rps * source.expected_requests() / total, scenario.duration_s);
         traffic::ensure_within_limits(source).context("--rate")?;
     }
-    let (name, budget_pct) = (service.name.clone(), 100.0 * service.spec.objective.budget);
+    let name = service.name.clone();
     let outcome = scenario.run(args.run.seed, &mut || {}).map_err(anyhow::Error::msg)?;
     let measures = outcome
         .end_to_end
@@ -197,12 +204,7 @@ fn run_point(
         .find(|found| found.service == name)
         .map(|found| found.measures)
         .unwrap_or_default();
-    Ok(Point {
-        rps,
-        replicas,
-        meets_objective: measures.violation_pct <= budget_pct + 1e-9,
-        measures,
-    })
+    Ok(Point { rps, replicas, meets_objective: measures.keeps_objective(), measures })
 }
 
 fn plot(points: &[Point], counts: &[f64], objective_s: f64) -> anyhow::Result<String> {

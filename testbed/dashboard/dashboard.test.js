@@ -132,6 +132,24 @@ pageTest("a cheaper peer and a broken budget are named", async (page) => {
   }
 });
 
+test("an objective on requests shows its account, and is judged by requests", async (context) => {
+  const other = await simuscale((address) => ["demo", "--duration=10m", "--target=90%", "--window=7d", `--dashboard=${address}`]);
+  const { page, faults } = await watchedPage(browser, other.url);
+  context.after(() => page.close().then(other.stop));
+  await page.goto(other.url);
+  await region(page, "Services").getByText(/^(Met so far|Missed)$/).waitFor();
+  await page.getByRole("link", { name: "demo" }).click();
+  for (const text of [/% of [\d,]+ requests were good; the target is 90%/, /\d+ s of 7 days seen. Burn rate: [\d.]+× over an hour/]) {
+    await region(page, "Is the objective met?").getByText(text).waitFor();
+  }
+  await region(page, "Savings").getByText("Slow requests").waitFor();
+  await page.getByLabel("Target (%)").fill("99.5");
+  await page.getByRole("button", { name: "Simulate" }).click();
+  await page.getByText("with a budget of 0.5%").waitFor();
+  await page.getByRole("table", { name: "Ladder" }).getByText(/up to [\d.]+ requests\/s In use/).waitFor();
+  assert.deepEqual(faults, []);
+});
+
 pageTest("markup in names stays text", async (page) => {
   const fields = ["cluster", "service", "name", "explanation", "text", "from", "to", "error"];
   await page.route("**/api/v1/**", async (route) => {

@@ -45,7 +45,7 @@ class Cluster:
         config = example("autoscaler")
         config |= {"cluster": self.name, "bus": self._site.bus(self.name, "autoscaler")}
         config["autoscaler"]["listen"] = f"127.0.0.1:{9092 + index}"
-        config["service"][0]["slo"]["latency"] = f"{OBJECTIVE_S}s"
+        config["service"][0]["slo"] = {"latency": f"{OBJECTIVE_S}s"}
         config["service"][0]["replicas"] = {"min": 2, "max": 16}
         return Role(
             self._folder, f"autoscaler-{self.name}-{index}", "autoscaler", config, self.name

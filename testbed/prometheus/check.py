@@ -17,7 +17,7 @@ EXAMPLE_ADDRESSES = {
     "agent": "127.0.0.1:9091",
 }
 GRAFANA = Path("configs/grafana/dashboard.json")
-GRAFANA_VARIABLES = {"$cluster": "edge", "$service": "api", "$__rate_interval": "1m"}
+GRAFANA_VARIABLES = {"$cluster": "edge|cloud", "$service": "api", "$__rate_interval": "1m"}
 
 
 def start_prometheus(deployment: Deployment, addresses: dict[str, str]) -> str:
@@ -53,7 +53,9 @@ def main() -> None:
     with Deployment() as deployment:
         deployment.start_coordinator()
         # One replica more than there is room for, so that a condition is raised.
-        addresses = deployment.start_cluster("edge", node_replicas=2, min_replicas=3)
+        addresses = deployment.start_cluster("edge", node_replicas=2, min_replicas=3, target="99%")
+        # Its objective is on seconds, which has metrics of its own.
+        deployment.start_cluster("cloud", node_replicas=1, min_replicas=1)
         addresses["coordinator"] = deployment.coordinator
         deployment.send_load(addresses["gateway"])
         api = start_prometheus(deployment, addresses)

@@ -15,8 +15,15 @@ from reference import Reference
 from deployment import Deployment, get, stop, until
 
 LINK = 'link = [{ between = ["edge", "cloud"], latency = "10ms" }]'
-# Only the `latency` policy sends it, and this run uses `auto`.
-NOT_PROVOKED = {"Tuning.threshold_s"}
+# This run uses `auto`, and its load is too light for a clump, or to be sure of a ladder.
+NOT_PROVOKED = (
+    "Tuning.threshold_s",
+    "Observation.clumps",
+    "Clump.",
+    "Tuning.ladder",
+    "Ladder.",
+    "Rung.",
+)
 
 
 def record(deployment: Deployment) -> list[Message]:
@@ -50,7 +57,7 @@ def provoke(deployment: Deployment) -> list[Message]:
 
     coordinator = deployment.start_coordinator(LINK)
     # The edge has room for one of its two replicas, so the cloud is granted the other.
-    edge = deployment.start_cluster("edge", node_replicas=1, min_replicas=2)
+    edge = deployment.start_cluster("edge", node_replicas=1, min_replicas=2, target="95%")
     deployment.start_cluster("cloud", node_replicas=4, min_replicas=1)
     deployment.send_load(edge["gateway"])
     await_message("grant", lambda grant: grant["remote"])
@@ -115,9 +122,8 @@ def main() -> None:
     assert {message.kind for message in heard} == set(KINDS.values())
     assert len(reference.subjects) == len(KINDS), reference.subjects
     assert not reference.faults, sorted(reference.faults)
-    assert reference.unseen <= NOT_PROVOKED, (
-        f"on the page, but in no message: {sorted(reference.unseen)}"
-    )
+    missing = sorted(field for field in reference.unseen if not field.startswith(NOT_PROVOKED))
+    assert not missing, f"on the page, but in no message: {missing}"
     quantiles = check_quantiles(heard)
     if sys.argv[1:]:
         save_samples(heard, Path(sys.argv[1]))

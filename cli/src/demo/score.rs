@@ -1,31 +1,20 @@
 //! The demo's result, as its clients saw it.
 
 use std::{
-    collections::BTreeMap,
     fmt,
     sync::{Mutex, PoisonError},
 };
 
-use common::spec::Objective;
+use common::{spec::ServiceSpec, units::Share};
 use demo::load::RequestOutcome;
 use serde::Serialize;
-use sim::{Measures, Tally};
+use sim::{Measures, Scorekeeper};
 
 use super::ticker::DecisionTotals;
 
-/// No request outlives its time-out, so a window this old is complete.
-const WINDOW_CLOSES_AFTER_S: u64 = 120;
-
 pub(super) struct ClientScore {
-    objective: Objective,
-    counted: Mutex<Counted>,
-}
-
-#[derive(Default)]
-struct Counted {
-    tally: Tally,
-    /// By second of arrival: requests, and those that succeeded in time.
-    open_windows: BTreeMap<u64, (f64, f64)>,
+    spec: ServiceSpec,
+    score: Mutex<Scorekeeper>,
 }
 
 #[derive(Serialize)]
@@ -33,51 +22,38 @@ pub(super) struct DemoSummary {
     requests: u64,
     duration_s: f64,
     budget_pct: f64,
+    counts_requests: bool,
     #[serde(flatten)]
     measures: Measures,
 }
 
-impl Counted {
-    fn close_windows_before(&mut self, second: u64, objective: &Objective) {
-        for (_, (arrivals, fast)) in self.open_windows.extract_if(..second, |_, _| true) {
-            self.tally.add_window(Some(objective.is_violated(arrivals, fast)));
-        }
-    }
-}
-
 impl ClientScore {
-    pub(super) fn new(objective: Objective) -> Self {
-        Self { objective, counted: Mutex::default() }
+    pub(super) fn new(spec: ServiceSpec) -> Self {
+        Self { score: Mutex::new(Scorekeeper::new(&spec)), spec }
     }
 
     pub(super) fn add(&self, outcome: RequestOutcome) {
-        let mut counted = self.counted.lock().unwrap_or_else(PoisonError::into_inner);
-        counted.tally.add_request(outcome.latency_s, outcome.ok);
-        let window = counted.open_windows.entry(outcome.arrival_s as u64).or_default();
-        *window = (
-            window.0 + 1.0,
-            window.1 + f64::from(outcome.ok && outcome.latency_s <= self.objective.latency_s),
-        );
-        counted.close_windows_before(
-            (outcome.arrival_s as u64).saturating_sub(WINDOW_CLOSES_AFTER_S),
-            &self.objective,
-        );
+        let mut score = self.score.lock().unwrap_or_else(PoisonError::into_inner);
+        score.begin(outcome.arrival_s, 1);
+        score.end(outcome.arrival_s, outcome.latency_s, outcome.ok);
     }
 
     pub(super) fn summary(&self, totals: &DecisionTotals) -> DemoSummary {
-        let mut counted = self.counted.lock().unwrap_or_else(PoisonError::into_inner);
-        counted.close_windows_before(u64::MAX, &self.objective);
+        // Requests are counted as they end, so no second is complete before the run is.
+        let mut score = self.score.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        score.judge_ended_windows();
         let measures = Measures {
             mean_replicas: totals.replica_s / totals.seconds.max(1e-9),
             peak_replicas: totals.peak_replicas,
             starts: totals.starts,
             threshold_updates: totals.threshold_updates,
-            ..counted.tally.measures()
+            ..score.measures()
         };
         DemoSummary {
             requests: measures.requests,
             duration_s: totals.seconds,
-            budget_pct: 100.0 * self.objective.budget,
+            budget_pct: 100.0 * self.spec.objective.budget,
+            counts_requests: self.spec.counts_requests(),
             measures,
         }
     }
@@ -89,6 +65,8 @@ impl fmt::Display for DemoSummary {
             failed,
             p95_ms,
             violation_pct,
+            slow_pct,
+            budget_spent,
             mean_replicas,
             peak_replicas,
             starts,
@@ -100,11 +78,18 @@ impl fmt::Display for DemoSummary {
             "requests    {} in {:.0} s, {failed} failed, p95 {p95_ms:.0} ms",
             self.requests, self.duration_s
         )?;
-        writeln!(
-            f,
-            "violations  {violation_pct:.1}% of seconds, against a budget of {}%",
-            self.budget_pct
-        )?;
+        let budget = Share(self.budget_pct / 100.0);
+        if self.counts_requests {
+            writeln!(
+                f,
+                "slow        {slow_pct:.2}% of requests, which is {budget_spent:.2} of the budget of {budget}"
+            )?;
+        } else {
+            writeln!(
+                f,
+                "violations  {violation_pct:.1}% of seconds, against a budget of {budget}"
+            )?;
+        }
         writeln!(
             f,
             "replicas    {mean_replicas:.1} on average, {peak_replicas} at the peak, {starts} started"

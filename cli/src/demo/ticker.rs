@@ -67,7 +67,11 @@ impl Ticker {
     }
 
     pub(super) async fn follow(&mut self) {
-        self.say(format_args!("  time      load       p95  replicas"));
+        let percentile = self
+            .last
+            .as_ref()
+            .map_or(String::new(), |last| format!("p{}", last.spec.objective.percentile));
+        self.say(format_args!("  time      load {percentile:>9}  replicas"));
         let began = Instant::now();
         while let Some(decision) = self.next().await {
             let Some(before) = self.last.replace(decision.clone()) else { continue };
@@ -85,6 +89,7 @@ impl Ticker {
                 &decision.tuning,
             ) {
                 totals.threshold_updates += 1;
+                let (from, to) = (from.cut_to(verdict.replicas), to.cut_to(verdict.replicas));
                 self.say(format_args!(
                     "{elapsed_s:5.0}s  thresholds v{}: {from} → {to}",
                     decision.thresholds_version
@@ -100,7 +105,7 @@ impl Ticker {
 
     fn show(&self, elapsed_s: f64, decision: &Decision) {
         let (digest, limit_s) = (decision.digest(), decision.spec.objective.latency_s);
-        let p95 = digest.percentile_s.map_or("– ".to_owned(), |s| {
+        let latency = digest.percentile_s.map_or("– ".to_owned(), |s| {
             format!("{:.0} ms{}", s * 1e3, if s > limit_s { "!" } else { " " })
         });
         let (ready, replicas) = (digest.counts.ready as usize, digest.verdict.replicas as usize);
@@ -113,7 +118,7 @@ impl Ticker {
             format!(" {change:+} {}", digest.verdict.reason.name().to_lowercase())
         };
         self.say(format_args!(
-            "{elapsed_s:5.0}s {:7.0}/s {p95:>10} {replicas:3} {bar}{why}",
+            "{elapsed_s:5.0}s {:7.0}/s {latency:>10} {replicas:3} {bar}{why}",
             digest.rps.unwrap_or(0.0)
         ));
     }

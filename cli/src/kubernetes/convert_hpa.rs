@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use common::{
-    spec::{ServiceSpec, Slo},
+    spec::StatedObjective,
     units::{Seconds, Share},
 };
 use planner::yaml;
@@ -19,6 +19,13 @@ pub(crate) struct ConvertHpaArgs {
     /// The latency to keep, such as 400ms; an HPA does not say
     #[arg(long, value_name = "LATENCY")]
     slo: Seconds,
+    /// The share of all requests that must succeed within it, such as 99%
+    #[arg(long, conflicts_with_all = ["percentile", "budget"])]
+    target: Option<Share>,
+    /// The time over which the target holds [default: 30d]
+    #[arg(long, requires = "target")]
+    window: Option<Seconds>,
+    /// Without a target: the percentile of each second's requests that must meet it
     #[arg(long, default_value = "95")]
     percentile: f64,
     /// The share of one-second windows that may miss it
@@ -60,9 +67,14 @@ fn convert_one(
             title(hpa)
         ));
     }
-    let slo =
-        Slo { latency: args.slo, percentile: Some(args.percentile), budget: Some(args.budget) };
-    ServiceSpec::new(slo.into(), min, max).validate().map_err(anyhow::Error::msg)?;
+    let slo = StatedObjective {
+        latency: args.slo,
+        target: args.target,
+        window: args.window,
+        percentile: args.target.is_none().then_some(args.percentile),
+        budget: args.target.is_none().then_some(args.budget),
+    };
+    slo.spec(min, max).and_then(|spec| spec.validate()).map_err(anyhow::Error::msg)?;
 
     // `inject` has the sidecars report under the workload's name.
     let mut metadata = json!({"name": name});
@@ -92,6 +104,8 @@ mod tests {
         let args = ConvertHpaArgs {
             file: "-".into(),
             slo: Seconds(0.4),
+            target: Some(Share(0.99)),
+            window: None,
             percentile: 95.0,
             budget: Share(0.05),
         };
@@ -109,8 +123,8 @@ mod tests {
         assert_eq!(scaler["metadata"], json!({"name": "api", "namespace": "shop"}));
         let spec = &scaler["spec"];
         assert_eq!(
-            json!([spec["mode"], spec["minReplicas"], spec["maxReplicas"], spec["slo"]["latency"]]),
-            json!(["shadow", 1, 9, "400ms"])
+            json!([spec["mode"], spec["minReplicas"], spec["maxReplicas"], spec["slo"]]),
+            json!(["shadow", 1, 9, {"latency": "400ms", "target": "99%"}])
         );
         let refusal = converted(json!({"scaleTargetRef": target})).err().unwrap();
         assert_eq!(

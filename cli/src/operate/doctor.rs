@@ -9,6 +9,8 @@ use serde::Serialize;
 use super::{client::Coordinator, watch::BusArgs};
 
 const MAX_SKEW_S: f64 = 5.0;
+/// No hour is planned to burn the budget faster than this.
+const MAX_BURN_RATE: f64 = 6.0;
 const LISTEN: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
@@ -206,4 +208,30 @@ fn examine(
         troubles,
         &format!("no condition is raised; services: {}", services.len()),
     );
+    let judged = || {
+        services
+            .iter()
+            .filter(|view| view.account.is_some_and(|account| account.good_pct.is_some()))
+    };
+    if judged().next().is_some() {
+        findings.add(
+            "budgets",
+            judged().filter_map(budget_trouble),
+            &format!(
+                "none is overspent or burning fast; services with requests seen: {}",
+                judged().count()
+            ),
+        );
+    }
+}
+
+fn budget_trouble(view: &ServiceView) -> Option<String> {
+    let account = view.account?;
+    let trouble = match (account.budget_left_pct?, account.burn_rate_1h) {
+        (left_pct, _) if left_pct < 0.0 => format!("is overspent by {:.0}%", -left_pct),
+        (_, Some(rate)) if rate > MAX_BURN_RATE => format!("has burned at {rate:.0}× for an hour"),
+        _ => return None,
+    };
+    let name = format!("{}/{}", view.cluster, view.service);
+    Some(format!("{name}: the budget {trouble}; `simuscale explain {name}` says what limits it"))
 }

@@ -1,8 +1,9 @@
 //! `simuscale explain`.
 
 use common::message::Tuning;
-use coordinator::view::{ChangeView, ServiceView};
+use coordinator::view::{AccountView, ChangeView, Lever, ServiceView};
 use output::printable;
+use serde::Serialize;
 use sim::tuner::Candidate;
 
 use super::{
@@ -12,15 +13,25 @@ use super::{
 
 const CANDIDATES_SHOWN: usize = 8;
 
-pub(super) fn run(target: &ServiceSelector) -> anyhow::Result<()> {
-    let in_full = |view: &ServiceView| {
-        target.coordinator.get(&format!("services/{}/{}", view.cluster, view.service))
-    };
-    let views: Vec<ServiceView> = target.find()?.iter().map(in_full).collect::<Result<_, _>>()?;
-    target.coordinator.print(&views, || views.iter().map(explain).collect::<Vec<_>>().join("\n\n"))
+#[derive(Serialize)]
+struct Explanation {
+    #[serde(flatten)]
+    view: ServiceView,
+    lever: Option<Lever>,
 }
 
-fn explain(view: &ServiceView) -> String {
+pub(super) fn run(target: &ServiceSelector) -> anyhow::Result<()> {
+    let in_full = |view: &ServiceView| {
+        let path = format!("services/{}/{}", view.cluster, view.service);
+        // A coordinator that is busy, or has no twin yet, can still explain all else.
+        let lever = target.coordinator.get(&format!("{path}/lever")).unwrap_or(None);
+        anyhow::Ok(Explanation { view: target.coordinator.get(&path)?, lever })
+    };
+    let all: Vec<Explanation> = target.find()?.iter().map(in_full).collect::<Result<_, _>>()?;
+    target.coordinator.print(&all, || all.iter().map(explain).collect::<Vec<_>>().join("\n\n"))
+}
+
+fn explain(Explanation { view, lever }: &Explanation) -> String {
     let stale = if view.stale { " STALE: its autoscaler is silent." } else { "" };
     let title = format!(
         "{}/{}, as of {} ago.{stale}",
@@ -34,6 +45,7 @@ fn explain(view: &ServiceView) -> String {
         ("Inputs", inputs(view)),
         ("Conditions", conditions(view)),
         ("Tuning", tuning(view)),
+        ("What would save most", lever.iter().map(saving).collect()),
     ];
     let shown = sections.into_iter().filter(|section| !section.1.is_empty());
     shown.fold(title, |so_far, (name, lines)| {
@@ -42,16 +54,55 @@ fn explain(view: &ServiceView) -> String {
 }
 
 fn objective(view: &ServiceView) -> Vec<String> {
-    let hour = view.last_hour;
-    vec![
-        format!("{}: {}.", view.spec.objective, text::is_objective_met(view)),
-        format!(
-            "{} of the seconds of the last {} were violated; now {}.",
+    let (hour, now) = (view.last_hour, milliseconds(view.percentile_s));
+    let mut lines =
+        vec![format!("{}: {}.", view.spec.objective_text(), text::is_objective_met(view))];
+    match &view.account {
+        Some(kept) => {
+            lines.extend(account(kept));
+            lines.push(format!("p{} is now {now}.", view.spec.objective.percentile));
+        }
+        None => lines.push(format!(
+            "{} of the seconds of the last {} were violated; now {now}.",
             percent(hour.violation_pct),
-            output::rough_span(hour.seconds),
-            milliseconds(view.percentile_s)
+            output::rough_span(hour.seconds)
+        )),
+    }
+    lines
+}
+
+fn account(account: &AccountView) -> Vec<String> {
+    let seen = text::seen_of_window(account);
+    let Some(left_pct) = account.budget_left_pct else {
+        return vec![format!("Seen: {seen}, without a request.")];
+    };
+    let budget = if left_pct >= 0.0 {
+        format!("{left_pct:.0}% of their budget is left")
+    } else {
+        format!("their budget is overspent by {:.0}%", -left_pct)
+    };
+    vec![
+        format!(
+            "Seen: {seen}. Of {:.0} requests, {} were good, and {budget}.",
+            account.requests,
+            text::good_share(account)
+        ),
+        format!(
+            "The burn rate is {} over the last hour, and {} over 5 minutes; at 1× the budget just lasts.",
+            text::burn_rate(account.burn_rate_1h),
+            text::burn_rate(account.burn_rate_5m)
         ),
     ]
+}
+
+fn saving(lever: &Lever) -> String {
+    let (now, then) = (lever.as_it_is.mean_replicas, lever.changed.mean_replicas);
+    format!(
+        "With {}, the last {} would have taken {then:.1} replicas instead of {now:.1}: {:.0}% fewer, in simulation.",
+        printable(&lever.change),
+        output::rough_span(lever.seconds),
+        100.0 * (1.0 - then / now)
+    )
 }
 
 fn count(view: &ServiceView) -> Vec<String> {
@@ -90,6 +141,13 @@ fn inputs(view: &ServiceView) -> Vec<String> {
     let (capacity, outlook) = (view.capacity, view.outlook);
     let Some(rps) = view.rps else { return vec!["None: no agent reports.".to_owned()] };
     let slots = if capacity.slots == capacity.slots_at_most { "" } else { "at least " };
+    let replica = match (capacity.shares_cores, capacity.slots) {
+        (true, 1) => "a replica's requests share one core, so they slow each other down".to_owned(),
+        (true, cores) => format!(
+            "a replica's requests share {cores} cores, so more than {cores} at once slow each other down"
+        ),
+        (false, count) => format!("a replica serves {slots}{count} at once"),
+    };
     let startup = if capacity.is_startup_measured { "takes" } else { "is assumed to take" };
     let mut lines = vec![
         format!(
@@ -97,9 +155,8 @@ fn inputs(view: &ServiceView) -> Vec<String> {
             view.failed_rps, view.in_flight
         ),
         format!(
-            "A request takes {}; a replica serves {slots}{} at once; a start {startup} {:.1} s.",
+            "A request takes {}; {replica}; a start {startup} {:.1} s.",
             milliseconds(capacity.service_s),
-            capacity.slots,
             capacity.startup_s
         ),
         format!(
@@ -107,6 +164,12 @@ fn inputs(view: &ServiceView) -> Vec<String> {
             outlook.ahead_rps, outlook.spread_rps
         ),
     ];
+    lines.extend(view.clumps.map(|clumps| {
+        format!(
+            "{:.0}% of the requests come in clumps of about {:.0}, which need more replicas than the mean rate does.",
+            clumps.share_pct, clumps.mean_requests
+        )
+    }));
     lines.extend(
         outlook
             .cycle_s
@@ -127,8 +190,15 @@ fn tuning(view: &ServiceView) -> Vec<String> {
     let Some(thresholds) = &view.thresholds else { return Vec::new() };
     let mut lines = vec![format!(
         "Policy {}, thresholds v{}: {}.",
-        view.spec.policy, thresholds.version, thresholds.tuning
+        view.spec.policy,
+        thresholds.version,
+        printable(&thresholds.text)
     )];
+    lines.extend(
+        thresholds.rungs.iter().map(|rung| {
+            format!("{} {}", if rung.in_use { "→" } else { " " }, printable(&rung.text))
+        }),
+    );
     if let Tuning::Fuzzy(table) = &thresholds.tuning {
         lines.extend(table.rules_in_words());
     }
@@ -143,11 +213,14 @@ fn tuning(view: &ServiceView) -> Vec<String> {
             format!("The twin predicted a mean of {predicted}, and {observed} was observed; its recent error is {:.0}%.", 100.0 * twin.error)
         }));
     }
-    lines.extend(view.last_change.iter().flat_map(change));
+    lines
+        .extend(view.last_change.iter().flat_map(|last| change(last, view.spec.counts_requests())));
     lines
 }
 
-fn change(change: &ChangeView) -> Vec<String> {
+fn change(change: &ChangeView, counts_requests: bool) -> Vec<String> {
+    let share = |pct| text::bad_share(pct, counts_requests);
+    let misses = if counts_requests { "slow requests" } else { "violations" };
     let (won, seen) = (&change.predicted, change.observed);
     let mut nearest: Vec<&Candidate> =
         change.candidates.iter().filter(|other| other.tuning != won.tuning).collect();
@@ -166,33 +239,36 @@ fn change(change: &ChangeView) -> Vec<String> {
                 if candidate.tuning == won.tuning { "→" } else { " " },
                 candidate.tuning
             ),
-            percent(Some(candidate.violation_pct)),
+            share(Some(candidate.violation_pct)),
             format!("{:.1}", candidate.mean_replicas),
             format!("{:.0}", candidate.starts_per_hour),
         ]
     };
     let allowed = change.allowed_violation_pct.map_or(String::new(), |pct| {
-        format!(" The budget left allowed {pct:.1}% violations, with caution for a short history.")
+        format!(
+            " The budget left allowed {} {misses}, with caution for a short history.",
+            share(Some(pct))
+        )
     });
     vec![
         format!(
-            "Last change, {}: from {} to {}: {}.{allowed}",
+            "Last change, {}: {} → {}: {}.{allowed}",
             text::ago(change.unix_s),
             printable(&change.from),
             printable(&change.to),
             printable(&change.cause.explanation)
         ),
         format!(
-            "Predicted on past traffic: {} violations, {:.1} replicas. Observed in the {} since: {}, {:.1}.",
-            percent(Some(won.violation_pct)),
+            "Predicted on past traffic: {} {misses}, {:.1} replicas. Observed in the {} since: {}, {:.1}.",
+            share(Some(won.violation_pct)),
             won.mean_replicas,
             output::rough_span(seen.seconds),
-            percent(seen.violation_pct),
+            share(seen.bad_pct(counts_requests)),
             seen.mean_replicas
         ),
         format!("The nearest of {} simulated candidates:", change.candidates.len()),
         output::text_table(
-            &["  THRESHOLDS", "VIOLATIONS", "REPLICAS", "STARTS/H"],
+            &["  THRESHOLDS", text::bad_heading(counts_requests), "REPLICAS", "STARTS/H"],
             nearest.iter().map(row),
         ),
     ]

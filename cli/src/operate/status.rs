@@ -21,19 +21,47 @@ const HEADER: [&str; 10] = [
     "NOTES",
 ];
 
+/// Shown after the budget left, if any objective is on requests.
+const ACCOUNT_HEADER: [&str; 3] = ["GOOD", "BURN RATE", "SEEN"];
+const ACCOUNT_AT: usize = 5;
+
 pub(super) fn run(coordinator: &Coordinator) -> anyhow::Result<()> {
     let services: Vec<ServiceView> = coordinator.get("services")?;
     coordinator.print(&services, || {
         if services.is_empty() {
             return "No service has been heard of yet. `simuscale doctor` may say why.".to_owned();
         }
-        output::text_table(&HEADER, services.iter().map(row))
-            + "\n\nLatency and load cover the last 10 s, the budget the last hour."
+        if services.iter().all(|view| view.account.is_none()) {
+            return output::text_table(&HEADER, services.iter().map(row))
+                + "\n\nLatency and load cover the last 10 s, the budget the last hour.";
+        }
+        let header = [&HEADER[..ACCOUNT_AT], &ACCOUNT_HEADER, &HEADER[ACCOUNT_AT..]].concat();
+        output::text_table(&header, services.iter().map(row_with_account))
+            + "\n\nLatency and load cover the last 10 s, and the burn rate the last hour. The budget and the good\n\
+               requests cover what was seen of the window; a budget of seconds covers the last hour."
     })
 }
 
+fn row_with_account(view: &ServiceView) -> Vec<String> {
+    let cells = view.account.map_or_else(Default::default, |account| {
+        [
+            text::good_share(&account),
+            text::burn_rate(account.burn_rate_1h),
+            text::seen_of_window(&account),
+        ]
+    });
+    let row = row(view);
+    [&row[..ACCOUNT_AT], &cells, &row[ACCOUNT_AT..]].concat()
+}
+
 fn row(view: &ServiceView) -> Vec<String> {
-    let objective = view.spec.objective;
+    let (percentile, latency) =
+        (view.spec.objective.percentile, Seconds(view.spec.objective.latency_s));
+    let share = if view.spec.counts_requests() {
+        format!("{percentile}%")
+    } else {
+        format!("p{percentile}")
+    };
     let thresholds = view.thresholds.as_ref().map(|thresholds| {
         let age = thresholds
             .age_s
@@ -44,7 +72,7 @@ fn row(view: &ServiceView) -> Vec<String> {
     let wanted = if view.writes { "wanted" } else { "advised" };
     vec![
         format!("{}/{}", view.cluster, view.service),
-        format!("p{} ≤ {}", objective.percentile, Seconds(objective.latency_s)),
+        format!("{share} ≤ {latency}"),
         text::is_objective_met(view).to_owned(),
         text::milliseconds(view.percentile_s),
         view.budget_left_pct.map_or(UNKNOWN.to_owned(), |left_pct| format!("{left_pct:.0}%")),

@@ -152,6 +152,10 @@ async fn separate_roles_scale_retune_obey_and_replay() {
     assert!(roles.iter_mut().all(RoleProcess::stop));
 
     let recording = folder.path().join("inputs.jsonl");
+    assert!(
+        std::fs::read_to_string(&recording).unwrap().contains("{\"forecast\":"),
+        "the restart restored it"
+    );
     let replayed = json_of(&["replay", "--json", recording.to_str().unwrap()]);
     assert!(
         replayed["differences"] == 0

@@ -211,6 +211,28 @@ mod tests {
     }
 
     #[test]
+    fn an_objective_is_on_requests_or_on_seconds_and_never_both() {
+        let read = |keys: &str| {
+            parse(&SERVICE.replace("'400ms'", &format!("'400ms', {keys}")), &[])
+                .map(|config| config.services[0].spec().unwrap().objective_text())
+                .unwrap_or_else(|error| format!("{error:#}"))
+        };
+        for (keys, expected) in [
+            ("target = '99.9%'", "99.9% of requests within 400ms over 30d"),
+            ("target = '98 %', window = '1h'", "98% of requests within 400ms over 1h"),
+            ("percentile = 99", "p99 within 400ms (budget 5%)"),
+            ("target = '99%', budget = '1%'", "service[0].slo.target: it counts requests"),
+            ("target = '99%', percentile = 95", "service[0].slo.target: it counts requests"),
+            ("window = '7d'", "service[0].slo.window: it belongs to a target"),
+            ("target = '100%'", "service[0].slo.target: give 1% to"),
+            ("target = 0.99", "service[0].slo.target: \"0.99\" is not a percentage"),
+            ("target = '99%', window = '1m'", "service[0].slo.window: give 10m"),
+        ] {
+            assert!(read(keys).starts_with(expected), "{keys}: {}", read(keys));
+        }
+    }
+
+    #[test]
     fn no_message_repeats_a_password() {
         for text in ["[bus]\npassword = \"hunter2", "[bus]\nurl = 'http://u:hunter2@h:x'"] {
             let message = format!("{:#}", parse(text, &[]).unwrap_err());

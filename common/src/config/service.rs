@@ -2,21 +2,27 @@
 
 use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use crate::{
     Name,
     service_time::ServiceTime,
-    spec::{Balancer, FuzzySettings, Mode, Policy, ReplicaRange, ServiceSpec, Slo},
+    spec::{
+        Balancer, FuzzySettings, Mode, Policy, ReplicaRange, ServiceSpec, Slo, StatedObjective,
+    },
     units::{ByteCount, Seconds},
 };
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(remote = "Self", deny_unknown_fields)]
 pub struct ServiceConfig {
     pub name: Name,
 
-    /// The autoscaler needs it; agents do not.
+    /// The key `slo`. The autoscaler needs it; agents do not.
+    #[serde(rename = "slo")]
+    pub stated_objective: Option<StatedObjective>,
+    /// Its latency, percentile and budget, whichever its form.
+    #[serde(skip)]
     pub slo: Option<Slo>,
     #[serde(default)]
     pub replicas: ReplicaRange,
@@ -128,10 +134,18 @@ fn default_timeout() -> Seconds {
     Seconds(30.0)
 }
 
+impl<'de> Deserialize<'de> for ServiceConfig {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let read = Self::deserialize(input)?;
+        Ok(Self { slo: read.stated_objective.as_ref().map(StatedObjective::slo), ..read })
+    }
+}
+
 impl ServiceConfig {
     /// `None` without an objective.
     pub fn spec(&self) -> Option<ServiceSpec> {
         Some(ServiceSpec {
+            request_window_s: self.stated_objective.and_then(|stated| stated.request_window_s()),
             policy: self.policy,
             fuzzy: self.fuzzy,
             mode: self.mode,
@@ -162,6 +176,7 @@ impl ServiceConfig {
 
     /// Names the first bad key, with its remedy.
     pub(super) fn validate(&self) -> Result<(), String> {
+        self.stated_objective.as_ref().map_or(Ok(()), StatedObjective::check_form)?;
         self.spec().as_ref().map_or(Ok(()), ServiceSpec::validate)?;
         let ReplicaRange { min, max, initial } = self.replicas;
         let process = self.process.as_ref();

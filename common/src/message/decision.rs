@@ -156,52 +156,20 @@ pub struct Verdict {
     pub conditions: Vec<Condition>,
 }
 
-/// A decision cut down to what history keeps.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Digest {
-    pub sequence: u64,
-    pub uptime_s: f64,
-    /// `None` while blind.
-    pub rps: Option<f64>,
-    pub failed_rps: f64,
-    /// The objective's percentile of this second's successful requests.
-    pub percentile_s: Option<f64>,
-    pub violated: Option<bool>,
-    pub service_s: Option<f64>,
-    pub counts: Counts,
-    pub verdict: Verdict,
-}
-
-/// The coordinator asks for decisions that it missed, both ends included.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Resend {
-    pub cluster: Name,
-    pub service: Name,
-    pub boot_id: u32,
-    pub first_sequence: u64,
-    pub last_sequence: u64,
-}
-
-/// The answer to a [`Resend`]: the earliest of the asked decisions that the autoscaler still has.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Backfill {
-    pub cluster: Name,
-    pub service: Name,
-    pub stamp: Stamp,
-    pub digests: Vec<Digest>,
-}
-
 impl Observation {
     /// The window that has just been judged, in the units of `spec`'s budget.
     pub fn judged(&self, spec: &ServiceSpec) -> Judged {
         if spec.counts_requests() {
             Judged { units: self.judged_requests, bad: self.slow_requests }
         } else {
-            Judged {
-                units: f64::from(self.violated.is_some()),
-                bad: f64::from(self.violated == Some(true)),
-            }
+            Judged::of_second(self.violated)
         }
+    }
+}
+
+impl Judged {
+    pub(super) fn of_second(violated: Option<bool>) -> Self {
+        Self { units: f64::from(violated.is_some()), bad: f64::from(violated == Some(true)) }
     }
 }
 
@@ -223,7 +191,7 @@ impl Counts {
         self.alive() + self.draining
     }
 
-    fn is_sane(&self) -> bool {
+    pub(super) fn is_sane(&self) -> bool {
         [self.ready, self.starting, self.unready, self.draining]
             .iter()
             .all(|count| *count <= 10 * MAX_REPLICAS)
@@ -231,27 +199,14 @@ impl Counts {
 }
 
 impl Decision {
-    pub fn digest(&self) -> Digest {
-        let seen = &self.step.observation;
-        Digest {
-            sequence: self.stamp.sequence,
-            uptime_s: self.stamp.uptime_s,
-            rps: (seen.sight != Sight::Blind).then_some(seen.rps),
-            failed_rps: seen.failed_rps,
-            percentile_s: seen
-                .latency
-                .quantile_s(self.spec.objective.percentile / 100.0)
-                .map(|s| s + self.spec.network_s),
-            violated: seen.violated,
-            service_s: self.step.capacity.service_s,
-            counts: seen.replicas,
-            verdict: self.step.verdict.clone(),
-        }
+    /// The thresholds in words; of a ladder, the rung of the count decided.
+    pub fn thresholds_text(&self) -> Option<String> {
+        self.tuning.as_ref().map(|tuning| tuning.cut_to(self.step.verdict.replicas).to_string())
     }
 }
 
 impl Verdict {
-    fn is_sane(&self) -> bool {
+    pub(super) fn is_sane(&self) -> bool {
         self.previous.max(self.replicas) <= MAX_REPLICAS && self.conditions.len() <= 64
     }
 }
@@ -302,33 +257,5 @@ impl Message for Decision {
             && self.orders.is_sane()
             && self.tuning.iter().all(Tuning::is_sane)
             && self.thresholds_version.max(self.overrides_version) < MAX_COUNTER
-    }
-}
-
-impl Message for Resend {
-    fn subject(&self) -> String {
-        format!("simuscale.control.{}.resend.{}", self.cluster, self.service)
-    }
-
-    fn is_sane(&self) -> bool {
-        self.first_sequence <= self.last_sequence
-    }
-}
-
-impl Message for Backfill {
-    fn subject(&self) -> String {
-        format!("simuscale.decision.{}.backfill.{}", self.cluster, self.service)
-    }
-
-    fn is_sane(&self) -> bool {
-        let digest_is_sane = |digest: &Digest| {
-            up_to(self.stamp.uptime_s, [digest.uptime_s])
-                && up_to(MAX_REQUESTS, digest.rps.into_iter().chain([digest.failed_rps]))
-                && up_to(MAX_TIME_S, digest.percentile_s.into_iter().chain(digest.service_s))
-                && digest.sequence < MAX_COUNTER
-                && digest.counts.is_sane()
-                && digest.verdict.is_sane()
-        };
-        self.stamp.is_sane() && self.digests.iter().all(digest_is_sane)
     }
 }

@@ -59,6 +59,13 @@ impl Ladder {
         Rung::carrying(&self.rungs, rps)
     }
 
+    /// The lowest rung with at least `replicas`.
+    pub fn rung_of(&self, replicas: u32) -> Rung {
+        let found = self.rungs.iter().find(|rung| rung.replicas >= replicas).copied();
+        let each_rps = self.rungs.last().map_or(0.0, |top| top.up_to_rps / f64::from(top.replicas));
+        found.unwrap_or(Rung { replicas, up_to_rps: f64::from(replicas) * each_rps })
+    }
+
     pub(super) fn is_sane(&self) -> bool {
         let is_in_range = |rung: &Rung| {
             (1..=MAX_REPLICAS).contains(&rung.replicas)

@@ -3,7 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::{FuzzyTable, Ladder, MAX_COUNTER, Message};
-use crate::{Name, spec::MAX_SLOTS, units::Seconds};
+use crate::{
+    Name,
+    spec::{MAX_SLOTS, Objective, ServiceSpec},
+    units::Seconds,
+};
 
 /// Absolute, and repeated until a [`Decision`](super::Decision) carries its version.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,6 +19,38 @@ pub struct Thresholds {
     /// What the twin has learned, for an autoscaler that starts without measurements.
     pub slots: Option<u32>,
     pub startup_s: Option<f64>,
+}
+
+/// Thresholds as they are sent and stored.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LabelledThresholds {
+    #[serde(flatten)]
+    pub thresholds: Thresholds,
+    /// Release 0.1 wrote none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tuned_for: Option<TunedFor>,
+}
+
+/// The policy and objective under which something was tuned. It holds under no others.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TunedFor {
+    policy: String,
+    objective: Objective,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    request_window_s: Option<f64>,
+}
+
+impl TunedFor {
+    pub fn of(spec: &ServiceSpec) -> Self {
+        let ServiceSpec { policy, objective, request_window_s, .. } = *spec;
+        Self { policy: policy.to_string(), objective, request_window_s }
+    }
+
+    /// Whether what bears `label` holds under `spec`. What has none is from release 0.1, which knew
+    /// only objectives on seconds.
+    pub fn holds(label: Option<&Self>, spec: &ServiceSpec) -> bool {
+        label.map_or(!spec.counts_requests(), |label| *label == Self::of(spec))
+    }
 }
 
 /// A policy's tunable settings. None of them can move the operator's minimum or maximum.
@@ -111,6 +147,16 @@ impl Tuning {
         }
     }
 
+    /// For showing: of a ladder, only the rung of `replicas` is left.
+    pub fn cut_to(&self, replicas: u32) -> Self {
+        match self {
+            Self::Ladder(ladder) => {
+                Self::Ladder(Box::new(Ladder { rungs: vec![ladder.rung_of(replicas)], ..**ladder }))
+            }
+            other => other.clone(),
+        }
+    }
+
     pub fn is_sane(&self) -> bool {
         match self {
             Self::Demand(demand) => {
@@ -150,5 +196,15 @@ impl Message for Thresholds {
             && self.tuning.is_sane()
             && self.slots.is_none_or(|slots| (1..=MAX_SLOTS).contains(&slots))
             && super::up_to(3_600.0, self.startup_s)
+    }
+}
+
+impl Message for LabelledThresholds {
+    fn subject(&self) -> String {
+        self.thresholds.subject()
+    }
+
+    fn is_sane(&self) -> bool {
+        self.thresholds.is_sane()
     }
 }

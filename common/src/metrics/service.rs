@@ -17,7 +17,7 @@ type Gauges = Family<ServiceLabels, Gauge<f64, AtomicU64>>;
 type Figure = fn(&Decision) -> Option<f64>;
 
 /// A figure that is unknown is left out, not exported as zero.
-const FIGURES: [(&str, &str, Figure); 10] = [
+const FIGURES: [(&str, &str, Figure); 12] = [
     ("desired_replicas", "The count last decided", |d| Some(d.step.verdict.replicas.into())),
     ("ready_replicas", "Replicas that take requests", |d| {
         Some(d.step.observation.replicas.ready.into())
@@ -36,7 +36,13 @@ const FIGURES: [(&str, &str, Figure); 10] = [
     }),
     ("objective_seconds", "The objective's latency", |d| Some(d.spec.objective.latency_s)),
     ("budget_ratio", "The share of windows that may be violated", |d| {
-        Some(d.spec.objective.budget)
+        (!d.spec.counts_requests()).then_some(d.spec.objective.budget)
+    }),
+    ("request_budget_ratio", "The share of requests that may be slow or fail", |d| {
+        d.spec.counts_requests().then_some(d.spec.objective.budget)
+    }),
+    ("objective_window_seconds", "The time over which the target holds", |d| {
+        d.spec.request_window_s
     }),
     ("thresholds_version", "The version of the thresholds in force", |d| {
         Some(d.thresholds_version as f64)
@@ -50,6 +56,8 @@ pub struct ServiceMetrics {
     conditions: Gauges,
     windows: Family<ServiceLabels, Counter>,
     violations: Family<ServiceLabels, Counter>,
+    judged_requests: Family<ServiceLabels, Counter<f64, AtomicU64>>,
+    slow_requests: Family<ServiceLabels, Counter<f64, AtomicU64>>,
 }
 
 pub fn service_labels(cluster: &Name, service: &Name) -> ServiceLabels {
@@ -82,6 +90,16 @@ impl ServiceMetrics {
             "Windows that missed the objective",
             metrics.violations.clone(),
         );
+        registry.register(
+            "judged_requests",
+            "Requests that have been judged by the objective's latency",
+            metrics.judged_requests.clone(),
+        );
+        registry.register(
+            "slow_requests",
+            "Those of them that failed or took longer",
+            metrics.slow_requests.clone(),
+        );
         metrics
     }
 
@@ -101,7 +119,10 @@ impl ServiceMetrics {
         raised.iter().for_each(|condition| {
             _ = self.conditions.get_or_create(&with_condition(&labels, *condition)).set(1.0)
         });
-        let violated = decision.step.observation.violated;
+        let seen = &decision.step.observation;
+        self.judged_requests.get_or_create(&labels).inc_by(seen.judged_requests);
+        self.slow_requests.get_or_create(&labels).inc_by(seen.slow_requests);
+        let violated = seen.violated;
         self.windows.get_or_create(&labels).inc_by(violated.is_some().into());
         self.violations.get_or_create(&labels).inc_by((violated == Some(true)).into());
     }
@@ -113,5 +134,6 @@ impl ServiceMetrics {
             .iter()
             .for_each(|condition| _ = self.conditions.remove(&with_condition(&labels, *condition)));
         _ = (self.windows.remove(&labels), self.violations.remove(&labels));
+        _ = (self.judged_requests.remove(&labels), self.slow_requests.remove(&labels));
     }
 }

@@ -1,4 +1,7 @@
-use common::{Name, message::Verdict};
+use common::{
+    Name,
+    message::{Digest, Verdict},
+};
 
 use super::*;
 

@@ -80,6 +80,7 @@ impl BatchWriter {
         let file = self.file.take().map_or_else(|| HistoryWriter::open(&self.path), Ok)?;
         let prunes = !rows.is_empty() && self.pruned.is_none_or(|at| at.elapsed() >= PRUNE_EVERY);
         let retention = prunes.then(|| Retention {
+            now_unix_s: process::unix_s(),
             oldest_unix_s: process::unix_s() - self.retention_s,
             max_bytes: self.max_bytes,
         });

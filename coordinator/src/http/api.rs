@@ -7,17 +7,21 @@ use axum::{
     extract::{Path, Query, State, rejection::JsonRejection},
     http::StatusCode,
 };
-use common::process;
-use formats::history::ChartSeries;
+use common::{process, spec::ServiceSpec};
+use formats::history::{ChartSeries, SeenSecond};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
+use twin::Twin;
 
 use super::shared::{Api, ApiError};
 use crate::{
     key::ServiceKey,
     order::Order,
     service::TrackedService,
-    view::{ClusterView, HistoryEvent, NodeView, Question, ServiceView, SystemView, WhatIfAnswer},
+    view::{
+        ClusterView, HistoryEvent, Lever, NodeView, ServiceView, SystemView, WhatIfAnswer,
+        WhatIfQuestion,
+    },
     what_if,
 };
 
@@ -178,21 +182,40 @@ pub(super) async fn order(
     Ok((if view.acknowledged { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(view)))
 }
 
-pub(super) async fn what_if(
-    State(api): ApiState,
-    Path(key): Path<ServiceKey>,
-    question: Result<Json<Question>, JsonRejection>,
-) -> JsonReply<WhatIfAnswer> {
-    let (question, history) = (body(question)?, api.history.clone());
+/// Runs `simulate` on a service's settings, twin and recent seconds.
+async fn on_the_twin<T: Send + 'static>(
+    api: &Api,
+    key: ServiceKey,
+    simulate: impl FnOnce(&ServiceSpec, &Twin, &[SeenSecond]) -> Result<T, String> + Send + 'static,
+) -> JsonReply<T> {
     let (spec, twin) =
-        with_service(&api, &key, |service, _| (service.latest.spec.clone(), service.twin.clone()))?;
-    let twin = twin.ok_or_else(no_twin_yet)?;
+        with_service(api, &key, |service, _| (service.latest.spec.clone(), service.twin.clone()))?;
+    let (twin, history) = (twin.ok_or_else(no_twin_yet)?, api.history.clone());
     off_thread(&api.simulations, move || {
         let recent = history.recent(&key, what_if::MAX_SPAN_S).map_err(unavailable)?;
         let seconds = recent.seen_seconds(what_if::MAX_ROWS).map_err(unavailable)?;
-        what_if::answer(question, &spec, &twin, &seconds).map_err(refused)
+        simulate(&spec, &twin, &seconds).map_err(refused)
     })
     .await
+}
+
+pub(super) async fn what_if(
+    State(api): ApiState,
+    Path(key): Path<ServiceKey>,
+    question: Result<Json<WhatIfQuestion>, JsonRejection>,
+) -> JsonReply<WhatIfAnswer> {
+    let question = body(question)?;
+    on_the_twin(&api, key, move |spec, twin, seconds| {
+        what_if::answer(&question, spec, twin, seconds)
+    })
+    .await
+}
+
+pub(super) async fn lever(
+    State(api): ApiState,
+    Path(key): Path<ServiceKey>,
+) -> JsonReply<Option<Lever>> {
+    on_the_twin(&api, key, |spec, twin, seconds| Ok(what_if::main_lever(spec, twin, seconds))).await
 }
 
 pub(super) async fn nodes(State(api): ApiState) -> Json<Vec<NodeView>> {

@@ -1,12 +1,19 @@
 //! A service as the API shows it.
 
-use common::{Sketch, message::Sight};
-use tuner::Cause;
+use common::{
+    Sketch,
+    message::{Sight, Tuning},
+    process,
+};
+use tuner::{Candidate, Cause};
 
 use super::{PastRound, TrackedService, saved::ThresholdsChange};
 use crate::view::{
-    ChangeView, Explained, Period, RoundView, STALE_AFTER_S, ServiceView, ThresholdsView,
+    AccountView, ChangeView, ClumpsView, Explained, Period, RoundView, RungView, STALE_AFTER_S,
+    ServiceView, ThresholdsView,
 };
+
+const NEIGHBOURS_SHOWN: usize = 2;
 
 fn explained(name: &str, explanation: &str) -> Explained {
     Explained { name: name.to_owned(), explanation: explanation.to_owned() }
@@ -16,15 +23,28 @@ fn explained_cause(cause: Cause) -> Explained {
     explained(&format!("{cause:?}"), cause.explanation())
 }
 
+fn rungs_around(tuning: &Tuning, replicas: u32) -> Vec<RungView> {
+    let Tuning::Ladder(ladder) = tuning else { return Vec::new() };
+    let in_use = ladder.rung_of(replicas);
+    let lower = ladder.rungs.iter().rev().filter(|rung| rung.replicas < in_use.replicas);
+    let mut rungs: Vec<_> = lower.take(NEIGHBOURS_SHOWN).copied().collect();
+    rungs.reverse();
+    let upwards =
+        std::iter::successors(Some(in_use), |rung| Some(ladder.rung_of(rung.replicas + 1)));
+    rungs.extend(upwards.take(NEIGHBOURS_SHOWN + 1));
+    rungs.iter().map(|rung| RungView { text: rung.to_string(), in_use: *rung == in_use }).collect()
+}
+
 impl ThresholdsChange {
     fn view(&self) -> ChangeView {
+        let chosen = self.round.chosen.tuning.cut_to(self.replicas);
         ChangeView {
             unix_s: self.unix_s,
             cause: explained_cause(self.round.cause),
-            from: self.round.previous.to_string(),
-            to: self.round.chosen.tuning.to_string(),
+            from: self.round.previous.cut_to(self.replicas).to_string(),
+            to: chosen.to_string(),
             allowed_violation_pct: self.round.allowed_violation_pct,
-            predicted: self.round.chosen.clone(),
+            predicted: Candidate { tuning: chosen, ..self.round.chosen },
             observed: Period::of(&self.since),
             candidates: self.round.candidates.clone(),
         }
@@ -34,6 +54,11 @@ impl ThresholdsChange {
 impl TrackedService {
     pub(crate) fn is_acknowledged(&self) -> bool {
         self.unacknowledged.is_none() && self.latest.overrides_version >= self.standing.version
+    }
+
+    pub(crate) fn account_view(&self) -> Option<AccountView> {
+        let budget = self.latest.spec.objective.budget;
+        self.journal.account.as_ref().map(|account| account.view(budget, process::unix_s()))
     }
 
     pub(crate) fn view(&self, now_s: f64, with_last_change: bool) -> ServiceView {
@@ -50,6 +75,15 @@ impl TrackedService {
         }
         let last_hour = Period::of(&self.journal.totals());
         let has_sight = step.observation.sight != Sight::Blind;
+        let account = self.account_view();
+        let left_of_last_hour = last_hour
+            .violation_pct
+            .map(|spent_pct| 100.0 - spent_pct / spec.objective.budget.max(1e-6));
+        let clumping = self
+            .twin
+            .as_ref()
+            .map(|twin| &twin.clumping)
+            .filter(|clumping| !clumping.samples.is_empty());
         ServiceView {
             cluster: decision.cluster.clone(),
             service: decision.service.clone(),
@@ -64,9 +98,8 @@ impl TrackedService {
                 .filter(|_| has_sight)
                 .map(|s| s + spec.network_s),
             last_hour,
-            budget_left_pct: last_hour
-                .violation_pct
-                .map(|spent_pct| 100.0 - spent_pct / spec.objective.budget.max(1e-6)),
+            budget_left_pct: account.map_or(left_of_last_hour, |account| account.budget_left_pct),
+            account,
             replicas: step.observation.replicas,
             desired_replicas: step.verdict.replicas,
             proposed_replicas: step.verdict.proposed,
@@ -81,9 +114,14 @@ impl TrackedService {
             in_flight: step.observation.in_flight,
             capacity: step.capacity,
             outlook: step.outlook,
+            clumps: clumping.map(|clumping| ClumpsView {
+                share_pct: 100.0 * clumping.share,
+                mean_requests: clumping.mean_requests(),
+            }),
             thresholds: decision.tuning.clone().map(|tuning| ThresholdsView {
                 version: decision.thresholds_version,
-                text: tuning.to_string(),
+                text: tuning.cut_to(step.verdict.replicas).to_string(),
+                rungs: rungs_around(&tuning, step.verdict.replicas),
                 tuning,
                 pinned: self.standing.pinned_tuning.is_some(),
                 age_s: self.thresholds_since_s.map(|since_s| now_s - since_s),

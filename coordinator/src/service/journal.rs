@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 
 use common::{
-    message::{Backfill, Condition, Decision, Digest, Resend},
+    message::{Condition, Decision, JudgedBackfill, JudgedDigest, Resend},
     process,
 };
-use formats::history::{EventKind, HistoryEvent, PeriodTotals};
+use formats::history::{EventKind, HistoryEvent, PeriodTotals, SAME_SECOND_S};
 
-use super::saved::DecisionId;
+use super::{account::Account, saved::DecisionId};
 use crate::{key::ServiceKey, outlets::Outlets};
 
 /// Running figures cover this many minutes.
@@ -33,6 +33,8 @@ pub(super) struct Journal {
     clock_offset_s: f64,
     raised: Vec<Condition>,
     minutes: VecDeque<PeriodTotals>,
+    /// `None` for an objective on seconds.
+    pub(super) account: Option<Account>,
     pub(super) last_scale: Option<HistoryEvent>,
 }
 
@@ -60,6 +62,7 @@ impl Journal {
             clock_offset_s: f64::INFINITY,
             raised: Vec::new(),
             minutes,
+            account: None,
             last_scale: None,
         }
     }
@@ -82,7 +85,10 @@ impl Journal {
             .add_event(&self.key, HistoryEvent { unix_s: process::unix_s(), kind, text });
     }
 
-    pub(super) fn add(&mut self, outlets: &Outlets, decision: &Decision, digest: Digest) {
+    pub(super) fn add(&mut self, outlets: &Outlets, decision: &Decision, judged: JudgedDigest) {
+        if !self.account.as_ref().is_some_and(|account| account.is_for(&decision.spec)) {
+            self.account = Account::open(&outlets.history, &self.key, &decision.spec);
+        }
         let stamp = decision.stamp;
         match self.last.replace(DecisionId { boot_id: stamp.boot_id, sequence: stamp.sequence }) {
             Some(DecisionId { boot_id, sequence }) if boot_id == stamp.boot_id => {
@@ -105,7 +111,7 @@ impl Journal {
             });
         }
 
-        let raised = std::mem::replace(&mut self.raised, digest.verdict.conditions.clone());
+        let raised = std::mem::replace(&mut self.raised, judged.digest.verdict.conditions.clone());
         for condition in self.raised.iter().filter(|condition| !raised.contains(condition)) {
             self.note(
                 outlets,
@@ -122,31 +128,66 @@ impl Journal {
         if self.minutes.len() > MINUTES_KEPT {
             self.minutes.pop_front();
         }
-        self.last_scale = self.store(outlets, decision.writes, digest).or(self.last_scale.take());
+        self.last_scale = self.store(outlets, decision.writes, judged).or(self.last_scale.take());
     }
 
-    pub(super) fn backfill(&mut self, outlets: &Outlets, latest: &Decision, backfill: &Backfill) {
+    /// Returns the decisions that had been missed.
+    pub(super) fn backfill<'a>(
+        &mut self,
+        outlets: &Outlets,
+        latest: &Decision,
+        backfill: &'a JudgedBackfill,
+    ) -> Vec<&'a JudgedDigest> {
         let is_answer = |gap: &mut Gap| {
             backfill.stamp.boot_id == latest.stamp.boot_id && backfill.stamp.sequence == gap.first
         };
-        let Some(Gap { first, last }) = self.gaps.pop_front_if(is_answer) else { return };
-        let missed =
-            backfill.digests.iter().filter(|digest| (first..=last).contains(&digest.sequence));
-        for digest in missed.clone() {
-            self.store(outlets, latest.writes, digest.clone());
+        let Some(Gap { first, last }) = self.gaps.pop_front_if(is_answer) else {
+            return Vec::new();
+        };
+        let is_missed = |judged: &&JudgedDigest| (first..=last).contains(&judged.digest.sequence);
+        let missed: Vec<_> = backfill.digests.iter().filter(is_missed).collect();
+        for judged in self.unstored(outlets, &missed) {
+            self.store(outlets, latest.writes, judged.clone());
         }
-        if let Some(reached) =
-            missed.map(|digest| digest.sequence).max().filter(|reached| *reached < last)
-        {
+        let reached = missed.iter().map(|judged| judged.digest.sequence).max();
+        if let Some(reached) = reached.filter(|reached| *reached < last) {
             self.gaps.push_front(Gap { first: reached + 1, last });
         }
+        missed
+    }
+
+    /// After a kill, the history has more decisions than the state file knew of. They must not count twice.
+    fn unstored<'a>(
+        &self,
+        outlets: &Outlets,
+        missed: &[&'a JudgedDigest],
+    ) -> Vec<&'a JudgedDigest> {
+        let unix_s = |judged: &JudgedDigest| judged.digest.uptime_s + self.clock_offset_s;
+        let Some(first) = missed.first() else { return Vec::new() };
+        let recent = outlets.history.recent(&self.key, process::unix_s() - unix_s(first) + 1.0);
+        let stored_s = recent
+            .and_then(|recent| recent.decision_times_s(2 * missed.len() as u32 + 2))
+            .unwrap_or_default();
+        let is_new = |judged: &&JudgedDigest| {
+            stored_s.iter().all(|stored_s| (stored_s - unix_s(judged)).abs() > SAME_SECOND_S)
+        };
+        missed.iter().copied().filter(is_new).collect()
     }
 
     /// Returns the event if the count changed.
-    fn store(&mut self, outlets: &Outlets, writes: bool, digest: Digest) -> Option<HistoryEvent> {
+    fn store(
+        &mut self,
+        outlets: &Outlets,
+        writes: bool,
+        judged: JudgedDigest,
+    ) -> Option<HistoryEvent> {
+        let digest = &judged.digest;
         let (unix_s, verdict) = (digest.uptime_s + self.clock_offset_s, &digest.verdict);
         if let Some(minute) = self.minutes.back_mut() {
-            minute.add(&digest);
+            minute.add(&judged);
+        }
+        if let Some(account) = &mut self.account {
+            account.add(unix_s, &judged);
         }
         let scaled = (verdict.replicas != verdict.previous).then(|| {
             let load = digest.rps.map_or(String::new(), |rps| format!(" at {rps:.0} requests/s"));
@@ -162,7 +203,7 @@ impl Journal {
         if let Some(event) = &scaled {
             outlets.history.add_event(&self.key, event.clone());
         }
-        outlets.history.add_second(&self.key, unix_s, digest);
+        outlets.history.add_second(&self.key, unix_s, judged);
         scaled
     }
 }

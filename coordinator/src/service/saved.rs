@@ -1,6 +1,6 @@
 //! What the state files keep of a service.
 
-use common::message::{Orders, Tuning};
+use common::message::{Orders, TunedFor, Tuning};
 use formats::history::PeriodTotals;
 use serde::{Deserialize, Serialize};
 use tuner::{Memory, Round};
@@ -11,12 +11,17 @@ pub(crate) struct Standing {
     pub(super) version: u64,
     pub(super) orders: Orders,
     pub(super) pinned_tuning: Option<Tuning>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) pinned_for: Option<TunedFor>,
 }
 
 /// What a restarted coordinator knows of a service's tuning, in `tuning.json`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Remembered {
-    pub(crate) memory: Option<Memory>,
+    /// What the memory, the last change and the earlier thresholds are for. Version 1 did not say.
+    #[serde(default)]
+    pub(super) tuned_for: Option<TunedFor>,
+    pub(super) memory: Option<Memory>,
     pub(super) last_change: Option<ThresholdsChange>,
     /// Earlier thresholds to roll back to, oldest first.
     pub(super) earlier: Vec<Tuning>,
@@ -28,6 +33,9 @@ pub(crate) struct Remembered {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct ThresholdsChange {
     pub(super) unix_s: f64,
+    /// The count at that time, which picks the rung that is shown.
+    #[serde(default)]
+    pub(super) replicas: u32,
     pub(super) round: Round,
     pub(super) since: PeriodTotals,
 }

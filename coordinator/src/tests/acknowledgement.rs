@@ -1,6 +1,11 @@
 //! Thresholds and orders are repeated until a decision carries their version.
 
-use common::message::{DemandTuning, Overrides, Thresholds, Tuning};
+use common::{
+    message::{
+        DemandTuning, LabelledThresholds, Ladder, Overrides, Rung, Thresholds, TunedFor, Tuning,
+    },
+    spec::{Policy, ServiceSpec},
+};
 use tuner::{Candidate, Cause, Round};
 
 use super::rig::{Rig, key};
@@ -20,21 +25,27 @@ async fn started() -> Rig {
 
 /// Hands in a round that would change the headroom.
 fn propose(rig: &mut Rig, from: f64, to: f64) {
-    let chosen = Candidate {
-        tuning: headroom(to),
-        violation_pct: 1.0,
-        mean_replicas: 2.0,
-        starts_per_hour: 3.0,
-    };
+    propose_tuning(rig, headroom(from), headroom(to));
+}
+
+fn propose_tuning(rig: &mut Rig, previous: Tuning, tuning: Tuning) {
+    let chosen = Candidate { tuning, violation_pct: 1.0, mean_replicas: 2.0, starts_per_hour: 3.0 };
     let round = Round {
         cause: Cause::Safer,
-        previous: headroom(from),
+        previous,
         chosen,
         candidates: Vec::new(),
         allowed_violation_pct: None,
         twin: None,
     };
-    rig.coordinator.take_round(Tuned { key: key(), round: Some(round), twin: None, memory: None });
+    let tuned_for = TunedFor::of(&rig.decision.spec);
+    rig.coordinator.take_round(Tuned {
+        key: key(),
+        tuned_for,
+        round: Some(round),
+        twin: None,
+        memory: None,
+    });
 }
 
 fn sent_thresholds(rig: &mut Rig) -> Vec<(u64, Tuning)> {
@@ -153,4 +164,77 @@ async fn each_rollback_goes_one_change_back_and_pins() {
         assert!(rig.view().thresholds.unwrap().pinned);
     }
     assert!(rig.order(Order::RollBackThresholds).unwrap_err().contains("no earlier"));
+}
+
+#[tokio::test]
+async fn d17_pins_and_earlier_thresholds_end_with_their_policy_or_objective() {
+    let changes: [fn(&mut ServiceSpec); 4] = [
+        |spec| spec.policy = Policy::Demand,
+        |spec| spec.objective.latency_s /= 2.0,
+        |spec| spec.request_window_s = Some(86_400.0),
+        |spec| spec.max_replicas += 1,
+    ];
+    for (change, holds) in changes.into_iter().zip([false, false, false, true]) {
+        for restarts in [false, true] {
+            let mut rig = started().await;
+            propose(&mut rig, 1.0, 2.0);
+            accept_thresholds(&mut rig);
+            rig.order(Order::PinThresholds { tuning: Some(headroom(3.0)) }).unwrap();
+            let label = Some(TunedFor::of(&rig.decision.spec));
+            assert_eq!(rig.sent::<LabelledThresholds>()[0].tuned_for, label);
+            if restarts {
+                rig = rig.restart().await;
+            }
+            change(&mut rig.decision.spec);
+            rig.decide();
+            assert_eq!(rig.view().thresholds.unwrap().pinned, holds);
+            assert_eq!(rig.view().last_change.is_some(), holds);
+            assert_eq!(sent_thresholds(&mut rig).len(), usize::from(holds));
+            assert_eq!(rig.order(Order::RollBackThresholds).is_ok(), holds);
+        }
+    }
+}
+
+fn ladder(each_rps: f64) -> Tuning {
+    let rung = |replicas: u32| Rung { replicas, up_to_rps: f64::from(replicas) * each_rps };
+    Tuning::Ladder(Box::new(Ladder {
+        demand: DemandTuning { headroom: 1.0, hold_s: 30.0 },
+        rungs: (1..=8).map(rung).collect(),
+        margin_deviations: 1.0,
+        service_s: 0.03,
+        slots: 1,
+        shares_cores: false,
+    }))
+}
+
+#[tokio::test]
+async fn a_ladder_is_shown_by_its_rung_and_is_pinned_and_rolled_back_whole() {
+    let mut rig = started().await;
+    (rig.decision.tuning, rig.decision.step.verdict.replicas) = (Some(ladder(25.0)), 7);
+    rig.decide();
+    propose_tuning(&mut rig, ladder(25.0), ladder(26.0));
+    accept_thresholds(&mut rig);
+    let shown = rig.view().thresholds.unwrap();
+    assert_eq!(shown.text, "7 replicas up to 182 requests/s, hold 30s");
+    let rungs: Vec<_> = shown.rungs.iter().map(|rung| (&rung.text[..1], rung.in_use)).collect();
+    assert_eq!(rungs, [("5", false), ("6", false), ("7", true), ("8", false), ("9", false)]);
+    assert_eq!(rig.view().last_change.unwrap().from, "7 replicas up to 175 requests/s, hold 30s");
+
+    for (order, expected) in [
+        (Order::PinThresholds { tuning: None }, ladder(26.0)),
+        (Order::PinThresholds { tuning: Some(headroom(2.0)) }, headroom(2.0)),
+        (Order::RollBackThresholds, ladder(25.0)),
+    ] {
+        rig.order(order).unwrap();
+        assert_eq!(accept_thresholds(&mut rig), expected);
+    }
+    // What an autoscaler of release 0.1 makes of the pinned ladder.
+    rig.decision.tuning = Some(headroom(1.0));
+    rig.decide();
+    assert_eq!(sent_thresholds(&mut rig), []);
+
+    rig.decision.spec.policy = Policy::Demand;
+    rig.decide();
+    assert!(rig.order(Order::PinThresholds { tuning: Some(ladder(25.0)) }).is_err());
+    assert!(rig.order(Order::PinThresholds { tuning: Some(headroom(2.0)) }).is_ok());
 }

@@ -1,7 +1,7 @@
 //! The tuning thread: when it runs a round, and what it keeps. Nothing here depends on what a tuner picks.
 
-use common::message::{Observation, Sight};
-use tuner::{Memory, ROUND_S, Tuner};
+use common::message::{JudgedBackfill, Observation, Sight, Stamp};
+use tuner::{Memory, ROUND_S};
 
 use super::rig::{Rig, key};
 use crate::tuning::Tuned;
@@ -20,19 +20,20 @@ async fn run_round(rig: &mut Rig) -> Option<Memory> {
     memory
 }
 
-fn blank_memory(rig: &Rig) -> Option<Memory> {
-    Tuner::new(&rig.decision.spec, 0).memory()
-}
-
 /// Lets the tuner learn from traffic. Later decisions are blind, so that they teach it nothing.
 async fn learn(rig: &mut Rig) -> Option<Memory> {
     let mut memory = None;
     for _ in 0..6 {
         memory = run_round(rig).await;
     }
-    assert_ne!(memory, blank_memory(rig));
+    assert_eq!(judged_s(&memory), 60.0);
     rig.decision.step.observation = Observation { sight: Sight::Blind, ..Observation::default() };
     memory
+}
+
+/// The seconds that the budget's account has judged. Blind ones add none, though they age it.
+fn judged_s(memory: &Option<Memory>) -> f64 {
+    serde_json::to_value(memory).unwrap()["account"]["units"].as_f64().unwrap().round()
 }
 
 fn has_twin(rig: &Rig) -> bool {
@@ -67,11 +68,11 @@ async fn a_changed_spec_restarts_the_tuner_and_keeps_its_memory_for_the_same_obj
     let mut rig = Rig::start().await;
     let learned = learn(&mut rig).await;
     rig.decision.spec.max_replicas += 1;
-    assert_eq!(run_round(&mut rig).await, learned);
-    assert!(!has_twin(&rig));
+    assert_eq!(judged_s(&run_round(&mut rig).await), judged_s(&learned));
+    assert!(has_twin(&rig));
 
     rig.decision.spec.objective.latency_s *= 2.0;
-    assert_eq!(run_round(&mut rig).await, blank_memory(&rig));
+    assert_eq!(judged_s(&run_round(&mut rig).await), 0.0);
 }
 
 #[tokio::test]
@@ -79,5 +80,35 @@ async fn memory_outlives_a_restart() {
     let mut rig = Rig::start().await;
     let learned = learn(&mut rig).await;
     let mut rig = rig.restart().await;
-    assert_eq!(run_round(&mut rig).await, learned);
+    assert_eq!(judged_s(&run_round(&mut rig).await), judged_s(&learned));
+    assert!(has_twin(&rig));
+}
+
+#[tokio::test]
+async fn d17_memory_does_not_outlive_its_objective_over_a_restart() {
+    let mut rig = Rig::start().await;
+    learn(&mut rig).await;
+    let (mut rig, mut fresh) = (rig.restart().await, Rig::start().await);
+    rig.decision.spec.objective.latency_s *= 2.0;
+    fresh.decision = rig.decision.clone();
+    assert_eq!(run_round(&mut rig).await, run_round(&mut fresh).await);
+}
+
+#[tokio::test]
+async fn backfilled_misses_are_charged_to_the_tuner() {
+    let mut rig = Rig::start().await;
+    rig.decision.step.observation.violated = Some(true);
+    rig.decision.stamp.sequence = 1;
+    let missed = rig.decision.judged_digest();
+    rig.decision.step.observation.violated = Some(false);
+    rig.decide();
+    let stamp = Stamp { sequence: 1, ..rig.decision.stamp };
+    rig.deliver(&JudgedBackfill {
+        cluster: key().cluster,
+        service: key().service,
+        stamp,
+        digests: vec![missed],
+    });
+    let memory = serde_json::to_value(run_round(&mut rig).await).unwrap();
+    assert!((0.99..=1.0).contains(&memory["account"]["bad"].as_f64().unwrap()), "{memory}");
 }

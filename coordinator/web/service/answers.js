@@ -4,8 +4,8 @@ import { now_s } from "../api.js";
 import { el } from "../dom.js";
 import * as format from "../format.js";
 import { bar, note } from "../parts.js";
-import { budget, isSlowNow, verdict } from "../standing.js";
-/** @import { ServiceView } from "../types.js" */
+import { budget, isSlowNow, seenOfWindow, verdict } from "../standing.js";
+/** @import { Account, ServiceView } from "../types.js" */
 
 /** @param {ServiceView} view */
 export function notices(view) {
@@ -15,6 +15,16 @@ export function notices(view) {
     view.stale && notice("Stale", `the newest decision is ${format.span(view.age_s)} old, and so is every figure here.`),
     ...view.conditions.map((condition) => notice(condition.name, `${condition.explanation}.`)),
     ...view.notes.map((text) => notice("Note", text)),
+  ];
+}
+
+/** @param {Account} account @param {number} target_pct */
+function accountLines(account, target_pct) {
+  const { good_pct, requests, burn_rate_1h, burn_rate_5m } = account;
+  return [
+    good_pct !== null &&
+      el("p", {}, el("strong", {}, format.goodShare(good_pct)), ` of ${format.number(requests)} requests were good; the target is ${target_pct}%.`),
+    note(`${seenOfWindow(account)}. Burn rate: ${format.burnRate(burn_rate_1h)} over an hour, ${format.burnRate(burn_rate_5m)} over 5 min.`),
   ];
 }
 
@@ -33,7 +43,9 @@ export function objectiveAnswer(view) {
       ` against ${format.latency(objective.latency_s)}.`,
       view.failed_rps > 0 && el("span", "bad", ` Failing: ${format.rate(view.failed_rps)}.`),
     ),
-    view.last_hour.violation_pct !== null &&
+    ...(view.account ? accountLines(view.account, objective.percentile) : []),
+    !view.account &&
+      view.last_hour.violation_pct !== null &&
       note(
         `Violated in ${format.percent(view.last_hour.violation_pct)} of the last ${format.span(view.last_hour.seconds)};`,
         ` the budget is ${format.short(100 * objective.budget)}%.`,
@@ -43,7 +55,7 @@ export function objectiveAnswer(view) {
 
 /** @param {ServiceView} view */
 export function countAnswer(view) {
-  const { desired_replicas, proposed_replicas, last_scale } = view;
+  const { desired_replicas, proposed_replicas, last_scale, capacity, clumps } = view;
   const states = Object.entries(view.replicas).filter(([state, count]) => count > 0 || state === "ready");
   const unit = `${view.writes ? "wanted" : "recommended"}; ${states.map(([state, count]) => `${count} ${state}`).join(", ")}`;
   return [
@@ -55,5 +67,8 @@ export function countAnswer(view) {
       proposed_replicas !== desired_replicas && ` The policy alone would go to ${proposed_replicas}.`,
     ),
     note(last_scale ? `${format.span(now_s() - last_scale.unix_s)} ago, ${last_scale.text}.` : "It has not scaled yet."),
+    capacity.shares_cores &&
+      note(`A replica's requests share ${capacity.slots === 1 ? "one core" : `${capacity.slots} cores`}, so they slow each other down.`),
+    clumps && note(`${format.percent(clumps.share_pct, 0)} of the requests come in clumps of about ${format.number(clumps.mean_requests)}.`),
   ];
 }

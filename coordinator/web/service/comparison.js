@@ -6,7 +6,7 @@ import * as format from "../format.js";
 import { badge, note, numberCell, table } from "../parts.js";
 /** @import { Answer } from "../types.js" */
 
-/** @typedef {{name: string, isSimulated: boolean, violation_pct: number | null, mean_replicas: number}} Run */
+/** @typedef {{name: string, isSimulated: boolean, violation_pct: number | null, slow_pct: number | null, mean_replicas: number}} Run */
 
 /** @type {Promise<unknown>} */
 let queue = Promise.resolve();
@@ -35,8 +35,13 @@ export function runs({ observed, simulated: [ours, fixed, hpa] }, isOursObserved
 }
 
 /** @param {Run} run @param {Answer} answer */
+function badPct(run, answer) {
+  return answer.counts_requests ? run.slow_pct : run.violation_pct;
+}
+
+/** @param {Run} run @param {Answer} answer */
 export function isOverBudget(run, answer) {
-  return (run.violation_pct ?? 0) > answer.budget_pct;
+  return (badPct(run, answer) ?? 0) > answer.budget_pct;
 }
 
 /** How many replicas we use beside a peer, such as "12% fewer". @param {Run} ours @param {Run} peer */
@@ -54,12 +59,12 @@ export function comparison(label, answer, ours, others) {
       "tr",
       run === ours ? "chosen" : "",
       el("td", {}, run.name, " ", badge(run.isSimulated ? "simulated" : "observed", "muted")),
-      numberCell(isOverBudget(run, answer) && badge("over budget", "bad"), " ", format.percent(run.violation_pct)),
+      numberCell(isOverBudget(run, answer) && badge("over budget", "bad"), " ", format.badShare(badPct(run, answer), answer.counts_requests)),
       numberCell(format.number(run.mean_replicas, 1)),
       numberCell(run !== ours && difference(ours, run)),
     );
   return [
-    table(label, ["Policy", "Violations", "Replicas", "We use"], [ours, ...others].map(row)),
+    table(label, ["Policy", format.capitalized(format.misses(answer.counts_requests)), "Replicas", "We use"], [ours, ...others].map(row)),
     note(
       `${format.number(answer.requests)} requests over the last ${format.span(answer.observed.seconds)}, with a budget of ${format.short(answer.budget_pct)}%.`,
       " The fixed count is the least within the budget, picked in hindsight, or else the maximum.",

@@ -8,8 +8,8 @@ import { badge, note, numberCell, table } from "../parts.js";
 
 const RIVALS_SHOWN = 5;
 
-/** The winner among the candidates nearest to it in cost, cheapest first. @param {ChangeView} change */
-function candidateTable({ predicted: winner, candidates }) {
+/** The winner among the candidates nearest to it in cost, cheapest first. @param {ChangeView} change @param {boolean} countsRequests */
+function candidateTable({ predicted: winner, candidates }, countsRequests) {
   /** @param {Candidate} candidate */
   const distance = (candidate) => Math.abs(candidate.mean_replicas - winner.mean_replicas);
   const rivals = candidates
@@ -23,16 +23,19 @@ function candidateTable({ predicted: winner, candidates }) {
         "tr",
         candidate === winner ? "chosen" : "",
         el("td", {}, format.thresholds(candidate.tuning), " ", candidate === winner && badge("Chosen", "good")),
-        numberCell(format.percent(candidate.violation_pct)),
+        numberCell(format.badShare(candidate.violation_pct, countsRequests)),
         numberCell(format.number(candidate.mean_replicas, 1)),
         numberCell(format.number(candidate.starts_per_hour)),
       ),
     );
-  return table("Candidates", [`Nearest of ${candidates.length}, simulated`, "Violations", "Replicas", "Starts/h"], rows);
+  const misses = format.capitalized(format.misses(countsRequests));
+  return table("Candidates", [`Nearest of ${candidates.length}, simulated`, misses, "Replicas", "Starts/h"], rows);
 }
 
-/** @param {ChangeView} change */
-function changeStory(change) {
+/** @param {ChangeView} change @param {boolean} countsRequests */
+function changeStory(change, countsRequests) {
+  /** @param {number | null} value */
+  const share = (value) => `${format.badShare(value, countsRequests)} ${format.misses(countsRequests)}`;
   const { predicted, observed, allowed_violation_pct } = change;
   return [
     el(
@@ -42,23 +45,30 @@ function changeStory(change) {
       el("strong", {}, change.to),
       `: ${change.cause.explanation}.`,
       allowed_violation_pct !== null &&
-        ` The budget left allowed ${format.percent(allowed_violation_pct)} violations, with caution for a short history.`,
+        ` The budget left allowed ${share(allowed_violation_pct)}, with caution for a short history.`,
     ),
-    change.candidates.length > 0 && candidateTable(change),
+    change.candidates.length > 0 && candidateTable(change, countsRequests),
     el(
       "p",
       {},
-      `Predicted on past traffic: ${format.percent(predicted.violation_pct)} violations with ${format.number(predicted.mean_replicas, 1)} replicas.`,
-      ` Observed in the ${format.span(observed.seconds)} since: ${format.percent(observed.violation_pct)} with ${format.number(observed.mean_replicas, 1)}.`,
+      `Predicted on past traffic: ${share(predicted.violation_pct)} with ${format.number(predicted.mean_replicas, 1)} replicas.`,
+      ` Observed in the ${format.span(observed.seconds)} since: ${share(countsRequests ? observed.slow_pct : observed.violation_pct)} with ${format.number(observed.mean_replicas, 1)}.`,
     ),
   ];
 }
 
+/** @param {{text: string, in_use: boolean}[]} rungs */
+function ladderTable(rungs) {
+  const rows = rungs.map(({ text, in_use }) => el("tr", in_use ? "chosen" : "", el("td", {}, text, " ", in_use && badge("In use", "muted"))));
+  return table("Ladder", ["The rung in use, and its neighbours"], rows);
+}
+
 /** @param {ServiceView} view */
-export function tuningStory({ thresholds, last_change, last_round, spec }) {
+export function tuningStory({ thresholds, last_change, last_round, spec, account }) {
   if (!thresholds) return [el("p", "muted", `The policy ${spec.policy} has no thresholds to tune.`)];
   return [
-    ...(last_change ? changeStory(last_change) : [el("p", "muted", "The tuner has not changed them yet.")]),
+    ...(last_change ? changeStory(last_change, Boolean(account)) : [el("p", "muted", "The tuner has not changed them yet.")]),
+    thresholds.rungs.length > 0 && ladderTable(thresholds.rungs),
     note(
       `In force: ${thresholds.text}${thresholds.pinned ? ", pinned by an operator" : ""}.`,
       last_round && ` Last round, ${format.span(last_round.age_s)} ago: ${last_round.cause.explanation}.`,

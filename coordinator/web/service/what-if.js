@@ -18,14 +18,16 @@ function valueOf(input, scale = 1) {
 
 /** @param {string} path */
 export function whatIf(path) {
-  const [latency, budget, load] = [numberInput(0.1, 600_000), numberInput(0, 99), numberInput(0.01, 100)];
+  const [latency, allowance, load] = [numberInput(0.1, 600_000), numberInput(0, 100), numberInput(0.01, 100)];
+  const allowanceLabel = el("span", {});
+  let countsRequests = false;
   const most = numberInput(1, 5000, "1");
   const submit = el("button", "primary", "Simulate");
   const form = el(
     "form",
     "row",
     el("label", {}, "Latency (ms)", latency),
-    el("label", {}, "Budget (%)", budget),
+    el("label", {}, allowanceLabel, allowance),
     el("label", {}, "Load (×)", load),
     el("label", {}, "Most replicas", most),
     submit,
@@ -43,7 +45,7 @@ export function whatIf(path) {
     try {
       const answer = await simulate(path, {
         latency_s: valueOf(latency, 1e-3),
-        budget_pct: valueOf(budget),
+        [countsRequests ? "target_pct" : "budget_pct"]: valueOf(allowance),
         load_factor: valueOf(load),
         max_replicas: valueOf(most),
       });
@@ -57,9 +59,11 @@ export function whatIf(path) {
   return {
     element: el("div", "stack", form, result),
     /** @param {ServiceView} view */
-    render({ spec }) {
+    render({ spec, account }) {
+      countsRequests = Boolean(account);
+      show(allowanceLabel, countsRequests ? "Target (%)" : "Budget (%)");
       latency.placeholder = format.short(1e3 * spec.objective.latency_s);
-      budget.placeholder = format.short(100 * spec.objective.budget);
+      allowance.placeholder = countsRequests ? String(spec.objective.percentile) : format.short(100 * spec.objective.budget);
       load.placeholder = "1";
       most.placeholder = String(spec.max_replicas);
     },

@@ -7,7 +7,7 @@ use rusqlite::{Connection, Row, params};
 use serde::Serialize;
 
 use super::{
-    rows::{EventKind, HistoryEvent, PeriodTotals, SeenSecond},
+    rows::{EventKind, HistoryEvent, PeriodTotals, RequestTotals, SeenSecond, TotalsSpan},
     schema,
 };
 
@@ -43,7 +43,7 @@ pub struct StoredService {
 
 /// Every service in the file, in the order of `CLUSTER/NAME`.
 pub fn stored_services(path: &Path) -> anyhow::Result<Vec<StoredService>> {
-    let connection = schema::open_to_read(path)?;
+    let (connection, _) = schema::open_to_read(path)?;
     let mut listing = connection
         .prepare("SELECT cluster, name FROM services ORDER BY cluster || '/' || name")
         .context("it is not a SimuScale history")?;
@@ -54,6 +54,8 @@ pub fn stored_services(path: &Path) -> anyhow::Result<Vec<StoredService>> {
 /// One service's rows from some time on. A service that the file does not know has none.
 pub struct ServiceHistory {
     connection: Connection,
+    /// Version 1 has no counts of requests.
+    counts_requests: bool,
     service: StoredService,
     since_ms: i64,
 }
@@ -61,7 +63,8 @@ pub struct ServiceHistory {
 impl ServiceHistory {
     pub fn open(path: &Path, service: StoredService, since_unix_s: f64) -> anyhow::Result<Self> {
         let since_ms = (since_unix_s * 1e3) as i64;
-        Ok(Self { connection: schema::open_to_read(path)?, service, since_ms })
+        let (connection, version) = schema::open_to_read(path)?;
+        Ok(Self { connection, counts_requests: version >= 2, service, since_ms })
     }
 
     /// Runs `sql`, in which `SERVICE_SINCE` picks our rows and `?4` is `extra`.
@@ -71,8 +74,11 @@ impl ServiceHistory {
         extra: i64,
         read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
     ) -> anyhow::Result<Vec<T>> {
-        let mut statement =
-            self.connection.prepare(&sql.replace("SERVICE_SINCE", SERVICE_SINCE))?;
+        let mut sql = sql.replace("SERVICE_SINCE", SERVICE_SINCE);
+        if !self.counts_requests {
+            sql = sql.replace("judged_requests", "0.0").replace("slow_requests", "0.0");
+        }
+        let mut statement = self.connection.prepare(&sql)?;
         let values = params![self.service.cluster, self.service.name, self.since_ms, extra];
         Ok(statement.query_map(values, read)?.collect::<Result<_, _>>()?)
     }
@@ -94,7 +100,8 @@ impl ServiceHistory {
     }
 
     pub fn totals_by_minute(&self) -> anyhow::Result<Vec<PeriodTotals>> {
-        let sql = "SELECT count(*), count(violated), total(violated), total(total), total(decided) FROM seconds
+        let sql = "SELECT count(*), count(violated), total(violated), total(total), total(decided),
+            total(judged_requests), total(slow_requests) FROM seconds
             WHERE SERVICE_SINCE GROUP BY unix_ms / ?4 ORDER BY unix_ms / ?4";
         self.query(sql, 60_000, |row| {
             Ok(PeriodTotals {
@@ -103,8 +110,39 @@ impl ServiceHistory {
                 violations: row.get(2)?,
                 replica_s: row.get(3)?,
                 decided_replica_s: row.get(4)?,
+                judged_requests: row.get(5)?,
+                slow_requests: row.get(6)?,
             })
         })
+    }
+
+    /// The sums of the requests that were judged by `latency_s`, each after its span's start in Unix seconds.
+    pub fn request_totals(
+        &self,
+        span: TotalsSpan,
+        latency_s: f64,
+    ) -> anyhow::Result<Vec<(i64, RequestTotals)>> {
+        if !self.counts_requests {
+            return Ok(Vec::new());
+        }
+        let sql = "SELECT latency_s, unix_ms / 1000, seen_s, judged_requests, slow_requests FROM request_totals
+            WHERE SERVICE_SINCE AND span_s = ?4 ORDER BY unix_ms";
+        let rows = self.query(sql, span as i64, |row| {
+            let totals = RequestTotals {
+                seen_s: row.get(2)?,
+                judged_requests: row.get(3)?,
+                slow_requests: row.get(4)?,
+            };
+            Ok((row.get::<_, f64>(0)?, row.get(1)?, totals))
+        })?;
+        let of_latency = rows.into_iter().filter(|(judged_by_s, ..)| *judged_by_s == latency_s);
+        Ok(of_latency.map(|(_, start_s, totals)| (start_s, totals)).collect())
+    }
+
+    /// The times of the first decisions, ascending.
+    pub fn decision_times_s(&self, limit: u32) -> anyhow::Result<Vec<f64>> {
+        let sql = "SELECT unix_ms / 1e3 FROM seconds WHERE SERVICE_SINCE ORDER BY unix_ms LIMIT ?4";
+        self.query(sql, limit.into(), |row| row.get(0))
     }
 
     /// Cuts `span_s` into at most `points` buckets.
@@ -153,7 +191,7 @@ impl ServiceHistory {
     /// Oldest first.
     pub fn seen_seconds(&self, limit: u32) -> anyhow::Result<Vec<SeenSecond>> {
         let sql =
-            "SELECT rps, violated IS NOT NULL, coalesce(violated, 0), total, decided FROM seconds
+            "SELECT rps, violated IS NOT NULL, coalesce(violated, 0), total, decided, judged_requests, slow_requests FROM seconds
             WHERE SERVICE_SINCE AND rps IS NOT NULL ORDER BY unix_ms LIMIT ?4";
         self.query(sql, limit.into(), |row| {
             let totals = PeriodTotals {
@@ -162,6 +200,8 @@ impl ServiceHistory {
                 violations: row.get(2)?,
                 replica_s: row.get(3)?,
                 decided_replica_s: row.get(4)?,
+                judged_requests: row.get(5)?,
+                slow_requests: row.get(6)?,
             };
             Ok(SeenSecond { rps: row.get(0)?, totals })
         })

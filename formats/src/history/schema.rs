@@ -9,12 +9,14 @@ use rusqlite::{Connection, OpenFlags};
 ///
 /// A new version is one more entry, and a frozen sample in the tests. Readers change no file, so
 /// the queries in `read.rs` must go on working on the older versions.
-pub(super) const MIGRATIONS: &[&str] = &[include_str!("to-version-1.sql")];
+pub(super) const MIGRATIONS: &[&str] =
+    &[include_str!("to-version-1.sql"), include_str!("to-version-2.sql")];
 
-pub(super) fn open_to_read(path: &Path) -> anyhow::Result<Connection> {
+/// Also returns the file's version.
+pub(super) fn open_to_read(path: &Path) -> anyhow::Result<(Connection, usize)> {
     let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    known_version(&connection, MIGRATIONS)?;
-    Ok(connection)
+    let version = known_version(&connection, MIGRATIONS)?;
+    Ok((connection, version))
 }
 
 /// Creates the file, or brings it to the newest version. A newer file is left as it is.

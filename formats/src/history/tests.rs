@@ -1,13 +1,14 @@
 use std::path::{Path, PathBuf};
 
-use common::message::Digest;
+use common::message::{Digest, JudgedDigest};
 use rusqlite::Connection;
 use tempfile::TempDir;
 
 use super::{schema::MIGRATIONS, *};
 
 /// One frozen sample for each version, all with the same content.
-const SAMPLES: [&str; MIGRATIONS.len()] = [include_str!("../../samples/history-v1.sql")];
+const SAMPLES: [&str; MIGRATIONS.len()] =
+    [include_str!("../../samples/history-v1.sql"), include_str!("../../samples/history-v2.sql")];
 
 fn file_from(sql: &str) -> (TempDir, PathBuf) {
     let folder = tempfile::tempdir().unwrap();
@@ -71,10 +72,8 @@ fn a_migration_runs_once_and_whole_or_not_at_all() {
     }
 }
 
-#[test]
-fn retention_bounds_age_and_size() {
-    let (_folder, path) = file_from("");
-    let digest = Digest {
+fn digest() -> Digest {
+    Digest {
         sequence: 0,
         uptime_s: 0.0,
         rps: Some(1.5),
@@ -84,14 +83,56 @@ fn retention_bounds_age_and_size() {
         service_s: Some(0.2),
         counts: Default::default(),
         verdict: Default::default(),
+    }
+}
+
+#[test]
+fn totals_count_each_seen_second_once_and_outlive_it() {
+    let (_folder, path) = file_from(SAMPLES[1]);
+    let start_s = 1_798_196_400.0;
+    let second = |offset_s: f64, latency_s, rps: Option<f64>| {
+        let (judged_requests, slow_requests) = rps.map_or((0.0, 0.0), |rps| (rps, 1.0));
+        let digest = Digest { rps, ..digest() };
+        let digest = JudgedDigest {
+            digest,
+            judged_requests,
+            slow_requests,
+            request_latency_s: Some(latency_s),
+        };
+        HistoryRow::Second { unix_s: start_s + offset_s, digest }
     };
+    let (new, repeated) = (second(2.0, 0.6, Some(16.0)), second(2.1, 0.6, Some(16.0)));
+    let rows = [new, repeated, second(3.0, 0.6, None), second(4.0, 0.3, Some(9.0))];
+    let mut writer = HistoryWriter::open(&path).unwrap();
+    writer.write(rows.iter().map(|row| ("edge", "api", row)), None).unwrap();
+    let mut totals_after = |days: f64| {
+        let now_unix_s = start_s + days * 86_400.0;
+        let retention =
+            Retention { now_unix_s, oldest_unix_s: now_unix_s - 60.0, max_bytes: i64::MAX };
+        writer.write([], Some(retention)).unwrap();
+        TotalsSpan::ALL.map(|span| only_service(&path).request_totals(span, 0.6).unwrap())
+    };
+    let totals = RequestTotals { seen_s: 3.0, judged_requests: 100.0, slow_requests: 4.0 };
+    let whole = vec![(start_s as i64, totals)];
+    assert_eq!(totals_after(0.5), [whole.clone(), whole.clone()]);
+    assert_eq!(number(&path, "SELECT count(*) FROM seconds"), 0);
+    assert_eq!(totals_after(366.0), [vec![], whole]);
+    assert_eq!(totals_after(368.0), [vec![], vec![]]);
+}
+
+#[test]
+fn retention_bounds_age_and_size() {
+    let (_folder, path) = file_from("");
     let rows: Vec<_> = (1..=20_000)
-        .map(|second| HistoryRow::Second { unix_s: second.into(), digest: digest.clone() })
+        .map(|second| HistoryRow::Second { unix_s: second.into(), digest: digest().into() })
         .collect();
     let mut writer = HistoryWriter::open(&path).unwrap();
     writer.write(rows.iter().map(|row| ("edge", "api", row)), None).unwrap();
     let mut prune = |oldest_unix_s, max_bytes| {
-        writer.write([], Some(Retention { oldest_unix_s, max_bytes })).unwrap().unwrap()
+        writer
+            .write([], Some(Retention { now_unix_s: 20_000.0, oldest_unix_s, max_bytes }))
+            .unwrap()
+            .unwrap()
     };
     let count = || number(&path, "SELECT count(*) FROM seconds");
 

@@ -2,17 +2,23 @@
 
 use std::path::Path;
 
+use common::message::JudgedDigest;
 use rusqlite::{Connection, ErrorCode, params};
 
-use super::{rows::HistoryRow, schema};
+use super::{
+    rows::{HistoryRow, TotalsSpan},
+    schema,
+};
 
 /// The tables whose rows age out.
 const TABLES: [&str; 3] = ["seconds", "events", "twin_checks"];
 /// A decision that is sent again after a restart lands this near to its first row.
-const SAME_SECOND_MS: i64 = 300;
+pub const SAME_SECOND_S: f64 = 0.3;
 
 #[derive(Clone, Copy)]
 pub struct Retention {
+    /// The totals of requests age out by their own spans, counted from this time.
+    pub now_unix_s: f64,
     pub oldest_unix_s: f64,
     pub max_bytes: i64,
 }
@@ -61,13 +67,14 @@ fn insert(database: &Connection, names: [&str; 2], row: &HistoryRow) -> rusqlite
     let service: i64 = database
         .prepare_cached("SELECT id FROM services WHERE cluster = ? AND name = ?")?
         .query_row(names, |row| row.get(0))?;
-    let near = |unix_s: f64| [unix_ms(unix_s) - SAME_SECOND_MS, unix_ms(unix_s) + SAME_SECOND_MS];
+    let near = |unix_s: f64| [unix_s - SAME_SECOND_S, unix_s + SAME_SECOND_S].map(unix_ms);
     match row {
-        HistoryRow::Second { unix_s, digest } => {
-            let sql = "INSERT INTO seconds SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11
+        HistoryRow::Second { unix_s, digest: judged } => {
+            let digest = &judged.digest;
+            let sql = "INSERT INTO seconds SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?14, ?15
                 WHERE NOT EXISTS (SELECT 1 FROM seconds WHERE service = ?1 AND unix_ms BETWEEN ?12 AND ?13)";
             let ([from_ms, to_ms], counts, verdict) = (near(*unix_s), digest.counts, &digest.verdict);
-            database.prepare_cached(sql)?.execute(params![
+            let added = database.prepare_cached(sql)?.execute(params![
                 service,
                 unix_ms(*unix_s),
                 digest.rps,
@@ -81,7 +88,13 @@ fn insert(database: &Connection, names: [&str; 2], row: &HistoryRow) -> rusqlite
                 verdict.reason.name(),
                 from_ms,
                 to_ms,
-            ])
+                judged.judged_requests,
+                judged.slow_requests,
+            ])?;
+            if added > 0 {
+                add_to_totals(database, service, *unix_s, judged)?;
+            }
+            Ok(added)
         }
         HistoryRow::Event(event) => {
             // Only a change of the count, kind 0, can come twice: it is made anew from a resent decision.
@@ -97,9 +110,40 @@ fn insert(database: &Connection, names: [&str; 2], row: &HistoryRow) -> rusqlite
     .map(drop)
 }
 
+fn add_to_totals(
+    database: &Connection,
+    service: i64,
+    unix_s: f64,
+    second: &JudgedDigest,
+) -> rusqlite::Result<()> {
+    let Some(latency_s) = second.accounted_latency_s() else { return Ok(()) };
+    let mut add = database.prepare_cached(
+        "INSERT INTO request_totals VALUES (?1, ?2, ?3, ?4, 1, ?5, ?6) ON CONFLICT DO UPDATE
+        SET seen_s = seen_s + 1, judged_requests = judged_requests + ?5, slow_requests = slow_requests + ?6",
+    )?;
+    for span in TotalsSpan::ALL {
+        let start_ms = 1_000 * span.start_s(unix_s);
+        add.execute(params![
+            service,
+            span as i64,
+            start_ms,
+            latency_s,
+            second.judged_requests,
+            second.slow_requests
+        ])?;
+    }
+    Ok(())
+}
+
 /// Drops what is older than `oldest_unix_s`, and then the oldest until the rest fits. Returns the bytes in use.
 fn prune(database: &Connection, retention: Retention) -> rusqlite::Result<i64> {
-    let Retention { oldest_unix_s, max_bytes } = retention;
+    let Retention { now_unix_s, oldest_unix_s, max_bytes } = retention;
+    for span in TotalsSpan::ALL {
+        database.execute(
+            "DELETE FROM request_totals WHERE service IN (SELECT id FROM services) AND span_s = ? AND unix_ms < ?",
+            [span as i64, unix_ms(now_unix_s - span.kept_s() - span.length_s())],
+        )?;
+    }
     let mut cutoff_ms = unix_ms(oldest_unix_s);
     loop {
         for table in TABLES {

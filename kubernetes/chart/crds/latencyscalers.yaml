@@ -14,12 +14,14 @@ spec:
       additionalPrinterColumns:
         - { name: Target, type: string, jsonPath: .spec.scaleTargetRef.name }
         - { name: Latency, type: string, jsonPath: .spec.slo.latency }
+        - { name: In time, type: string, jsonPath: .spec.slo.target }
         - { name: Min, type: integer, jsonPath: .spec.minReplicas }
         - { name: Max, type: integer, jsonPath: .spec.maxReplicas }
         - { name: Ready, type: integer, jsonPath: .status.readyReplicas }
         - { name: Desired, type: integer, jsonPath: .status.desiredReplicas }
         - { name: Scaling, type: string, jsonPath: '.status.conditions[?(@.type=="Scaling")].reason' }
         - { name: Reason, type: string, jsonPath: .status.reason }
+        - { name: Objective, type: string, jsonPath: .status.objective, priority: 1 }
         - { name: Used, type: number, jsonPath: .status.shadow.meanUsed, priority: 1 }
         - { name: Would use, type: number, jsonPath: .status.shadow.meanRecommended, priority: 1 }
         - { name: Thresholds, type: string, jsonPath: .status.thresholds, priority: 1 }
@@ -49,13 +51,22 @@ spec:
                     kind: { type: string, default: Deployment }
                     name: { type: string, pattern: "^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$" }
                 slo:
-                  description: In all but `budget` of the one-second windows, `percentile` is within `latency`.
+                  description: >-
+                    `target` of all requests succeed within `latency`, over `window`. Or, without a target:
+                    in all but `budget` of the one-second windows, `percentile` is within `latency`.
                   type: object
                   required: [latency]
+                  x-kubernetes-validations:
+                    - rule: "!has(self.target) || !(has(self.percentile) || has(self.budget))"
+                      message: target counts requests, while percentile and budget count seconds; set those two to null, or leave target out
+                    - rule: "!has(self.window) || has(self.target)"
+                      message: window belongs to a target; add one, such as 99%
                   properties:
                     latency: { type: string, description: "With a unit, such as 400ms." }
-                    percentile: { type: number, default: 95, minimum: 1, maximum: 100 }
-                    budget: { type: string, default: 5% }
+                    target: { type: string, description: "Such as 99%." }
+                    window: { type: string, description: 30d when left out. }
+                    percentile: { type: number, minimum: 1, maximum: 100, description: 95 when left out. }
+                    budget: { type: string, description: 5% when left out. }
                 minReplicas: { type: integer, default: 1, minimum: 1, maximum: 100000 }
                 maxReplicas: { type: integer, minimum: 1, maximum: 100000 }
                 mode:
@@ -78,6 +89,7 @@ spec:
               properties:
                 observedGeneration: { type: integer }
                 service: { type: string, description: The name under which sidecars report. }
+                objective: { type: string, description: The objective in words. }
                 mode: { type: string, description: "The mode in force, an operator's override included." }
                 currentReplicas: { type: integer }
                 readyReplicas: { type: integer }

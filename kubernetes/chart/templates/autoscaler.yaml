@@ -25,5 +25,5 @@ spec:
         - {{ include "simuscale.container" $role | indent 10 | trim }}
       volumes:
         - { name: config, configMap: { name: {{ .Release.Name }}-config } }
-        # Thresholds and orders, which the coordinator sends again to a new pod.
-        - { name: state, emptyDir: { sizeLimit: 256Mi } }
+        # Thresholds and orders, which the coordinator sends again to a new pod, and up to 0.7 MB of forecast a service.
+        - { name: state, emptyDir: { sizeLimit: 2Gi } }

@@ -4,7 +4,7 @@ use common::spec::Objective;
 use html_escape::encode_text;
 
 use super::{
-    MEASURE_NAMES, Row,
+    Row, bad_pct,
     timeline::{ChartBucket, ChartedRun},
 };
 use crate::{
@@ -19,16 +19,19 @@ pub(super) struct Page<'a> {
     pub(super) rows: &'a [Row],
     pub(super) swept: &'a [Trial],
     pub(super) objective: Objective,
+    pub(super) counts_requests: bool,
 }
 
 fn tagged(tag: &str, texts: &[impl AsRef<str>]) -> String {
     texts.iter().map(|text| format!("<{tag}>{}</{tag}>", encode_text(text))).collect()
 }
 
-fn table(rows: &[Row]) -> String {
-    let body: String =
-        rows.iter().map(|row| format!("<tr>{}</tr>\n", tagged("td", &row.cells()))).collect();
-    format!("<table>\n<tr>{}</tr>\n{body}</table>", tagged("th", &MEASURE_NAMES))
+fn table(rows: &[Row], counts_requests: bool) -> String {
+    let body: String = rows
+        .iter()
+        .map(|row| format!("<tr>{}</tr>\n", tagged("td", &row.cells(counts_requests))))
+        .collect();
+    format!("<table>\n<tr>{}</tr>\n{body}</table>", tagged("th", &Row::headings(counts_requests)))
 }
 
 impl Page<'_> {
@@ -49,7 +52,7 @@ impl Page<'_> {
             include_str!("report.html"),
             source = encode_text(self.source),
             verdict = tagged("p", self.verdict),
-            table = table(self.rows),
+            table = table(self.rows, self.counts_requests),
             notes = tagged("p", self.notes),
             bucket = output::span(self.rows[0].course.bucket_s),
             load = self.over_time("requests/s", Some("load"), None, |bucket| Some(
@@ -65,7 +68,8 @@ impl Page<'_> {
                 bucket.replica_s / bucket.seconds
             ))?,
             frontier = self.frontier()?,
-            best = table(&best),
+            best = table(&best, self.counts_requests),
+            misses = Row::headings(self.counts_requests)[1],
         ))
     }
 
@@ -107,14 +111,22 @@ impl Page<'_> {
     }
 
     fn frontier(&self) -> anyhow::Result<String> {
-        let point = |trial: &Trial| (trial.measures.violation_pct, trial.measures.mean_replicas);
+        let point = |trial: &Trial| {
+            (bad_pct(&trial.measures, self.counts_requests), trial.measures.mean_replicas)
+        };
         let ours = || self.rows.iter().filter(|row| row.trial.family().is_none());
         let budget_pct = 100.0 * self.objective.budget;
         let first = point(&self.rows[0].trial);
         let best_replicas =
             cheapest_within(self.swept).map_or(0.0, |best| best.measures.mean_replicas);
-        let (most_pct, most_replicas) =
-            ((4.0 * budget_pct).max(2.0 * first.0).max(10.0), 2.5 * first.1.max(best_replicas));
+        let (most_pct, most_replicas) = (
+            (4.0 * budget_pct).max(2.0 * first.0).max(if self.counts_requests {
+                0.0
+            } else {
+                10.0
+            }),
+            2.5 * first.1.max(best_replicas),
+        );
 
         let mut series: Vec<Series> = ours()
             .map(|row| Series::new(&row.name, Mark::Highlight, [point(&row.trial)]))
@@ -134,7 +146,11 @@ impl Page<'_> {
             [(budget_pct, 0.0), (budget_pct, most_replicas)],
         ));
         Chart {
-            x_label: "violations, % of seconds",
+            x_label: if self.counts_requests {
+                "slow requests, %"
+            } else {
+                "violations, % of seconds"
+            },
             y_label: "mean replicas",
             y_ceiling: f64::MAX,
             series,

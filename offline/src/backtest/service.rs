@@ -6,7 +6,6 @@ use common::{
     spec::{Balancer, DEFAULT_REQUEST_WINDOW_S, MAX_SLOTS, Objective, ServiceSpec},
     units::{Seconds, Share},
 };
-use serde::{Deserialize, de::IntoDeserializer};
 use sim::{Setup, pool::ReplicaModel};
 
 /// Configuration keys, by which a spec's faults are named, and the flags that stand for them.
@@ -61,7 +60,7 @@ pub(crate) struct ServiceArgs {
     #[arg(long, default_value = "12")]
     initial: u32,
     /// least-outstanding, round-robin, random or shared-queue
-    #[arg(long, default_value = "least-outstanding", value_parser = balancer)]
+    #[arg(long, default_value = "least-outstanding")]
     balancer: Balancer,
     /// A request that takes longer fails
     #[arg(long, default_value = "30s")]
@@ -69,10 +68,6 @@ pub(crate) struct ServiceArgs {
     /// The same seed gives the same result
     #[arg(long, default_value = "1")]
     pub(crate) seed: u64,
-}
-
-fn balancer(text: &str) -> Result<Balancer, serde::de::value::Error> {
-    Balancer::deserialize(text.to_lowercase().into_deserializer())
 }
 
 impl ServiceArgs {

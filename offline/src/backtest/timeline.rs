@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::Context;
-use common::{Sketch, spec::ServiceSpec};
+use common::{Sketch, message::Observation, spec::ServiceSpec};
 use sim::Second;
 
 const POINTS: f64 = 400.0;
@@ -19,15 +19,19 @@ impl TimelineFile {
         let mut file = BufWriter::new(
             File::create(path).with_context(|| format!("cannot write {}", path.display()))?,
         );
-        writeln!(file, "time_s,replicas,rps")?;
+        writeln!(file, "time_s,replicas,rps,judged_requests,slow_requests")?;
         Ok(Self(Ok(file)))
     }
 
     /// The first error is kept for [`Self::finish`].
     pub(super) fn add(&mut self, second: &Second<'_>) {
-        let rps = second.step.observation.rps;
+        let Observation { rps, judged_requests, slow_requests, .. } = second.step.observation;
         if let Ok(file) = &mut self.0
-            && let Err(error) = writeln!(file, "{},{},{rps}", second.start_s, second.replicas)
+            && let Err(error) = writeln!(
+                file,
+                "{},{},{rps},{judged_requests},{slow_requests}",
+                second.start_s, second.replicas
+            )
         {
             self.0 = Err(error);
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use common::{
     Name,
-    spec::{Balancer, FuzzySettings, Policy, ReplicaRange, Slo},
+    spec::{Balancer, FuzzySettings, Policy, ReplicaRange, StatedObjective},
     units::{ByteCount, Seconds},
 };
 use serde::{Deserialize, de::IgnoredAny};
@@ -55,7 +55,7 @@ pub(super) struct LinkTable {
 #[serde(deny_unknown_fields)]
 pub(super) struct ServiceTable {
     pub(super) name: Name,
-    pub(super) slo: Slo,
+    pub(super) slo: StatedObjective,
     pub(super) service_time: String,
     #[serde(default)]
     pub(super) replicas: ReplicaRange,

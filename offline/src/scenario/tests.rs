@@ -108,7 +108,7 @@ fn a_plan_runs_as_planned_and_the_examples_keep_their_budget() {
         include_str!("../../../configs/scenarios/chain.toml"),
         include_str!("../../../configs/scenarios/edge-cloud.toml"),
     ] {
-        assert!(run(text).unwrap().end_to_end[0].measures.violation_pct <= 5.0);
+        assert!(run(text).unwrap().end_to_end[0].measures.keeps_objective());
     }
 }
 

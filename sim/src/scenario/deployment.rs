@@ -89,7 +89,7 @@ impl<'a> Deployment<'a> {
     }
 
     pub(super) fn count_arrival(&mut self, now_s: f64) {
-        self.gateway.count_arrivals(1);
+        self.gateway.time_arrival(now_s);
         self.score.begin(now_s, 1);
     }
 

@@ -2,7 +2,7 @@
 
 use common::{
     Name,
-    spec::{Mode, Policy, ServiceSpec, Slo},
+    spec::{Mode, Policy, ServiceSpec, StatedObjective},
     units::Seconds,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -88,7 +88,7 @@ impl LatencyScaler {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Spec {
-    slo: Slo,
+    slo: StatedObjective,
     min_replicas: Option<u32>,
     max_replicas: u32,
     mode: Option<Mode>,
@@ -124,7 +124,7 @@ fn read_spec(spec: &Value) -> Result<ServiceSpec, String> {
         startup_s: given.cold_start.map(|time| time.0),
         scale_in_hold_s: given.scale_in_hold.map(|time| time.0),
         network_s: given.network.0,
-        ..ServiceSpec::new(given.slo.into(), min_replicas, given.max_replicas)
+        ..given.slo.spec(min_replicas, given.max_replicas)?
     };
     let respell =
         |text| SPELLINGS.iter().fold(text, |text: String, key| text.replace(key.0, key.1));
@@ -153,6 +153,17 @@ mod tests {
             (spec.slots, spec.service_s, spec.startup_s, spec.scale_in_hold_s, spec.network_s),
             (Some(4), Some(0.05), Some(20.0), Some(120.0), 0.01)
         );
+    }
+
+    #[test]
+    fn a_target_takes_the_place_of_percentile_and_budget() {
+        let mut object = sample();
+        object.data["spec"]["slo"]["target"] = "99.5%".into();
+        assert!(LatencyScaler::read(&object).spec.unwrap_err().starts_with("slo.target"));
+        object.data["spec"]["slo"] =
+            serde_json::json!({"latency": "1s", "target": "99.5%", "window": "7d"});
+        let spec = LatencyScaler::read(&object).spec.unwrap();
+        assert_eq!(spec.objective_text(), "99.5% of requests within 1s over 7d");
     }
 
     #[test]

@@ -126,13 +126,14 @@ impl ScalerStatus {
         json!({
             "conditions": self.conditions,
             "service": decision.map(|decision| &decision.service),
+            "objective": decision.map(|decision| decision.spec.objective_text()),
             "mode": decision.map(|decision| decision.spec.mode),
             "currentReplicas": step.map(|step| step.observation.replicas.alive()),
             "readyReplicas": step.map(|step| step.observation.replicas.ready),
             "desiredReplicas": step.map(|step| step.verdict.replicas),
             "reason": step.map(|step| step.verdict.reason.name()),
             "message": step.map(|step| step.verdict.reason.explanation()),
-            "thresholds": decision.and_then(|it| it.tuning.as_ref()).map(ToString::to_string),
+            "thresholds": decision.and_then(Decision::thresholds_text),
             "thresholdsVersion": decision.map(|decision| decision.thresholds_version),
             "lastScaleTime": self.last_scale_time,
         })
