@@ -22,6 +22,8 @@ const SEED: u64 = 1;
 /// Over less time, or below this share, a saving may be the luck of one run.
 const LEAST_LEVER_SECONDS: usize = 120;
 const LEAST_LEVER_SAVING: f64 = 0.05;
+/// A replay of today that costs more than this many times what was decided would overstate any saving.
+const MAX_REPLAY_EXCESS: f64 = 1.25;
 const LEAST_STARTUP_TO_HALVE_S: f64 = 2.0;
 
 /// The recent traffic on the twin, under the settings that a question asks about.
@@ -104,6 +106,15 @@ impl<'a> Replay<'a> {
         Ok(Self { setup, traffic: twin.clumped(traffic, SEED), seconds })
     }
 
+    fn observed(&self) -> Period {
+        Period::of(
+            &self
+                .seconds
+                .iter()
+                .fold(PeriodTotals::default(), |sum, second| sum.plus(&second.totals)),
+        )
+    }
+
     fn run(&self, policy: Policy) -> Measures {
         let spec = ServiceSpec { policy, ..self.setup.spec.clone() };
         sim::run(&Setup { spec, ..self.setup.clone() }, &self.traffic, |_| {})
@@ -144,13 +155,11 @@ pub(crate) fn answer(
     let too_few =
         counts.partition_point(|count| !replay.run(Policy::Fixed(*count)).keeps_objective());
     let fixed = Policy::Fixed(counts.get(too_few).copied().unwrap_or(spec.max_replicas));
-    let totals =
-        replay.seconds.iter().fold(PeriodTotals::default(), |sum, second| sum.plus(&second.totals));
     Ok(WhatIfAnswer {
         requests: replay.traffic.expected_requests() as u64,
         budget_pct: 100.0 * spec.objective.budget,
         counts_requests: spec.counts_requests(),
-        observed: Period::of(&totals),
+        observed: replay.observed(),
         simulated: [spec.policy, fixed, STOCK_HPA].map(|policy| replay.simulate(policy)),
     })
 }
@@ -175,6 +184,9 @@ pub(crate) fn main_lever(spec: &ServiceSpec, twin: &Twin, seconds: &[SeenSecond]
     let today = replay(&unchanged)
         .filter(|today| today.seconds.len() >= LEAST_LEVER_SECONDS && !changes.is_empty())?;
     let as_it_is = today.simulate(spec.policy);
+    if as_it_is.mean_replicas > MAX_REPLAY_EXCESS * today.observed().mean_decided_replicas {
+        return None;
+    }
     let tried = changes
         .into_iter()
         .filter_map(|(change, question)| Some((change, replay(&question)?.simulate(spec.policy))));

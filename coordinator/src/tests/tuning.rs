@@ -1,6 +1,8 @@
 //! The tuning thread: when it runs a round, and what it keeps. Nothing here depends on what a tuner picks.
 
-use common::message::{JudgedBackfill, Observation, Sight, Stamp};
+use common::message::{
+    DemandTuning, JudgedBackfill, Observation, Sight, Stamp, Thresholds, Tuning,
+};
 use tuner::{Memory, ROUND_S};
 
 use super::rig::{Rig, key};
@@ -111,4 +113,20 @@ async fn backfilled_misses_are_charged_to_the_tuner() {
     });
     let memory = serde_json::to_value(run_round(&mut rig).await).unwrap();
     assert!((0.99..=1.0).contains(&memory["account"]["bad"].as_f64().unwrap()), "{memory}");
+}
+
+/// The rig's decisions are the frozen ones of release 0.1, which count no judged requests.
+#[tokio::test]
+async fn an_autoscaler_of_release_0_1_is_sent_a_plain_headroom() {
+    let mut rig = Rig::start().await;
+    let capacity = &mut rig.decision.step.capacity;
+    capacity.slots_at_most = capacity.slots;
+    rig.decision.tuning = Some(Tuning::Demand(DemandTuning { headroom: 19.0, hold_s: 3_000.0 }));
+    for _ in 0..12 {
+        run_round(&mut rig).await;
+    }
+    let sent = rig.sent::<Thresholds>();
+    assert!(!sent.is_empty(), "{:?}", rig.view().last_round);
+    assert!(sent.iter().all(|sent| matches!(sent.tuning, Tuning::Demand(_))), "{sent:?}");
+    assert!(rig.view().budget_left_pct.is_some() && rig.view().account.is_none());
 }

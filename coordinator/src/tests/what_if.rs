@@ -20,7 +20,12 @@ fn spec(balancer: Balancer) -> ServiceSpec {
 }
 
 fn steady(seconds: usize) -> Vec<SeenSecond> {
-    let totals = PeriodTotals { seconds: 1.0, replica_s: 12.0, ..PeriodTotals::default() };
+    let totals = PeriodTotals {
+        seconds: 1.0,
+        replica_s: 12.0,
+        decided_replica_s: 60.0,
+        ..PeriodTotals::default()
+    };
     (0..seconds).map(|_| SeenSecond { rps: 60.0, totals }).collect()
 }
 
@@ -51,6 +56,11 @@ fn a_lever_is_named_only_where_it_saves() {
     assert!(
         lever(Balancer::LeastOutstanding, 600).is_none() && lever(Balancer::Random, 30).is_none()
     );
+    let mut cheap_in_reality = steady(200);
+    for second in &mut cheap_in_reality {
+        second.totals.decided_replica_s = 7.0;
+    }
+    assert!(main_lever(&spec(Balancer::Random), &twin(), &cheap_in_reality).is_none());
     let at_its_minimum = ServiceSpec { min_replicas: 50, ..spec(Balancer::Random) };
     assert!(main_lever(&at_its_minimum, &twin(), &steady(200)).is_none());
 }
