@@ -118,7 +118,7 @@ impl Requests {
             moment(last_s)
         );
         if failed > 0 && self.total == self.first.len() as u64 {
-            span += &format!("; {failed} failed or gave up, and tell nothing of the service time");
+            span += &format!("; {failed} not served");
         }
         if (1..self.total).contains(&self.untimed) {
             span += &format!("; {} with no latency", self.untimed);
