@@ -95,6 +95,7 @@ class Deployment(ExitStack):
             listen = "{addresses["gateway"]}"
             slo = {{ latency = "600ms", {form} }}
             replicas = {{ min = {min_replicas}, max = 6 }}
+            concurrency = 1
             drain_timeout = "3s"
             process.command = ["{SIMUSCALE}", "demo-service", "--service-time=lognormal:50ms:0.3"]
             """,

@@ -81,7 +81,10 @@ pub(crate) fn check(path: &Path) -> anyhow::Result<()> {
             |spec| {
                 format!(
                     "{}, {} to {} replicas, policy {}",
-                    spec.objective, spec.min_replicas, spec.max_replicas, spec.policy
+                    spec.objective_text(),
+                    spec.min_replicas,
+                    spec.max_replicas,
+                    spec.policy
                 )
             },
         );

@@ -34,7 +34,7 @@
  * @property {Explained} reason
  * @property {Explained[]} conditions
  * @property {string[]} notes
- * @property {{version: number, text: string, pinned: boolean, rungs: {text: string, in_use: boolean}[]} | null} thresholds
+ * @property {{version: number, tuning: Tuning, text: string, pinned: boolean, rungs: {text: string, in_use: boolean}[]} | null} thresholds
  * @property {{paused: boolean, pin: {replicas: number, until_unix_s: number} | null, mode: string | null, schedule: unknown[]}} orders
  * @property {boolean} acknowledged
  * @property {LogEvent | null} last_scale
