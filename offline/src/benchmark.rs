@@ -1,34 +1,33 @@
-//! `simuscale benchmark`: `auto`, untuned, against the cheapest peer tuned in hindsight for each trace.
+//! `simuscale benchmark`: `auto`, untuned, against the cheapest peer tuned in hindsight for each case.
 
-use std::{
-    collections::HashMap,
-    path::{Path, PathBuf},
-};
+mod cases_file;
+mod draw;
+mod setting;
+mod suite;
+mod traces;
+
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use common::{
-    service_time::ServiceTime,
-    spec::{Objective, Policy, ServiceSpec},
-};
-use rayon::prelude::*;
-use serde::Serialize;
-use sim::{Measures, Setup, pool::ReplicaModel};
 
-use crate::{
-    input::{Input, Table},
-    peers::{FAMILIES, Trials, cheapest_within},
-    traffic::Recording,
-};
+use crate::traffic::Recording;
 
-const COLD_STARTS_S: [u32; 2] = [5, 20];
-const OBJECTIVE: Objective = Objective { latency_s: 0.6, percentile: 95.0, budget: 0.05 };
+/// In a folder of traces, the table that gives each a setting of its own.
+const CASES_FILE: &str = "cases.csv";
 
 #[derive(clap::Args)]
-pub struct Args {
-    /// A folder of traces, each a .csv file
-    dir: PathBuf,
+pub struct BenchmarkArgs {
+    /// A folder of traces, each a .csv file. With a cases.csv in it, each trace has a setting of its own
+    #[arg(required_unless_present = "draws")]
+    dir: Option<PathBuf>,
+    /// Draw this many settings at random, over the folder's traces or else over the built-in patterns
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    draws: Option<u32>,
+    /// Only check the budget of the draws, which is many times quicker
+    #[arg(long, requires = "draws")]
+    no_peers: bool,
     /// A table with trace, cold_start_s and best_fixed, best_latency, best_hpa, best_kpa [default: tune our own peers]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "draws")]
     peers: Option<String>,
     /// The same seed gives the same result
     #[arg(long, default_value = "1")]
@@ -38,168 +37,48 @@ pub struct Args {
     json: bool,
 }
 
-/// The least mean replicas within budget, in the order of [`FAMILIES`].
-type BestPeers = [Option<f64>; 4];
-
-#[derive(Serialize)]
-struct Case {
-    trace: String,
-    cold_start_s: u32,
-    auto: Measures,
-    within_budget: bool,
-    hpa70: Measures,
-    best_peers: BestPeers,
-    /// Our mean replicas ÷ the cheapest peer's; `None` if no peer keeps the budget.
-    cost: Option<f64>,
+pub(crate) fn run(args: &BenchmarkArgs) -> anyhow::Result<()> {
+    match (args.dir.as_deref(), args.draws) {
+        (dir, Some(count)) => {
+            let traces = dir.map_or(Ok(Vec::new()), |dir| long_traces(dir, args.seed))?;
+            let cases = (1..=count).map(|number| draw::draw(args.seed, number, &traces));
+            suite::run(cases.collect::<anyhow::Result<_>>()?, args)
+        }
+        (Some(dir), None) if dir.join(CASES_FILE).exists() => {
+            ensure!(
+                args.peers.is_none(),
+                "{CASES_FILE} gives the peers' figures: leave out --peers"
+            );
+            suite::run(cases_file::read(dir, args.seed)?, args)
+        }
+        (dir, None) => traces::run(dir.context("give a folder of traces, or --draws")?, args),
+    }
 }
 
-#[derive(Serialize)]
-struct Summary {
-    cold_start_s: u32,
-    /// The geometric mean.
-    cost: f64,
-    within_budget: usize,
-    traces: usize,
-}
-
-pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
-    let given = args
-        .peers
-        .as_ref()
-        .map(|path| read_peers(path).with_context(|| format!("cannot read peers from {path}")))
-        .transpose()?;
-    let listing = std::fs::read_dir(&args.dir)
-        .with_context(|| format!("cannot list {}", args.dir.display()))?;
+/// Sorted, and not empty.
+fn trace_files(dir: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    let listing =
+        std::fs::read_dir(dir).with_context(|| format!("cannot list {}", dir.display()))?;
     let mut paths = listing.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
     paths.retain(|path| {
         path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("csv"))
+            && !path.ends_with(CASES_FILE)
     });
     paths.sort();
-    ensure!(!paths.is_empty(), "{} has no .csv file", args.dir.display());
-
-    let wanted: Vec<(u32, &PathBuf)> = COLD_STARTS_S
-        .iter()
-        .flat_map(|cold_start_s| paths.iter().map(|path| (*cold_start_s, path)))
-        .collect();
-    let progress = output::progress("Simulating", wanted.len() as u64);
-    let cases = wanted
-        .into_par_iter()
-        .map(|(cold_start_s, path)| run_case(path, cold_start_s, given.as_ref(), args.seed));
-    let cases: Vec<Case> = cases.inspect(|_| progress.inc(1)).collect::<anyhow::Result<_>>()?;
-    progress.finish_and_clear();
-
-    let summaries: Vec<Summary> = cases.chunks(paths.len()).map(summarise).collect();
-    let header = [
-        "trace",
-        "cold start",
-        "violations",
-        "replicas",
-        "starts",
-        "fixed",
-        "latency",
-        "hpa",
-        "kpa",
-        "cost",
-    ];
-    let mut text = output::table(&header, 1, cases.iter().map(Case::cells)) + "\n";
-    for Summary { cold_start_s, cost, within_budget, traces } in &summaries {
-        text += &format!(
-            "\nCold start {cold_start_s}s: cost {cost:.3}, within budget on {within_budget} of {traces} traces."
-        );
-    }
-    output::print_result(
-        args.json,
-        &serde_json::json!({ "peers": FAMILIES, "cases": cases, "summary": summaries }),
-        &text,
-    )
+    ensure!(!paths.is_empty(), "{} has no .csv file", dir.display());
+    Ok(paths)
 }
 
-fn read_peers(path: &str) -> anyhow::Result<HashMap<(String, u32), BestPeers>> {
-    let table = Table::new(Input::open(path)?);
-    let column = |name: &str| {
-        table.layout.column(&[name]).with_context(|| format!("it has no column {name}"))
-    };
-    let (trace, cold_start) = (column("trace")?, column("cold_start_s")?);
-    let bests = FAMILIES.map(|family| column(&format!("best_{family}")).ok());
-    ensure!(bests.iter().any(Option::is_some), "it has no column such as best_hpa");
-    let mut peers = HashMap::new();
-    let skipped = table.each_row(|layout, row| {
-        let best = bests
-            .map(|column| layout.number(&row[column?]).ok().filter(|replicas| *replicas > 0.0));
-        peers.insert((row[trace].to_lowercase(), layout.number(&row[cold_start])? as u32), best);
-        Ok(())
-    })?;
-    skipped.message().inspect(|message| eprintln!("{path}: {message}"));
-    Ok(peers)
-}
-
-fn run_case(
-    path: &Path,
-    cold_start_s: u32,
-    given: Option<&HashMap<(String, u32), BestPeers>>,
-    seed: u64,
-) -> anyhow::Result<Case> {
-    let trace = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-    let Recording { traffic, notes, .. } = Recording::read(&path.to_string_lossy(), None, seed)?;
-    notes.iter().for_each(|note| eprintln!("{trace}: {note}"));
-    let setup = Setup {
-        spec: ServiceSpec { network_s: 0.02, ..ServiceSpec::new(OBJECTIVE, 1, 90) },
-        replica: ReplicaModel::new(1, f64::from(cold_start_s)),
-        service_time: ServiceTime::lognormal(0.2, 0.3),
-        initial: 12,
-        seed,
-        wants_latencies: false,
-    };
-    let trials = Trials { setup, traffic: &traffic, progress: output::ProgressBar::hidden() };
-    let best_peers = match given {
-        Some(peers) => *peers.get(&(trace.to_lowercase(), cold_start_s)).with_context(|| {
-            format!("the peers' table has no row for {trace} at a cold start of {cold_start_s} s")
-        })?,
-        None => {
-            let swept = trials.sweep(trials.best_fixed_count());
-            let best_of = |family| {
-                cheapest_within(swept.iter().filter(|trial| trial.family() == Some(family)))
-            };
-            FAMILIES.map(|family| best_of(family).map(|best| best.measures.mean_replicas))
+fn long_traces(dir: &Path, seed: u64) -> anyhow::Result<Vec<draw::MinuteRates>> {
+    let mut traces = Vec::new();
+    for path in trace_files(dir)? {
+        let traffic = Recording::read(&path.to_string_lossy(), None, seed)?.traffic;
+        let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        match draw::MinuteRates::of(name, &traffic) {
+            Some(trace) => traces.push(trace),
+            None => eprintln!("{}: left out, since it is shorter than 3 hours", path.display()),
         }
-    };
-    let auto = trials.run(Policy::Auto, |_| {});
-    Ok(Case {
-        trace,
-        cold_start_s,
-        auto: auto.measures,
-        within_budget: auto.measures.keeps_objective(),
-        hpa70: trials.run(Policy::Hpa { target: 0.7, down_window_s: 300.0 }, |_| {}).measures,
-        best_peers,
-        cost: best_peers
-            .into_iter()
-            .flatten()
-            .reduce(f64::min)
-            .map(|best| auto.measures.mean_replicas / best),
-    })
-}
-
-fn summarise(cases: &[Case]) -> Summary {
-    let logs: Vec<f64> = cases.iter().filter_map(|case| case.cost).map(f64::ln).collect();
-    Summary {
-        cold_start_s: cases[0].cold_start_s,
-        cost: (logs.iter().sum::<f64>() / logs.len() as f64).exp(),
-        within_budget: cases.iter().filter(|case| case.within_budget).count(),
-        traces: cases.len(),
     }
-}
-
-impl Case {
-    fn cells(&self) -> Vec<String> {
-        let figure =
-            |value: Option<f64>| value.map_or("-".to_owned(), |value| format!("{value:.2}"));
-        let ours = [
-            self.trace.clone(),
-            format!("{}s", self.cold_start_s),
-            format!("{:.2}%", self.auto.violation_pct),
-            figure(Some(self.auto.mean_replicas)),
-            self.auto.starts.to_string(),
-        ];
-        ours.into_iter().chain(self.best_peers.map(figure)).chain([figure(self.cost)]).collect()
-    }
+    ensure!(!traces.is_empty(), "{} has no trace of 3 hours or more", dir.display());
+    Ok(traces)
 }

@@ -20,8 +20,8 @@ use formats::{input, traffic};
 pub enum OfflineCommand {
     /// Replay a log or a trace, and compare what each policy would have cost
     Backtest(backtest::Args),
-    /// Compare `auto` with peers tuned in hindsight, on a folder of traces
-    Benchmark(benchmark::Args),
+    /// Compare `auto` with peers tuned in hindsight, on a folder of traces or on settings drawn at random
+    Benchmark(benchmark::BenchmarkArgs),
     /// Fit a model of the service time to timings
     Fit(fit::FitArgs),
     /// Find each service's model from the end-to-end timings of their chain

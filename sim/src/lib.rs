@@ -8,6 +8,6 @@ pub mod scenario;
 pub use run::{Second, Setup, run};
 pub use tuner;
 pub use twin::{
-    Arrival, Measures, Meter, Pattern, Plant, Rng, Sampler, Scorekeeper, Tally, Traffic, fit, pool,
-    seeded,
+    Arrival, Measures, Meter, Pattern, Plant, Rng, Sampler, Scorekeeper, Shape, Tally, Traffic,
+    fit, pool, seeded,
 };

@@ -92,12 +92,27 @@ def check_benchmark() -> None:
     rows = csv.DictReader(table.read_text().splitlines())
     theirs = {(row["trace"], int(row["cold_start_s"])): row for row in rows}
     check(len(result["cases"]) == len(theirs), f"the benchmark gives {result['summary']}")
+    for summary, most in zip(result["summary"], [0.85, 1.0], strict=True):
+        is_met = summary["cost"] <= most and summary["within_budget"] == summary["traces"]
+        check(is_met, f"at a cost of at most {most}, every trace is within budget: {summary}")
     ratio = statistics.geometric_mean(
         case["hpa70"]["mean_replicas"]
         / float(theirs[case["trace"], case["cold_start_s"]]["hpa70_replicas"])
         for case in result["cases"]
     )
     check(math.isclose(ratio, 1, abs_tol=0.05), f"our hpa:70% costs {ratio:.3f} of the table's")
+
+
+def check_settings() -> None:
+    summary = run("benchmark", DATA / "settings")["summary"]
+    check(summary["within_budget"] >= 23 and summary["worst_budget_spent"] <= 2, f"{summary}")
+    check(summary["cost"] <= 0.98 and summary["starts_ratio"] <= 2, "cost and starts are in bounds")
+
+
+def check_clumps() -> None:
+    flags = ["--slo=600ms", "--policy=auto"]
+    auto = run("backtest", DATA / "faults" / "cron-bursts.csv", *flags)["policies"][0]
+    check(auto["budget_spent"] <= 1 and auto["mean_replicas"] <= 1.2 * 11, f"cron bursts: {auto}")
 
 
 def check_papers() -> None:
@@ -107,6 +122,6 @@ def check_papers() -> None:
 
 
 parts = [check_memory, check_logs, check_faults, check_report, check_fits]
-for part in [*parts, check_benchmark, check_papers]:
+for part in [*parts, check_benchmark, check_settings, check_clumps, check_papers]:
     part()
 sys.exit(1 if misses else 0)
