@@ -4,6 +4,8 @@ mod burn;
 mod health;
 mod settle;
 mod slowdown;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use burn::Burn;
 pub use burn::can_replicas_help;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::window::TrailingMax;
 
 /// The rate follows a fall only once it is this far, so that noise at a rung does not flap the count.
-const DEAD_BAND: f64 = 0.03;
+const DEAD_BAND: f64 = 0.02;
 
 /// The greatest `forecast + margin × its spread` of the hold. It rises at once, and falls late.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

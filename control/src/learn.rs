@@ -8,6 +8,8 @@ mod reach;
 mod samples;
 mod service_time;
 mod slots;
+#[cfg(test)]
+mod tests;
 mod week;
 
 pub(crate) use capacity::CapacityEstimator;

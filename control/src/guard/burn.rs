@@ -1,11 +1,13 @@
 //! Raises the count while the budget burns, whatever the thresholds say. It needs no twin and no coordinator.
 //!
 //! Time is cut into blocks. A block strikes if it burns faster than the budget while that is overspent,
-//! or at any time faster than [`MAX_BURN_RATE`]. Strikes in a row raise a floor under the count, and
-//! calm blocks lower it again once the debt is repaid.
+//! or at any time faster than [`MAX_BURN_RATE`]. Strikes in a row raise a floor under the count, which
+//! sinks again once the debt is repaid.
 
-use common::message::{Capacity, Condition, Judged, Observation, Reason, Sight};
-use common::spec::Mode;
+use common::{
+    message::{Capacity, Condition, Judged, Observation, Reason, Sight},
+    spec::Mode,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -25,10 +27,10 @@ const LEAST_BLOCK_BAD: f64 = 3.0;
 const TOLERATED_DEBT_S: f64 = 300.0;
 const MAX_DEBT_S: f64 = 3_600.0;
 const MAX_SAVINGS_S: f64 = 6.0 * 3_600.0;
-/// What the floor is multiplied by: after a slow burn, after a fast one, and after a calm block.
+/// What the floor is multiplied by: after a slow burn, after a fast one, and in each second out of debt.
 const SMALL_STEP: f64 = 1.08;
 const LARGE_STEP: f64 = 1.25;
-const EASING: f64 = 0.995;
+const EASING_PER_S: f64 = 0.9997;
 const LOAD_HOLD_S: f64 = 120.0;
 /// The floor follows the load, up to this multiple of the one that it was set at.
 const MAX_LOAD_RATIO: f64 = 2.0;
@@ -40,6 +42,9 @@ pub(crate) struct Burn {
     balance: f64,
     block: Judged,
     block_s: f64,
+    block_successes: f64,
+    /// The requests that were open when the block began.
+    block_in_flight: f64,
     strikes: u32,
     /// Until then, what is judged is of a count that has since been raised.
     stale_until_s: f64,
@@ -101,6 +106,11 @@ impl Burn {
             .min(MAX_SAVINGS_S * allowed_per_s)
             .max(-MAX_DEBT_S * allowed_per_s);
 
+        if let Some(floor) = self.floor.as_mut().filter(|_| self.balance > 0.0 && self.strikes == 0)
+        {
+            floor.replicas *= EASING_PER_S;
+        }
+
         let limit_s = now.spec.measured_limit_s();
         if now.seen.replicas.starting > 0 {
             self.stale_until_s = now.now_s + 2.0 * limit_s + 2.0;
@@ -108,8 +118,12 @@ impl Burn {
         if now.now_s < self.stale_until_s {
             return;
         }
+        if self.block_s == 0.0 {
+            self.block_in_flight = now.seen.in_flight;
+        }
         self.block += judged;
         self.block_s += 1.0;
+        self.block_successes += now.seen.succeeded_rps;
         let allowed = budget * self.block.units;
         if self.block_s < LEAST_BLOCK_S.max(BLOCK_LATENCIES * limit_s)
             || allowed.max(self.block.bad) < LEAST_BLOCK_BAD
@@ -117,13 +131,19 @@ impl Burn {
             return;
         }
         let burn_rate = self.block.bad / allowed.max(1e-9);
-        (self.block, self.block_s) = Default::default();
+        // A service that answers nothing at all lacks something other than replicas.
+        let is_answering = self.block_successes > 0.0;
+        // And a backlog that shrinks shows that the count is enough.
+        let slots = f64::from(now.seen.replicas.ready) * f64::from(now.capacity.slots);
+        let is_draining =
+            self.block_in_flight > 2.0 * slots && now.seen.in_flight < 0.9 * self.block_in_flight;
+        (self.block, self.block_s, self.block_successes) = Default::default();
         let is_overspent = self.balance < -TOLERATED_DEBT_S * allowed_per_s;
-        if burn_rate <= if is_overspent { 1.0 } else { MAX_BURN_RATE } {
+        if !is_answering
+            || is_draining
+            || burn_rate <= if is_overspent { 1.0 } else { MAX_BURN_RATE }
+        {
             self.strikes = 0;
-            if let Some(floor) = self.floor.as_mut().filter(|_| !is_overspent && burn_rate < 1.0) {
-                floor.replicas *= EASING;
-            }
             return;
         }
         self.strikes += 1;

@@ -28,8 +28,13 @@ struct Raised {
     at_s: f64,
 }
 
+/// How far noise moves a count. A wish that is lower by more is followed.
+fn noise(replicas: u32) -> u32 {
+    (replicas / 10).max(1)
+}
+
 impl Settle {
-    pub(crate) fn guard(&mut self, now: &Situation<'_>, wish: Proposal) -> Proposal {
+    pub(crate) fn guard(&mut self, now: &Situation<'_>, mut wish: Proposal) -> Proposal {
         self.busy_slots.add(
             now.seen.rps * now.capacity.service_s.unwrap_or(0.0),
             1.0,
@@ -42,14 +47,17 @@ impl Settle {
                 || busy_slots < STANDS_DOWN_TO * raised.busy_slots
                 || now.now_s - raised.at_s > STANDS_FOR_S
         });
-        if is_level && wish.replicas > now.current {
-            // The rest of a large step is for a passing backlog.
-            let replicas = wish.replicas.min(now.current + (now.current / 20).max(1));
-            if wish.reason != Reason::Backlog || self.raised.is_none() {
-                self.raised = Some(Raised { replicas, busy_slots, at_s: now.now_s });
-            }
+        let fits_the_load = now.outlook.ahead_rps * now.capacity.service_s.unwrap_or(0.0)
+            < f64::from(now.current) * f64::from(now.capacity.slots);
+        if is_level && wish.reason == Reason::Backlog && fits_the_load {
+            // The queue came by chance, so one small step at a time will do.
+            let step = if now.seen.replicas.starting > 0 { 0 } else { noise(now.current) };
+            wish = wish.at_most(now.current + step, Reason::Backlog);
         }
-        self.raised
-            .map_or(wish, |raised| wish.at_least(raised.replicas.min(now.current), Reason::Settled))
+        if is_level && wish.replicas > now.current {
+            self.raised = Some(Raised { replicas: wish.replicas, busy_slots, at_s: now.now_s });
+        }
+        let most = now.current.min(wish.replicas.saturating_add(noise(wish.replicas)));
+        self.raised.map_or(wish, |raised| wish.at_least(raised.replicas.min(most), Reason::Settled))
     }
 }

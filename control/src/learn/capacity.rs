@@ -79,9 +79,10 @@ impl CapacityEstimator {
             ..replica
         };
         self.reach.observe(spec, seen, &self.last);
+        let limit_s = spec.measured_limit_s();
         Capacity {
             out_of_reach: self.reach.is_out
-                || service_s.is_some_and(|mean_s| mean_s > spec.measured_limit_s()),
+                || (service_s > Some(limit_s) && self.reach.confirms_mean_over(limit_s)),
             ..self.last
         }
     }

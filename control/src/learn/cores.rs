@@ -5,6 +5,8 @@
 //! finds a free slot takes `S(k)`. If they share cores, later arrivals slow it down, and it takes longer
 //! for every `k`. The cores are then the `k` under which the departures are likeliest as Poisson counts.
 
+use std::ops::RangeInclusive;
+
 use common::message::{LoadBin, Observation, Occupancy};
 use serde::{Deserialize, Serialize};
 
@@ -13,8 +15,8 @@ use super::slots::{
 };
 
 /// A free slot's time ÷ `S(k)`: above the first, cores are shared; below the second, they are not.
-const SHARED_STRETCH: f64 = 1.08;
-const UNSHARED_STRETCH: f64 = 1.04;
+const SHARED_STRETCH: f64 = 1.05;
+const UNSHARED_STRETCH: f64 = 1.03;
 const STANDARD_ERRORS: f64 = 2.5;
 const MEMORY_REQUESTS: f64 = 5_000.0;
 /// Requests open ÷ requests at full speed. Below this, sharing and waiting look alike.
@@ -38,7 +40,7 @@ pub(super) struct CoreEstimator {
 struct Evidence {
     /// Of the departures, less the best candidate's.
     deviance: f64,
-    /// The requests that took one of the upper half of this many slots: their number, the sum of
+    /// The requests that took one of the top quarter of this many slots: their number, the sum of
     /// their times in units of `S(k)`, and its variance.
     requests: f64,
     stretches: f64,
@@ -101,8 +103,9 @@ impl CoreEstimator {
             self.evidence.iter_mut().zip(CANDIDATES).take_while(|pair| pair.1 / 2 < busiest);
         for (evidence, servers) in reached {
             evidence.deviance += deviance_of(servers) - unlimited;
-            let upper =
-                by_load.iter().filter(|bin| (servers / 2 + 1..=servers).contains(&bin.outstanding));
+            let upper = by_load
+                .iter()
+                .filter(|bin| (servers * 3 / 4 + 1..=servers).contains(&bin.outstanding));
             let (count, sum_s) =
                 upper.fold((0.0, 0.0), |sums, bin| (sums.0 + bin.count, sums.1 + bin.sum_s));
             let kept = (-count / MEMORY_REQUESTS).exp();
@@ -119,19 +122,23 @@ impl CoreEstimator {
 
     fn conclude(&mut self, knee: u32) {
         let candidates = || self.evidence.iter().zip(CANDIDATES).filter(|pair| pair.1 <= 2 * knee);
-        // The least stretch of any count of slots that might explain the knee.
-        let least_stretch = |standard_errors: f64| {
-            let near = candidates().filter(|pair| 2 * pair.1 >= knee && pair.0.requests > 0.0);
+        // The least stretch of any count of `slots`.
+        let least_stretch = |slots: RangeInclusive<u32>, standard_errors: f64| {
+            let near = self
+                .evidence
+                .iter()
+                .zip(CANDIDATES)
+                .filter(|pair| slots.contains(&pair.1) && pair.0.requests > 0.0);
             near.map(|(each, _)| {
                 (each.stretches + standard_errors * each.variance.sqrt()) / each.requests
             })
             .reduce(f64::min)
         };
         let is_sharing = match self.cores {
-            None => least_stretch(-STANDARD_ERRORS).is_some_and(|stretch| stretch > SHARED_STRETCH),
-            Some(_) => {
-                least_stretch(STANDARD_ERRORS).is_none_or(|stretch| stretch > UNSHARED_STRETCH)
-            }
+            None => least_stretch(knee.div_ceil(2)..=2 * knee, -STANDARD_ERRORS)
+                .is_some_and(|stretch| stretch > SHARED_STRETCH),
+            Some(cores) => least_stretch(cores..=cores, STANDARD_ERRORS)
+                .is_none_or(|stretch| stretch > UNSHARED_STRETCH),
         };
         let handicapped = |pair: &(&Evidence, u32)| {
             pair.0.deviance - if Some(pair.1) == self.cores { REJECTED_DEVIANCE } else { 0.0 }

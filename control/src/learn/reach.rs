@@ -18,6 +18,9 @@ const MAX_EVIDENCE: f64 = 16.0;
 const MEMORY_S: f64 = 30.0;
 /// On shared cores, the slowest requests are stretched by about this power of the mean stretch.
 const TAIL_STRETCH_POWER: i32 = 4;
+/// Requests that are stretched more say nothing of their own work. The verdict then lapses in this time.
+const MAX_TELLING_STRETCH: f64 = 1.15;
+const RETRY_AFTER_S: f64 = 1_800.0;
 /// Failures at a lower utilisation are not for want of replicas.
 const UNLOADED_UTILISATION: f64 = 0.2;
 
@@ -41,11 +44,14 @@ impl Reach {
             MEMORY_S,
         );
         // What later arrivals add to a request's time, more replicas would take away.
-        let stretch =
-            self.unqueued_s.mean().zip(self.work_s.mean()).map_or(1.0, |(unqueued_s, work_s)| {
-                (unqueued_s / work_s.max(1e-9)).clamp(1.0, 100.0)
-            });
-        let limit_s = spec.measured_limit_s() * stretch.powi(TAIL_STRETCH_POWER);
+        let times_s = self.unqueued_s.mean().zip(self.work_s.mean());
+        let stretch = times_s.map_or(1.0, |(unqueued_s, work_s)| unqueued_s / work_s.max(1e-9));
+        if stretch > MAX_TELLING_STRETCH {
+            return self.weigh(-(MAX_EVIDENCE - CLEARED_BELOW) / RETRY_AFTER_S);
+        }
+        let tail_stretch =
+            if capacity.shares_cores { stretch.max(1.0).powi(TAIL_STRETCH_POWER) } else { 1.0 };
+        let limit_s = spec.measured_limit_s() * tail_stretch;
         let (mut requests, mut slow) = (unqueued, unqueued - seen.unqueued.count_within(limit_s));
 
         let rps = self.rps.mean().unwrap_or(0.0);
@@ -58,8 +64,16 @@ impl Reach {
             let failed = seen.failed_rps * unqueued / seen.succeeded_rps.max(1.0);
             (requests, slow) = (requests + failed, slow + failed);
         }
-        let likelier = slow * std::f64::consts::LN_2 - requests * affordable_share(spec, rps);
-        self.evidence = (self.evidence + likelier).clamp(0.0, MAX_EVIDENCE);
+        self.weigh(slow * std::f64::consts::LN_2 - requests * affordable_share(spec, rps));
+    }
+
+    /// Whether a mean service time over the limit is borne out. Until the slots are known, it may hold waiting.
+    pub(super) fn confirms_mean_over(&self, limit_s: f64) -> bool {
+        self.unqueued_s.mean().is_none_or(|mean_s| mean_s > limit_s / 2.0)
+    }
+
+    fn weigh(&mut self, evidence: f64) {
+        self.evidence = (self.evidence + evidence).clamp(0.0, MAX_EVIDENCE);
         self.is_out = self.evidence > if self.is_out { CLEARED_BELOW } else { RAISED_ABOVE };
     }
 }

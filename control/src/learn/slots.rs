@@ -96,10 +96,9 @@ impl SlotEstimator {
     /// `free_dispersion` is that of the requests that found a free slot.
     pub(super) fn observe(&mut self, bins: &[LoadBin], timeout_s: f64, free_dispersion: f64) {
         self.free_dispersion = free_dispersion;
-        for bin in bins
-            .iter()
-            .filter(|bin| bin.count > 0.0 && bin.sum_s > 0.0 && !is_cut_short(bin, timeout_s))
-        {
+        // The other bins of such a second are no fair sample either.
+        let is_fair = !bins.iter().any(|bin| is_cut_short(bin, timeout_s));
+        for bin in bins.iter().filter(|bin| is_fair && bin.count > 0.0 && bin.sum_s > 0.0) {
             LoadBin::entry(&mut self.slice, bin.outstanding).merge(bin);
         }
         self.slice_s += 1;

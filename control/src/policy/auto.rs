@@ -12,6 +12,8 @@ use crate::{
 
 /// As a logarithm. A smaller change in a replica's speed may be noise, and is left to the tuner.
 const LEAST_SPEED_CHANGE: f64 = 0.12;
+/// While no count can keep the objective, a ladder that was straining for it is followed only this far.
+const OUT_OF_REACH_UTILISATION: f64 = 0.5;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Auto {
@@ -62,7 +64,15 @@ impl Rule for Auto {
             return Some(by_demand);
         }
         let slowness = slowness(ladder, now.capacity, service_s);
-        let replicas_for = |rps: f64| ladder.rung_for(rps * slowness).replicas;
+        let replicas_for = |rps: f64| {
+            let busy = rps * service_s / f64::from(now.capacity.slots.max(1));
+            let most = if now.capacity.out_of_reach {
+                whole_replicas(busy / OUT_OF_REACH_UTILISATION)
+            } else {
+                u32::MAX
+            };
+            ladder.rung_for(rps * slowness).replicas.min(most.max(1))
+        };
         let (for_load, for_now) = (replicas_for(held_rps), replicas_for(now.outlook.ahead_rps));
         let reason = match for_load.cmp(&now.current) {
             std::cmp::Ordering::Greater => Reason::Demand,
