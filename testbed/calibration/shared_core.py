@@ -23,9 +23,6 @@ SERVER = Kind("sharing", f"sharing.py {WORK_S} {VARIATION} {START_S}", 1)
 OBJECTIVE_S, TARGET_PCT = 0.7, 98
 REPLICAS = {"min": 2, "max": 40, "initial": 12}
 MEAN_RPS, SWING_RPS, WAVE_S = 50, 20, 260
-# A backtest begins with traffic, and never sees the idle seconds in which the first replicas start.
-# So that the live `auto` begins alike, it takes over from a fixed count once traffic flows.
-HANDOVER_S = 2
 # The cost of a short run moves by about 5% with chance, live or simulated, so means are compared.
 RUNS, BACKTESTS_PER_RUN = 3, 3
 REPLICAS_TOLERANCE = 0.10
@@ -46,9 +43,8 @@ def wave(duration_s: int, seed: int) -> list[float]:
     return arrivals([(MEAN_RPS - SWING_RPS * math.cos(phase), 1) for phase in phases], seed)
 
 
-def run_live(folder: Path, seed: int, times_s: list[float], is_idle_seen: bool) -> Live:
+def run_live(folder: Path, seed: int, times_s: list[float]) -> Live:
     service = {
-        "policy": "auto" if is_idle_seen else f"fixed:{REPLICAS['initial']}",
         "slo": {"latency": f"{OBJECTIVE_S}s", "target": f"{TARGET_PCT}%"},
         "balancer": "random",
         "replicas": REPLICAS,
@@ -61,9 +57,6 @@ def run_live(folder: Path, seed: int, times_s: list[float], is_idle_seen: bool) 
         playing, start_s, seen = thread.submit(play, up.gateway, times_s), time.monotonic(), []
         for at_s in range(math.ceil(times_s[-1])):
             time.sleep(max(0, start_s + at_s - time.monotonic()))
-            if at_s == HANDOVER_S:
-                up.config["service"][0]["policy"] = "auto"
-                up.reload()
             latest = up.service()
             seen.append(sum(latest["replicas"].values()))
         return Live(playing.result(), seen, latest)
@@ -82,11 +75,9 @@ def backtests(folder: Path, seed: int, times_s: list[float], cold_start_s: float
     return [json.loads(result)["policies"][0] for result in results]
 
 
-def run_both(
-    folder: Path, seed: int, duration_s: int, is_idle_seen: bool
-) -> tuple[Live, list[Any]]:
+def run_both(folder: Path, seed: int, duration_s: int) -> tuple[Live, list[Any]]:
     times_s = wave(duration_s, seed)
-    live = run_live(folder, seed, times_s, is_idle_seen)
+    live = run_live(folder, seed, times_s)
     simulated = backtests(folder, seed, times_s, live.service["capacity"]["startup_s"])
     costs = [round(result["mean_replicas"], 2) for result in simulated]
     course = live.replicas[:: math.ceil(duration_s / 18)]
@@ -113,13 +104,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--duration", type=int, default=WAVE_S, help="seconds of traffic")
     parser.add_argument("--runs", type=int, default=RUNS, choices=range(1, 9), help="side by side")
-    parser.add_argument("--from-idle", action="store_true", help="run `auto` before any traffic")
     arguments = parser.parse_args()
     if arguments.duration < 1:
         parser.error("--duration must be at least 1")
     with suite("shared-core") as folder, ThreadPoolExecutor(arguments.runs) as threads:
         running = [
-            threads.submit(run_both, folder, seed, arguments.duration, arguments.from_idle)
+            threads.submit(run_both, folder, seed, arguments.duration)
             for seed in range(1, arguments.runs + 1)
         ]
         lives = [run.result()[0] for run in running]

@@ -8,10 +8,10 @@ use common::{
 };
 use rand::RngExt;
 
-use twin::{Rng, pool::Request, seeded};
+use twin::{Rng, Twin, pool::Request, seeded};
 
 use crate::{
-    Cause, Round,
+    Cause, Round, TwinCheck,
     rehearsal::{Rehearsal, Rehearsed},
     search::{Evidence, Search},
 };
@@ -50,7 +50,19 @@ pub(crate) fn search(spec: &ServiceSpec, seed: u64) -> Option<Box<dyn Search>> {
     }))
 }
 
+fn is_usable(step: &&Step) -> bool {
+    step.observation.sight == Sight::Full
+        && !matches!(step.verdict.reason, Reason::Pinned | Reason::Paused | Reason::SetToZero)
+}
+
 impl Search for Paper {
+    fn watch(&mut self, steps: &[Step], _: Option<&Twin>) -> Option<TwinCheck> {
+        self.recent_rps.extend(steps.iter().filter(is_usable).map(|step| step.observation.rps));
+        self.recent_rps
+            .drain(..self.recent_rps.len().saturating_sub(self.settings.horizon_s as usize));
+        None
+    }
+
     /// Searches once a horizon, as the paper's longer simulations also give fewer updates.
     fn round(&mut self, evidence: &Evidence<'_>) -> Option<Round> {
         let Evidence {
@@ -59,16 +71,9 @@ impl Search for Paper {
         else {
             return None;
         };
-        let is_usable = |step: &&Step| {
-            step.observation.sight == Sight::Full
-                && !matches!(
-                    step.verdict.reason,
-                    Reason::Pinned | Reason::Paused | Reason::SetToZero
-                )
-        };
-        self.recent_rps.extend(steps.iter().filter(is_usable).map(|step| step.observation.rps));
-        let surplus = self.recent_rps.len().checked_sub(self.settings.horizon_s as usize)?;
-        self.recent_rps.drain(..surplus);
+        if self.recent_rps.len() < self.settings.horizon_s as usize {
+            return None;
+        }
         let now = &steps.last().filter(is_usable)?.observation;
         let recent_rps = std::mem::take(&mut self.recent_rps);
         let peak_rps = recent_rps.iter().copied().reduce(f64::max).filter(|rps| *rps > 0.0)?;

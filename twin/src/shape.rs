@@ -31,7 +31,7 @@ fn z_of(point: usize) -> f64 {
 
 impl Shape {
     /// Fewer requests than this give no shape.
-    pub const LEAST_SAMPLES: u64 = 150;
+    pub const LEAST_SAMPLES: u64 = 100;
 
     /// `dispersion` is the squared coefficient of variation.
     pub fn lognormal(dispersion: f64) -> Self {
@@ -132,6 +132,6 @@ mod tests {
 
     #[test]
     fn a_handful_of_requests_gives_no_shape() {
-        assert_eq!(Shape::of(&sketch_of(&Shape::lognormal(1.0), 100)), None);
+        assert_eq!(Shape::of(&sketch_of(&Shape::lognormal(1.0), 50)), None);
     }
 }

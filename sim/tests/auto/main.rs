@@ -1,5 +1,8 @@
 //! `auto` as a whole, controller and tuner, on simulated requests.
 
+mod feedback;
+mod services;
+
 use common::{
     message::Step,
     service_time::ServiceTime,
@@ -123,7 +126,8 @@ fn an_overload_beyond_the_maximum_is_not_learned_as_a_slow_service() {
     setup.spec.max_replicas = 20;
     let traffic = Traffic::Rates { steps: vec![(0.0, 160.0), (200.0, 30.0)], duration_s: 400.0 };
     let (_, steps) = steps_of(&setup, &traffic);
-    assert!(steps[10..].iter().all(|step| step.capacity.slots == 1 && !step.capacity.out_of_reach));
+    let is_wrong = |step: &Step| step.capacity.slots != 1 || step.capacity.out_of_reach;
+    assert_eq!(steps[10..].iter().find(|step| is_wrong(step)).map(|step| step.capacity), None);
     assert!(
         steps[280..].iter().filter(|step| step.observation.violated == Some(true)).count() < 12
     );

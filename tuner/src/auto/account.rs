@@ -6,18 +6,23 @@
 use common::{message::Judged, spec::ServiceSpec};
 use serde::{Deserialize, Serialize};
 
-// Fitted on the two benchmark suites, and on drawn settings of seeds 1 and 2.
+// Fitted on the two benchmark suites.
 /// The share of the budget that is planned for. Savings are capped at the rest, so that any window keeps it.
-const AIM: f64 = 0.96;
-/// The reserve is so many spells of misses, but at most this share of the budget so far.
+const AIM: f64 = 0.975;
+/// The reserve is so many spells of misses. It is at most this share of the budget so far, and at least
+/// this many seconds of budget.
 const RESERVE_SPELLS: f64 = 1.5;
-const MAX_RESERVE_SHARE: f64 = 0.25;
+const MAX_RESERVE_SHARE: f64 = 0.7;
+const LEAST_RESERVE_S: f64 = 150.0;
 /// Savings are spent, and debts repaid, over this time plus this share of the account's age.
-const LEAST_HORIZON_S: f64 = 300.0;
+const LEAST_HORIZON_S: f64 = 1_500.0;
 const HORIZON_SHARE: f64 = 0.1;
+/// So that no one spell swings the pace, the horizon also affords so many, in at most this share of the age.
+const HORIZON_SPELLS: f64 = 2.0;
+const MAX_SPELLS_HORIZON_SHARE: f64 = 0.25;
 /// The slowest and the fastest spending, as multiples of the budget.
 const LEAST_PACE: f64 = 0.2;
-const MOST_PACE: f64 = 2.0;
+const MOST_PACE: f64 = 2.5;
 
 /// An objective on seconds states no window.
 const SECONDS_WINDOW_S: f64 = 86_400.0;
@@ -71,19 +76,26 @@ impl Account {
         self.units / self.age_s.max(1.0)
     }
 
-    /// What must stay affordable: the next spell may be as large as the one that the typical miss was in.
+    /// Of the spell that the typical miss was in.
+    fn spell_size(&self) -> f64 {
+        self.squared_spells / self.bad.max(1.0)
+    }
+
+    /// What must stay affordable: the next spells, and the chance in a count of misses.
     fn reserve(&self, spec: &ServiceSpec) -> f64 {
-        let spell = self.squared_spells / self.bad.max(1.0);
         let allowed = spec.objective.budget * self.units;
-        (RESERVE_SPELLS * spell + 1.0 * allowed.sqrt())
+        (RESERVE_SPELLS * self.spell_size() + allowed.sqrt())
             .min(MAX_RESERVE_SHARE * allowed)
-            .max(200.0 * spec.objective.budget * self.units_per_s())
+            .max(LEAST_RESERVE_S * spec.objective.budget * self.units_per_s())
     }
 
     /// The share of units that the coming minutes may miss.
     pub(super) fn allowed_share(&self, spec: &ServiceSpec) -> f64 {
         let budget = spec.objective.budget.max(1e-7);
-        let horizon_s = LEAST_HORIZON_S + HORIZON_SHARE * self.age_s;
+        let horizon_s = LEAST_HORIZON_S
+            + HORIZON_SHARE * self.age_s
+            + (HORIZON_SPELLS * self.spell_size() / (budget * self.units_per_s()).max(1e-9))
+                .min(MAX_SPELLS_HORIZON_SHARE * self.age_s);
         let surplus = (self.balance - self.reserve(spec))
             / (budget * self.units_per_s() * horizon_s).max(1e-9);
         AIM * budget * surplus.exp().clamp(LEAST_PACE, MOST_PACE)

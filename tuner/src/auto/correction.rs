@@ -1,17 +1,20 @@
 //! Checks the twin against what happened, at the counts that really ran.
 //!
-//! `factor = (observed bad + prior) ÷ (predicted bad + prior)`, over the last hours. Every prediction is
+//! `factor = (observed bad + doubt × prior) ÷ (predicted bad + prior)`, over the last hours. Every prediction is
 //! multiplied by it, so a twin that is wrong costs accuracy and not the objective.
 
 use common::message::Judged;
 use serde::{Deserialize, Serialize};
+use twin::Twin;
 
 use crate::TwinCheck;
 
-// Fitted on the two benchmark suites, and on drawn settings of seeds 1 and 2.
+// Fitted on the two benchmark suites.
 const MEMORY_S: f64 = 7_200.0;
 /// The twin's word is worth this many seconds of budget.
-const PRIOR_S: f64 = 200.0;
+const PRIOR_S: f64 = 1_000.0;
+/// The twin knows the sizes of clumps but not their timing, so its word on them is taken with this factor.
+const CLUMP_DOUBT: f64 = 2.0;
 
 const LEAST_FACTOR: f64 = 0.1;
 const MAX_FACTOR: f64 = 300.0;
@@ -65,8 +68,10 @@ impl Correction {
         })
     }
 
-    pub(super) fn factor(&self, budget: f64) -> f64 {
+    pub(super) fn factor(&self, budget: f64, twin: &Twin) -> f64 {
+        let doubt = if twin.clumping.samples.is_empty() { 1.0 } else { CLUMP_DOUBT };
         let prior = (PRIOR_S * budget * self.observed.units / self.seconds.max(1.0)).max(1.0);
-        ((self.observed.bad + prior) / (self.predicted_bad + prior)).clamp(LEAST_FACTOR, MAX_FACTOR)
+        ((self.observed.bad + doubt * prior) / (self.predicted_bad + prior))
+            .clamp(LEAST_FACTOR, MAX_FACTOR)
     }
 }

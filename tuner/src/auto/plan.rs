@@ -4,24 +4,24 @@
 //! At a price `p`, each `K` gets the `n` that minimises `n + p × units(K) × risk(n, K)`. The price is the
 //! least at which the risk, averaged over the rates seen, is within what the account allows.
 
+use std::cell::OnceCell;
+
 use common::{message::Rung, spec::ServiceSpec};
+use twin::Twin;
 
 use super::{
+    errors,
     histogram::STEP,
-    hold::{LOG_ERRORS, Record, units_at},
+    hold::{HoldRecord, LOG_ERRORS, units_at},
     table::{CapacityTable, bracket},
 };
 
-// Fitted on the two benchmark suites, and on drawn settings of seeds 1 and 2.
-/// Errors are taken to have had this many more seconds, spread about 0 with this mean logarithm.
-const PRIOR_S: f64 = 60.0;
-const PRIOR_LOG_ERROR: f64 = 0.12;
-
 /// No rung is expected to burn faster than this. With chance on top, an hour should stay below 6.
-const MAX_RUNG_BURN_RATE: f64 = 4.0;
-/// Risks are worked out for utilisations from `e^(FIRST_BIN × STEP)`, which is 2%, to a little over 1.
+const MAX_RUNG_BURN_RATE: f64 = 5.0;
+/// Risks are worked out for utilisations from `e^(FIRST_BIN × STEP)`, which is 2%, to 1.35: the rate that is
+/// looked up lies above the load.
 const FIRST_BIN: i32 = -200;
-const BINS: usize = 206;
+const BINS: usize = 216;
 const LOG_PRICES: std::ops::Range<f64> = -6.0..20.0;
 /// Rungs are one replica apart, or this share of the count if that is more.
 const RUNG_SHARE: f64 = 0.025;
@@ -30,15 +30,45 @@ const REACH: f64 = 2.0;
 
 pub(super) struct Planner<'a> {
     spec: &'a ServiceSpec,
-    record: &'a Record,
+    record: &'a HoldRecord,
     /// The rate that keeps one replica fully busy.
     replica_rps: f64,
     /// What the table's shares are multiplied by.
     correction: f64,
-    /// For each row of the table, its count and the logarithm of its risk by bin of utilisation.
-    rows: Vec<(f64, Vec<f64>)>,
+    rows: Vec<TableRow>,
+    bands: Vec<Band>,
     /// The rates seen, ascending: each with its seconds and its units.
     rates: Vec<(f64, f64, f64)>,
+}
+
+struct TableRow {
+    index: usize,
+    replicas: f64,
+    /// By bin of utilisation, from the lowest that an error can bring.
+    shares: Vec<f64>,
+}
+
+/// The rates round `log_rps`.
+struct Band {
+    log_rps: f64,
+    errors: errors::Shares,
+    /// By row, and by bin of utilisation. Few rows are of use in any one band.
+    log_risks: Vec<OnceCell<Vec<f64>>>,
+}
+
+impl Band {
+    fn log_risks(&self, row: &TableRow) -> &[f64] {
+        self.log_risks[row.index].get_or_init(|| {
+            let mut risks = vec![1e-30; BINS];
+            for (offset, error) in self.errors.iter().enumerate().filter(|pair| *pair.1 > 1e-9) {
+                risks
+                    .iter_mut()
+                    .zip(&row.shares[offset..])
+                    .for_each(|(risk, share)| *risk += error * share);
+            }
+            risks.into_iter().map(f64::ln).collect()
+        })
+    }
 }
 
 pub(super) struct Plan {
@@ -48,64 +78,63 @@ pub(super) struct Plan {
     pub(super) mean_replicas: f64,
 }
 
-/// The shares of the errors, by bin from the lowest, with the prior mixed in.
-fn error_shares(record: &Record) -> Vec<f64> {
-    let [first, last] =
-        [LOG_ERRORS.start(), LOG_ERRORS.end()].map(|log| (log / STEP).round() as i32);
-    let scale = PRIOR_LOG_ERROR;
-    let seen_share = 1.0 - PRIOR_S / (PRIOR_S + record.rates.total());
-    let prior = |bin: i32| {
-        (1.0 - seen_share) * STEP / (2.0 * scale) * (-(f64::from(bin) * STEP).abs() / scale).exp()
-    };
-    let mut shares: Vec<f64> = (first..=last).map(prior).collect();
-    let total = record.errors.total();
-    for (bin, weight) in record.errors.bins() {
-        shares[(bin.clamp(first, last) - first) as usize] += seen_share * weight / total;
-    }
-    shares
-}
-
 impl<'a> Planner<'a> {
     pub(super) fn new(
         spec: &'a ServiceSpec,
         table: &CapacityTable,
-        record: &'a Record,
-        replica_rps: f64,
+        record: &'a HoldRecord,
+        twin: &Twin,
         correction: f64,
     ) -> Self {
-        let errors = error_shares(record);
+        let bands = errors::by_band(record, twin.startup_s).into_iter().map(|(log_rps, errors)| {
+            Band { log_rps, errors, log_risks: vec![OnceCell::new(); table.rows().len()] }
+        });
+
         let lowest_log = f64::from(FIRST_BIN) * STEP + LOG_ERRORS.start();
         let utilisations: Vec<f64> =
-            (0..BINS + errors.len()).map(|bin| (lowest_log + bin as f64 * STEP).exp()).collect();
-        let rows = table.rows().iter().map(|row| {
-            let shares: Vec<f64> =
-                utilisations.iter().map(|utilisation| row.log_share(*utilisation).exp()).collect();
-            let mut risks = vec![1e-30; BINS];
-            for (offset, error) in errors.iter().enumerate() {
-                risks
-                    .iter_mut()
-                    .zip(&shares[offset..])
-                    .for_each(|(risk, share)| *risk += error * share);
-            }
-            (f64::from(row.replicas), risks.into_iter().map(f64::ln).collect())
+            (0..BINS + errors::BINS).map(|bin| (lowest_log + bin as f64 * STEP).exp()).collect();
+        let rows = table.rows().iter().enumerate().map(|(index, row)| TableRow {
+            index,
+            replicas: f64::from(row.replicas),
+            shares: utilisations
+                .iter()
+                .map(|utilisation| row.log_share(*utilisation).exp())
+                .collect(),
         });
         let rates = record.rates.bins().map(|(bin, seconds)| {
             let rps = (f64::from(bin) * STEP).exp();
             (rps, seconds, seconds * units_at(spec, rps))
         });
-        Self { spec, record, replica_rps, correction, rows: rows.collect(), rates: rates.collect() }
+        Self {
+            spec,
+            record,
+            replica_rps: twin.replica_rps(),
+            correction,
+            rows: rows.collect(),
+            bands: bands.collect(),
+            rates: rates.collect(),
+        }
     }
 
     /// The corrected risk of `replicas`, by the logarithm of the rate.
     fn risk_of(&self, replicas: u32) -> impl Fn(f64) -> f64 {
-        let (low, high, weight) = bracket(&self.rows, |row| row.0, f64::from(replicas));
+        let (fewer, more, more_weight) =
+            bracket(&self.rows, |row| row.replicas, f64::from(replicas));
         let log_capacity = (f64::from(replicas) * self.replica_rps).ln();
+        let between = |low: f64, high: f64, weight: f64| low + weight * (high - low);
         move |log_rps| {
             let position = ((log_rps - log_capacity) / STEP - f64::from(FIRST_BIN))
                 .clamp(0.0, (BINS - 1) as f64);
             let bin = (position as usize).min(BINS - 2);
-            let at = |bin: usize| low.1[bin] + weight * (high.1[bin] - low.1[bin]);
-            self.correction * (at(bin) + (position - bin as f64) * (at(bin + 1) - at(bin))).exp()
+            let in_band = |band: &Band| {
+                let [low, high] = [fewer, more].map(|row| {
+                    let logs = band.log_risks(row);
+                    between(logs[bin], logs[bin + 1], position - bin as f64)
+                });
+                between(low, high, more_weight)
+            };
+            let (lower, upper, upper_weight) = bracket(&self.bands, |band| band.log_rps, log_rps);
+            self.correction * between(in_band(lower), in_band(upper), upper_weight).exp()
         }
     }
 
@@ -127,7 +156,10 @@ impl<'a> Planner<'a> {
                         > f64::from(step)
             };
             let log_capacity = (f64::from(replicas) * self.replica_rps).ln();
-            let (mut low, mut high) = (log_capacity + f64::from(FIRST_BIN) * STEP, log_capacity);
+            let (mut low, mut high) = (
+                log_capacity + f64::from(FIRST_BIN) * STEP,
+                log_capacity + f64::from(FIRST_BIN + BINS as i32 - 1) * STEP,
+            );
             while high - low > STEP / 8.0 {
                 let middle = f64::midpoint(low, high);
                 if is_too_few(middle) { high = middle } else { low = middle }
@@ -144,7 +176,7 @@ impl<'a> Planner<'a> {
     }
 
     /// What `rungs` would have given over the rates seen.
-    pub(super) fn judge(&self, log_price: f64, rungs: Vec<Rung>) -> Plan {
+    fn judge(&self, log_price: f64, rungs: Vec<Rung>) -> Plan {
         let (mut seconds, mut replica_s, mut units, mut bad) = (1e-9, 0.0, 1e-9, 0.0);
         for &(rps, its_seconds, its_units) in &self.rates {
             let replicas = Rung::carrying(&rungs, rps).replicas;
@@ -167,6 +199,11 @@ impl<'a> Planner<'a> {
             if plan.bad_share > allowed_share { low = middle } else { high = middle }
         }
         self.judge(high, self.rungs(high, REACH * self.top_rps()))
+    }
+
+    /// The mean replicas for each request a second, which compares plans of different pasts.
+    pub(super) fn replicas_per_rps(&self, plan: &Plan) -> f64 {
+        plan.mean_replicas * self.record.rates.total() / self.record.requests.max(1e-9)
     }
 
     /// Replicas started in an hour, if they rise with the rate.

@@ -10,6 +10,7 @@ use twin::{Steady, Twin};
 /// Beyond the last row, utilisation is taken to be as safe as there, which errs on the safe side.
 const COUNTS: [u32; 16] = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256, 512];
 const MAX_SIMULATED_SLOTS: u32 = 2_048;
+const MAX_EXACT_COUNT: u32 = 48;
 const UTILISATIONS: [f64; 17] = [
     0.98, 0.96, 0.935, 0.905, 0.87, 0.825, 0.77, 0.71, 0.64, 0.57, 0.49, 0.41, 0.33, 0.25, 0.18,
     0.11, 0.05,
@@ -169,18 +170,21 @@ impl CapacityTable {
     /// One round's work: rows up to twice `replicas`, or else more precision round that count.
     pub(super) fn refine(&mut self, spec: &ServiceSpec, replicas: u32) {
         let Self { twin, seed, rows } = self;
-        let had = rows.len();
-        for count in COUNTS.into_iter().skip(had) {
-            let is_enough = |top: &Row| {
-                top.replicas >= 2 * replicas.max(2) || count * twin.slots > MAX_SIMULATED_SLOTS
-            };
-            if rows.last().is_some_and(is_enough) {
-                break;
+        let (had, wanted) = (rows.len(), replicas.max(2).saturating_mul(2));
+        let mut add = |count: u32| {
+            let Err(at) = rows.binary_search_by_key(&count, |row| row.replicas) else { return };
+            if at == 0 || count.saturating_mul(twin.slots) <= MAX_SIMULATED_SLOTS {
+                let mut row =
+                    Row { replicas: count, cells: Vec::new(), log_shares: Default::default() };
+                row.complete(twin, spec, *seed);
+                rows.insert(at, row);
             }
-            let mut row =
-                Row { replicas: count, cells: Vec::new(), log_shares: Default::default() };
-            row.complete(twin, spec, *seed);
-            rows.push(row);
+        };
+        let needed = COUNTS.partition_point(|count| *count < wanted) + 1;
+        COUNTS.into_iter().take(needed).for_each(&mut add);
+        if !twin.clumping.samples.is_empty() && replicas <= MAX_EXACT_COUNT {
+            // A clump is absorbed or it is not, so there is no interpolating round the count in use.
+            (replicas.max(2) - 1..=replicas + 1).for_each(add);
         }
         let upper = rows.partition_point(|row| row.replicas <= replicas).min(rows.len() - 1);
         let mut requests = if rows.len() > had { REQUESTS_PER_ROUND } else { 0.0 };
@@ -212,5 +216,34 @@ impl CapacityTable {
     /// The mean latency, in service times.
     pub(super) fn mean_stretch(&self, replicas: u32, utilisation: f64) -> f64 {
         self.interpolate(replicas, |row| row.mean_stretch(&self.twin, utilisation))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use common::spec::{Balancer, Objective};
+    use twin::Shape;
+
+    use super::*;
+
+    fn table(balancer: Balancer) -> CapacityTable {
+        let spec = ServiceSpec {
+            balancer,
+            request_window_s: Some(3_600.0),
+            ..ServiceSpec::new(Objective::on_requests(0.5, 0.99), 1, 100)
+        };
+        let mut table = CapacityTable::new(&Twin::new(0.1, 1, 5.0, Shape::lognormal(0.09)), 1);
+        (0..100).for_each(|_| table.refine(&spec, 16));
+        table
+    }
+
+    #[test]
+    fn more_replicas_are_safer_at_one_utilisation_only_if_the_balancer_pools_them() {
+        let [random, pooled] = [Balancer::Random, Balancer::LeastOutstanding].map(table);
+        let gain = |table: &CapacityTable| table.bad_share(2, 0.75) / table.bad_share(20, 0.75);
+        assert!((0.5..2.0).contains(&gain(&random)) && gain(&pooled) > 30.0);
+        // Pollaczek and Khinchine's mean, for a variation of 0.3.
+        let expected = 1.0 + 0.6 / 0.4 * 1.09 / 2.0;
+        assert!((random.mean_stretch(16, 0.6) / expected - 1.0).abs() < 0.05);
     }
 }
