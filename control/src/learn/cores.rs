@@ -47,9 +47,13 @@ struct Evidence {
     variance: f64,
 }
 
-/// Whether the second's occupancy measures work.
+/// Whether the second's occupancy measures work. A request also leaves a replica when it becomes a
+/// stream, and each time that it finds the backlog full and is sent again.
 pub(super) fn has_clean_occupancy(seen: &Observation) -> bool {
-    !seen.occupancy.is_empty() && seen.failed_rps <= MAX_FAILED_SHARE * seen.succeeded_rps
+    let served: f64 = seen.by_load.iter().map(|bin| bin.count).sum();
+    !seen.occupancy.is_empty()
+        && seen.failed_rps <= MAX_FAILED_SHARE * seen.succeeded_rps
+        && seen.occupancy.departures() <= (1.0 + MAX_FAILED_SHARE) * served + seen.failed_rps
 }
 
 impl Default for CoreEstimator {

@@ -101,3 +101,11 @@ fn out_of_reach_needs_more_unqueued_misses_than_the_budget_and_ends_with_them() 
         assert!(!after(&mut estimator, &spec, 15, &with_slow(0)).out_of_reach);
     }
 }
+
+#[test]
+fn connections_that_were_refused_and_tried_again_are_not_taken_for_quick_requests() {
+    let mut seen = in_turn(1, 0.1);
+    seen.occupancy.add(3, 0.01, 4_000.0);
+    let learned = after(&mut CapacityEstimator::default(), &spec(), 60, &seen);
+    assert!(learned.slots == 1 && learned.service_s.unwrap() > 0.09, "{learned:?}");
+}
