@@ -1,6 +1,7 @@
 //! The configuration file. One file serves every role; each reads the parts that concern it.
 
 mod load;
+mod prometheus;
 mod service;
 
 use std::{
@@ -12,6 +13,7 @@ use std::{
 
 use serde::Deserialize;
 
+pub use prometheus::PrometheusServer;
 pub use service::*;
 
 use crate::{

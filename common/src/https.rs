@@ -1,8 +1,9 @@
 //! The blocking HTTP client, with or without TLS.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
-use ureq::tls::{RootCerts, TlsConfig};
+use anyhow::{Context, ensure};
+use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 
 /// Trusts the public authorities. An error status is an answer like any other.
 pub fn client(timeout: Duration) -> ureq::Agent {
@@ -19,4 +20,16 @@ pub fn client_trusting(authorities: RootCerts, timeout: Duration) -> ureq::Agent
         .timeout_global(Some(timeout))
         .build()
         .new_agent()
+}
+
+/// The certificates of a PEM file.
+pub fn authorities(path: &Path) -> anyhow::Result<RootCerts> {
+    let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let certificates = parse_pem(&pem).filter_map(|item| match item {
+        Ok(PemItem::Certificate(certificate)) => Some(certificate),
+        _ => None,
+    });
+    let certificates: Vec<_> = certificates.collect();
+    ensure!(!certificates.is_empty(), "{} holds no PEM certificate", path.display());
+    Ok(RootCerts::new_with_certs(&certificates))
 }

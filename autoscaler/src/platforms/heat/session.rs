@@ -10,7 +10,6 @@ use serde_json::Value;
 use ureq::{
     Body,
     http::{Response, StatusCode},
-    tls::{PemItem, RootCerts, parse_pem},
 };
 
 use super::cloud::Cloud;
@@ -108,7 +107,9 @@ impl HeatSession {
 
 fn log_in(cloud: &Cloud) -> anyhow::Result<Login> {
     let client = match cloud.get("cacert") {
-        Some(path) => https::client_trusting(authorities(path).context("cacert")?, TIMEOUT),
+        Some(path) => {
+            https::client_trusting(https::authorities(path.as_ref()).context("cacert")?, TIMEOUT)
+        }
         None => https::client(TIMEOUT),
     };
     let (url, asked) = (cloud.tokens_url()?, Instant::now());
@@ -142,17 +143,6 @@ fn log_in(cloud: &Cloud) -> anyhow::Result<Login> {
     let renew_at = asked + expires_at.duration_since(issued_at).unsigned_abs() / 2;
     tracing::debug!("logged in to Keystone, until {expires_at}");
     Ok(Login { client, token, endpoint: endpoint.url.trim_end_matches('/').to_owned(), renew_at })
-}
-
-fn authorities(path: &str) -> anyhow::Result<RootCerts> {
-    let pem = std::fs::read(path).with_context(|| format!("cannot read {path}"))?;
-    let certificates = parse_pem(&pem).filter_map(|item| match item {
-        Ok(PemItem::Certificate(certificate)) => Some(certificate),
-        _ => None,
-    });
-    let certificates: Vec<_> = certificates.collect();
-    ensure!(!certificates.is_empty(), "{path} holds no PEM certificate");
-    Ok(RootCerts::new_with_certs(&certificates))
 }
 
 fn accepted(who: &str, response: Response<Body>) -> anyhow::Result<Response<Body>> {
