@@ -13,6 +13,7 @@ mod schedule;
 mod service;
 mod store;
 
+#[cfg(feature = "kubernetes")]
 pub use platforms::kubernetes::resource::{API_VERSION, KIND, service_name};
 pub use recording::{Replayed, replay};
 pub use role::run;

@@ -1,6 +1,7 @@
 //! The `simuscale` command.
 
 mod demo;
+#[cfg(feature = "kubernetes")]
 mod kubernetes;
 mod operate;
 mod roles;
@@ -41,9 +42,11 @@ enum Command {
     #[command(flatten)]
     Offline(offline::OfflineCommand),
     /// Prepare manifests for SimuScale
+    #[cfg(feature = "kubernetes")]
     #[command(subcommand)]
     Kubernetes(kubernetes::KubernetesCommand),
     /// Plan where an application runs across cloud and edge
+    #[cfg(feature = "kubernetes")]
     Plan(planner::PlanArgs),
     /// Run a recording's inputs through the controller again, and compare the decisions
     Replay {
@@ -79,7 +82,9 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Check { config } => roles::check(&config)?,
         Command::Operate(command) => return command.run(),
         Command::Offline(command) => return command.run(),
+        #[cfg(feature = "kubernetes")]
         Command::Kubernetes(command) => command.run()?,
+        #[cfg(feature = "kubernetes")]
         Command::Plan(args) => return planner::run(args),
         Command::Replay { recording, json } => replay(&recording, json)?,
         Command::Completions { shell } => {

@@ -1,4 +1,6 @@
 //! Small helpers around the client: handles for any kind of object, and its errors in plain words.
+//!
+//! Every object is read as JSON. The generated types, a pod's above all, take minutes to compile.
 
 use anyhow::anyhow;
 use kube::{

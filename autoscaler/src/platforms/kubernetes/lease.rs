@@ -3,33 +3,39 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use common::process::Boot;
-use k8s_openapi::{
-    api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp,
+use jiff::Timestamp;
+use kube::{
+    Api, Client,
+    api::{DynamicObject, PostParams},
 };
-use kube::{Api, Client, api::PostParams};
+use serde_json::json;
 
-use super::client::plain;
+use super::client::{api_resource, plain};
 use crate::lease::Register;
 
 /// For people who read the object; `LeaseClaim` has the rule.
 const TAKEN_OVER_AFTER_S: i32 = 8;
 
 pub(super) struct LeaseObject {
-    api: Api<Lease>,
+    api: Api<DynamicObject>,
     name: String,
     identity: String,
     /// As last read or written; without a resource version if there is none yet.
-    lease: Lease,
+    lease: DynamicObject,
+    unwritten: DynamicObject,
 }
 
 impl LeaseObject {
     pub(super) fn new(client: Client, name: &str, boot: Boot) -> Self {
         let pod = std::env::var("HOSTNAME").unwrap_or("simuscale".to_owned());
+        let resource = api_resource("coordination.k8s.io", "v1", "Lease");
+        let unwritten = DynamicObject::new(name, &resource).data(json!({}));
         Self {
-            api: Api::default_namespaced(client),
+            api: Api::default_namespaced_with(client, &resource),
             name: name.to_owned(),
             identity: format!("{pod}_{:08x}", boot.id),
-            lease: Lease::default(),
+            lease: unwritten.clone(),
+            unwritten,
         }
     }
 }
@@ -39,8 +45,9 @@ impl Register for LeaseObject {
         "it needs the API server, and the right to create, get and update its Lease";
 
     async fn read(&mut self) -> anyhow::Result<(u64, bool)> {
-        self.lease = self.api.get_opt(&self.name).await.map_err(plain)?.unwrap_or_default();
-        let holder = self.lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref());
+        let stored = self.api.get_opt(&self.name).await.map_err(plain)?;
+        self.lease = stored.unwrap_or_else(|| self.unwritten.clone());
+        let holder = self.lease.data["spec"]["holderIdentity"].as_str();
         // A resource version is opaque text.
         let version = &self.lease.metadata.resource_version;
         let revision = BuildHasherDefault::<DefaultHasher>::default().hash_one(version);
@@ -48,15 +55,15 @@ impl Register for LeaseObject {
     }
 
     async fn write(&mut self, is_ours: bool) -> anyhow::Result<bool> {
-        let (mut lease, now) = (self.lease.clone(), Some(MicroTime(Timestamp::now())));
-        lease.metadata.name = Some(self.name.clone());
-        let spec = lease.spec.get_or_insert_default();
-        let holder = is_ours.then(|| self.identity.clone());
-        if is_ours && spec.holder_identity != holder {
-            spec.acquire_time = now.clone();
-        }
-        (spec.holder_identity, spec.renew_time) = (holder, now);
-        spec.lease_duration_seconds = Some(TAKEN_OVER_AFTER_S);
+        let (mut lease, now) = (self.lease.clone(), format!("{:.6}", Timestamp::now()));
+        let (before, holder) = (&self.lease.data["spec"], json!(is_ours.then_some(&self.identity)));
+        let is_acquired = is_ours && before["holderIdentity"] != holder;
+        lease.data = json!({"spec": {
+            "holderIdentity": holder,
+            "acquireTime": if is_acquired { json!(now) } else { before["acquireTime"].clone() },
+            "renewTime": now,
+            "leaseDurationSeconds": TAKEN_OVER_AFTER_S,
+        }});
         let written = match lease.metadata.resource_version {
             Some(_) => self.api.replace(&self.name, &PostParams::default(), &lease).await,
             None => self.api.create(&PostParams::default(), &lease).await,

@@ -1,17 +1,17 @@
 //! What we need of a list of objects, kept current by a watch.
 
-use std::{collections::BTreeMap, fmt::Debug, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::anyhow;
 use futures_util::StreamExt;
 use kube::{
-    Api, Resource, ResourceExt,
+    Api, ResourceExt,
+    api::DynamicObject,
     runtime::{
         WatchStreamExt,
         watcher::{self, Event},
     },
 };
-use serde::de::DeserializeOwned;
 use tokio::{sync::watch, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -35,22 +35,19 @@ pub(super) struct Mirror<T> {
 }
 
 impl<T: Clone + PartialEq + Send + Sync + 'static> Mirror<T> {
-    pub(super) fn start<K>(
-        api: Api<K>,
+    pub(super) fn start(
+        api: Api<DynamicObject>,
         config: watcher::Config,
         absent: Absent,
-        reduce: fn(&K) -> T,
-    ) -> Self
-    where
-        K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-    {
+        reduce: fn(&DynamicObject) -> T,
+    ) -> Self {
         let url = api.resource_url().to_owned();
         let (sender, listed) = watch::channel(Err(format!("{url} has not been listed yet")));
         let task = tokio::spawn(async move {
             // The watcher lists again when the server has forgotten where we were.
             let mut events = watcher::watcher(api, config).default_backoff().boxed();
             let (mut relisted, mut has_warned) = (BTreeMap::new(), false);
-            let uid = |object: &K| object.uid().unwrap_or_default();
+            let uid = |object: &DynamicObject| object.uid().unwrap_or_default();
             while let Some(event) = events.next().await {
                 match event {
                     Ok(Event::Init) => relisted.clear(),

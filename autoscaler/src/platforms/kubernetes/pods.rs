@@ -4,11 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use common::{Name, message::ReplicaState};
 use control::Target;
-use k8s_openapi::{
-    api::core::v1::{ContainerStatus, Pod},
-    apimachinery::pkg::apis::meta::v1::Time,
-};
-use kube::ResourceExt;
+use jiff::Timestamp;
+use kube::{ResourceExt, api::DynamicObject};
+use serde_json::Value;
 
 /// The kubelet first sets Ready to false as it starts a pod. A later change means it had been true.
 const FIRST_STATUS_WITHIN_S: i64 = 10;
@@ -30,35 +28,39 @@ pub(super) struct PodFacts {
 }
 
 impl PodFacts {
-    pub(super) fn of(pod: &Pod) -> Self {
-        let status = pod.status.clone().unwrap_or_default();
-        let seconds = |time: Option<&Time>| time.map(|time| time.0.as_second());
-        let condition = |name: &str| status.conditions.iter().flatten().find(|it| it.type_ == name);
-        let ready = condition("Ready");
-        let is_ready = ready.is_some_and(|ready| ready.status == "True");
-        let changed_s = seconds(ready.and_then(|ready| ready.last_transition_time.as_ref()));
-        let created_s = seconds(pod.metadata.creation_timestamp.as_ref()).unwrap_or(0);
-        let started_s = seconds(status.start_time.as_ref());
-        let containers = status.container_statuses.iter().chain(&status.init_container_statuses);
+    pub(super) fn of(pod: &DynamicObject) -> Self {
+        let status = &pod.data["status"];
+        let list = |key: &str| status[key].as_array().into_iter().flatten();
+        let condition =
+            |name: &str| list("conditions").find(|it| it["type"] == name).unwrap_or(&Value::Null);
+        let is_ready = condition("Ready")["status"] == "True";
+        let changed_s = unix_s(&condition("Ready")["lastTransitionTime"]);
+        let created_s = pod.creation_timestamp().map_or(0, |time| time.0.as_second());
+        let started_s = unix_s(&status["startTime"]);
+        let containers = list("containerStatuses").chain(list("initContainerStatuses"));
         Self {
             name: Name::sanitized(&pod.name_any()),
-            has_ended: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
+            has_ended: matches!(status["phase"].as_str(), Some("Succeeded" | "Failed")),
             is_deleted: pod.metadata.deletion_timestamp.is_some(),
-            is_unschedulable: condition("PodScheduled").is_some_and(|it| it.status == "False"),
+            is_unschedulable: condition("PodScheduled")["status"] == "False",
             created_s,
             ready_since_s: is_ready.then_some(changed_s.unwrap_or(created_s)),
             has_lost_readiness: !is_ready
                 && changed_s.zip(started_s).is_some_and(|(at, of)| at - of > FIRST_STATUS_WITHIN_S),
-            failures: containers.flatten().map(failures).max().unwrap_or(0),
+            failures: containers.map(failures).max().unwrap_or(0),
         }
     }
 }
 
-fn failures(container: &ContainerStatus) -> u32 {
-    let waiting = container.state.as_ref().and_then(|state| state.waiting.as_ref());
-    let reason = waiting.and_then(|waiting| waiting.reason.as_deref());
+fn unix_s(time: &Value) -> Option<i64> {
+    Some(time.as_str()?.parse::<Timestamp>().ok()?.as_second())
+}
+
+fn failures(container: &Value) -> u32 {
+    let reason = container["state"]["waiting"]["reason"].as_str();
     let is_stuck = reason.is_some_and(|reason| !ORDINARY_WAITS.contains(&reason));
-    u32::try_from(container.restart_count).unwrap_or(0).max(is_stuck.into())
+    let restarts = container["restartCount"].as_u64().and_then(|count| count.try_into().ok());
+    restarts.unwrap_or(0u32).max(is_stuck.into())
 }
 
 /// Remembers which pods have been ready, since a pod's status does not say.
@@ -108,7 +110,7 @@ impl PodCensus {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use control::Target;
-use k8s_openapi::api::{autoscaling::v1::Scale, core::v1::Pod};
+use k8s_openapi::api::autoscaling::v1::Scale;
 use kube::{
     Api, Client,
     api::{DynamicObject, Patch, PatchParams},
@@ -71,7 +71,8 @@ impl ScaleActuator {
         let selector = scale.status.and_then(|status| status.selector).unwrap_or_default();
         ensure!(!selector.is_empty(), "the target's /scale names no pods: it has no selector");
         if self.pods.as_ref().is_none_or(|(followed, _)| *followed != selector) {
-            let api = Api::<Pod>::namespaced(self.client.clone(), &self.binding.namespace);
+            let pods = super::client::api_resource("", "v1", "Pod");
+            let api = super::client::api(&self.client, Some(&self.binding.namespace), &pods);
             let config = watcher::Config::default().labels(&selector);
             self.pods = Some((selector, Mirror::start(api, config, Absent::IsError, PodFacts::of)));
         }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use common::message::{Condition, Decision};
-use k8s_openapi::{api::core::v1::Event, jiff::Timestamp};
+use jiff::Timestamp;
 use kube::{
     Api, Client,
     api::{DynamicObject, Patch, PatchParams, PostParams},
@@ -17,7 +17,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    client::plain,
+    client::{api, api_resource, plain},
     mirror::Mirror,
     resource::{self, API_VERSION, Binding, KIND, LatencyScaler},
     status::{self, ScalerStatus},
@@ -38,7 +38,7 @@ pub(crate) struct StatusWriter {
 
 struct StatusTask {
     api: Api<DynamicObject>,
-    events: Api<Event>,
+    events: Api<DynamicObject>,
     binding: Binding,
     scalers: Mirror<LatencyScaler>,
     /// `None` until the stored one has been read.
@@ -52,8 +52,8 @@ impl StatusWriter {
     pub(super) fn spawn(client: Client, binding: Binding, scalers: Mirror<LatencyScaler>) -> Self {
         let (decisions, queue) = mpsc::channel(QUEUED_DECISIONS);
         let task = StatusTask {
-            api: super::client::api(&client, Some(&binding.namespace), &resource::api_resource()),
-            events: Api::namespaced(client, &binding.namespace),
+            api: api(&client, Some(&binding.namespace), &resource::api_resource()),
+            events: api(&client, Some(&binding.namespace), &api_resource("", "v1", "Event")),
             binding,
             scalers,
             status: None,
@@ -167,7 +167,9 @@ impl StatusTask {
         now: &str,
     ) -> anyhow::Result<()> {
         let Binding { namespace, name, uid, .. } = &self.binding;
-        let event = Event::deserialize(json!({
+        let event = DynamicObject::deserialize(json!({
+            "apiVersion": "v1",
+            "kind": "Event",
             "metadata": {"generateName": format!("{name}-")},
             "involvedObject": {
                 "apiVersion": API_VERSION, "kind": KIND, "namespace": namespace, "name": name, "uid": uid,
