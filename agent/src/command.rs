@@ -53,9 +53,15 @@ enum Beside {
         /// Where the replica listens
         #[arg(long, value_name = "ADDR", value_parser = resolve)]
         upstream: SocketAddr,
-        /// How long a request may wait for its response headers
-        #[arg(long, default_value = "30s")]
-        timeout: Seconds,
+        /// How long a request may wait for its response headers [default: as long as it likes]
+        #[arg(long)]
+        timeout: Option<Seconds>,
+        /// How long a client's connection stays open without a request [default: 620s]
+        #[arg(long)]
+        idle_timeout: Option<Seconds>,
+        /// How long a client may take none of its response [default: 60s]
+        #[arg(long)]
+        stall_timeout: Option<Seconds>,
         /// How long open requests may take after SIGTERM, and the longest that /drain waits
         #[arg(long, default_value = "30s")]
         drain_timeout: Seconds,
@@ -199,6 +205,8 @@ async fn run(cli: AgentCli) -> anyhow::Result<()> {
             listen,
             upstream,
             timeout,
+            idle_timeout,
+            stall_timeout,
             drain_timeout,
             drain_listen,
             drain_quiet,
@@ -208,7 +216,10 @@ async fn run(cli: AgentCli) -> anyhow::Result<()> {
                 .map(|listen| (listen, drain_quiet.duration(), drain_timeout.duration()));
             fixed(shared.into_config(|service| {
                 (service.listen, service.upstream) = (Some(listen), Some(upstream));
-                (service.timeout, service.drain_timeout) = (timeout, drain_timeout);
+                (service.stated_timeout, service.drain_timeout) = (timeout, drain_timeout);
+                service.timeout = timeout.unwrap_or(service.timeout);
+                service.idle_timeout = idle_timeout.unwrap_or(service.idle_timeout);
+                service.stall_timeout = stall_timeout.unwrap_or(service.stall_timeout);
             })?)
         }
         Some(Beside::Scrape { url, metric, labels, shared }) => {

@@ -15,7 +15,6 @@ use common::{
     metrics,
     process::{self, Boot},
 };
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use parking_lot::Mutex;
 use tokio::{
     sync::mpsc,
@@ -26,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     gauges::AgentGauges,
     local_node::LocalNode,
-    proxy::Proxy,
+    proxy::{self, Proxy},
     runner::{ReplicaEvent, ReplicaLedger},
     service::LocalService,
     telemetry::Telemetry,
@@ -40,7 +39,6 @@ const FIRST_REPORT_AFTER: Duration = Duration::from_millis(250);
 const SETTLE_INTERVAL: Duration = Duration::from_millis(25);
 const UNHEALTHY_AFTER: Duration = Duration::from_secs(10);
 const QUEUED_EVENTS: usize = 256;
-const WANTED_DESCRIPTORS: u64 = 65_536;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Scope {
@@ -78,7 +76,7 @@ impl Agent {
     ) -> anyhow::Result<Self> {
         let config = live_config.borrow_and_update().clone();
         let sampler = UsageSampler::new()?;
-        raise_descriptor_limit();
+        proxy::raise_descriptor_limit();
         let node = match &config.node.name {
             Some(name) => name.clone(),
             None => {
@@ -256,6 +254,7 @@ impl Agent {
             self.bus.publish(&report);
             self.gauges.observe(&report);
         }
+        proxy::close_idle_clients();
         *self.alive.lock() = Instant::now();
         process::notify_alive();
         Ok(())
@@ -283,15 +282,5 @@ impl Agent {
             refused_publishes: self.bus.refused_publishes(),
             leaving,
         });
-    }
-}
-
-/// Each request takes two descriptors, and the usual limit is 1,024.
-fn raise_descriptor_limit() {
-    let raised = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(soft, hard)| {
-        setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(WANTED_DESCRIPTORS)), hard)
-    });
-    if let Err(error) = raised {
-        tracing::debug!(%error, "cannot raise the limit on open files");
     }
 }

@@ -3,12 +3,19 @@
 mod backend;
 mod balancer;
 mod body;
-mod connection;
+mod client;
+mod clients;
+mod exchange;
+mod failure;
 mod forward;
 mod headers;
-mod listener;
+mod limits;
 mod meter;
-mod outstanding;
+mod occupancy;
+mod peer_body;
+mod raw_target;
+mod replica;
+mod upload;
 
 use std::{
     net::SocketAddr,
@@ -22,12 +29,15 @@ use std::{
 use common::{
     config::ServiceConfig,
     message::{Source, Traffic},
+    units::Seconds,
 };
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use balancer::RouteTarget;
-pub(crate) use listener::Listener;
+pub(crate) use client::Listener;
+pub(crate) use clients::close_idle_clients;
+pub(crate) use limits::raise_descriptor_limit;
 
 use balancer::LoadBalancer;
 use meter::RequestMeter;
@@ -44,7 +54,10 @@ pub(crate) struct Proxy {
 
 #[derive(Clone, Copy, Default)]
 struct ProxySettings {
-    timeout: Duration,
+    /// For an answer's head.
+    timeout: Option<Duration>,
+    idle_timeout: Duration,
+    stall_timeout: Duration,
     source: Source,
 }
 
@@ -61,8 +74,21 @@ impl Proxy {
 
     pub(crate) fn configure(&self, service: &ServiceConfig) {
         let source = if service.upstream.is_some() { Source::Sidecar } else { Source::Gateway };
-        *self.settings.lock() = ProxySettings { timeout: service.timeout.duration(), source };
+        *self.settings.lock() = ProxySettings {
+            timeout: service.response_timeout().map(Seconds::duration),
+            idle_timeout: service.idle_timeout.duration(),
+            stall_timeout: service.stall_timeout.duration(),
+            source,
+        };
         self.balancer.configure(service.balancer, service.max_held);
+    }
+
+    fn settings(&self) -> ProxySettings {
+        *self.settings.lock()
+    }
+
+    fn is_draining(&self) -> bool {
+        self.drain_calls.load(Relaxed) > 0
     }
 
     /// New requests go to these alone; those under way elsewhere finish.
@@ -85,11 +111,11 @@ impl Proxy {
 
     /// What happened since the last call.
     pub(crate) fn take_traffic(&self) -> Traffic {
-        let source = self.settings.lock().source;
-        let occupancy = self.balancer.take_occupancy(Instant::now());
+        let (source, backends) = (self.settings().source, self.balancer.backends());
+        let traffic = self.meter.lock().take(Instant::now(), &backends);
         let backends = self.balancer.take_loads();
         let backends = if source == Source::Gateway { backends } else { Vec::new() };
-        Traffic { source, backends, occupancy, ..self.meter.lock().take(Instant::now()) }
+        Traffic { source, backends, ..traffic }
     }
 
     /// Sends clients elsewhere, and returns once nothing has been open or arrived for `quiet`.

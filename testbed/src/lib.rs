@@ -1,5 +1,6 @@
 //! Fixtures for tests against real components. No binary links this crate.
 
 pub mod nats;
+mod side_by_side;
 
 pub use demo::{load, service};

@@ -10,6 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use nix::errno::Errno;
 use parking_lot::Mutex;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
@@ -19,8 +20,8 @@ use tokio::{
 
 use super::{
     balancer::LoadBalancer,
-    connection::{Http1, Http2, Http2Slot},
-    outstanding::Outstanding,
+    occupancy::OccupancyClock,
+    replica::{Http1, Http2Pool, Http2Stream, ReplicaSocket},
 };
 
 /// Checked each second, so that we close before servers do: their limits begin at 2 s.
@@ -39,7 +40,8 @@ const CONCURRENCY_TRIAL: Duration = Duration::from_millis(2);
 
 pub(super) struct Backend {
     pub(super) address: SocketAddr,
-    pub(super) outstanding: Outstanding,
+    pub(super) outstanding: AtomicU32,
+    pub(super) occupancy: OccupancyClock,
     pub(super) streams: AtomicU32,
     /// Sent since the last report.
     pub(super) requests: AtomicU32,
@@ -51,7 +53,9 @@ pub(super) struct Backend {
     /// Each open connection that has had an answer holds a clone.
     answered: Arc<()>,
     pool: Mutex<ConnectionPool>,
-    http2: tokio::sync::Mutex<Http2Slot>,
+    pub(super) http2: Http2Pool,
+    has_spoken_http1: AtomicBool,
+    speaks_only_http2: AtomicBool,
     balancer: Weak<LoadBalancer>,
 }
 
@@ -68,7 +72,8 @@ impl Backend {
             if address.ip().is_loopback() { MIN_CONNECT_PATIENCE } else { MAX_CONNECT_PATIENCE };
         Arc::new(Self {
             address,
-            outstanding: Outstanding::new(Instant::now()),
+            outstanding: 0.into(),
+            occupancy: OccupancyClock::default(),
             streams: 0.into(),
             requests: 0.into(),
             is_up: true.into(),
@@ -77,7 +82,9 @@ impl Backend {
             is_concurrent: false.into(),
             answered: Arc::default(),
             pool: Mutex::new(ConnectionPool { idle: Vec::new(), renewals: 0, connect_patience }),
-            http2: tokio::sync::Mutex::default(),
+            http2: Http2Pool::default(),
+            has_spoken_http1: false.into(),
+            speaks_only_http2: false.into(),
             balancer,
         })
     }
@@ -91,7 +98,35 @@ impl Backend {
     }
 
     pub(super) fn open(&self) -> u32 {
-        self.outstanding.count() + self.streams.load(Relaxed)
+        self.outstanding.load(Relaxed) + self.streams.load(Relaxed)
+    }
+
+    /// For an upload that goes on after its answer, so that the replica is not stopped under it.
+    pub(super) fn keep_open(self: &Arc<Self>) -> impl Send + use<> {
+        struct LateUpload(Arc<Backend>);
+        impl Drop for LateUpload {
+            fn drop(&mut self) {
+                self.0.streams.fetch_sub(1, Relaxed);
+            }
+        }
+        self.streams.fetch_add(1, Relaxed);
+        LateUpload(self.clone())
+    }
+
+    pub(super) fn has_spoken_http1(&self) -> bool {
+        self.has_spoken_http1.load(Relaxed)
+    }
+
+    pub(super) fn speaks_only_http2(&self) -> bool {
+        self.speaks_only_http2.load(Relaxed) && !self.http2.is_not_spoken()
+    }
+
+    /// For a replica that has failed in HTTP/1 and never answered in it. Returns whether it speaks
+    /// HTTP/2, which every request then uses.
+    pub(super) async fn try_http2_instead(self: &Arc<Self>) -> bool {
+        let is_spoken = matches!(self.open_http2(false).await, Ok(Some(_)));
+        self.speaks_only_http2.store(is_spoken, Relaxed);
+        is_spoken
     }
 
     /// An idle connection that is safe to use for such a request.
@@ -110,17 +145,19 @@ impl Backend {
         }
     }
 
-    pub(super) fn note_answer(&self, connection: &mut Http1) {
+    pub(super) fn note_http1_answer(&self, connection: &mut Http1) {
         if connection.answered.is_none() {
             self.is_concurrent.fetch_or(Arc::strong_count(&self.answered) > 1, Relaxed);
             connection.answered = Some(self.answered.clone());
+            self.has_spoken_http1.store(true, Relaxed);
+            self.speaks_only_http2.store(false, Relaxed);
         }
         self.mark_up();
     }
 
     /// Takes back a connection whose response has ended, before its lease does.
     pub(super) fn put_idle(&self, mut connection: Http1, used: Instant) {
-        if connection.is_closed() {
+        if connection.is_closed() || ReplicaSocket::are_all_taken() {
             return;
         }
         if !self.is_concurrent.load(Relaxed) && self.open() > 1 {
@@ -147,29 +184,46 @@ impl Backend {
         let mut pool = self.pool.lock();
         pool.renewals = 0;
         pool.idle.retain(|connection| connection.used.elapsed() < MAX_IDLE_TIME);
-        if let (Ok(mut slot), 0) = (self.http2.try_lock(), self.open()) {
-            slot.close_if_unused_for(MAX_IDLE_TIME);
+        self.http2.close_unused();
+        if self.open() == 0 {
+            self.http2.forget_protocol();
         }
     }
 
-    /// The shared HTTP/2 connection; `None` if the replica speaks only HTTP/1.
-    pub(super) async fn http2(self: &Arc<Self>, is_required: bool) -> io::Result<Option<Http2>> {
-        let mut slot = self.http2.lock().await;
-        if !self.is_up() {
-            return Err(io::ErrorKind::NotConnected.into());
-        }
-        slot.get(is_required, || self.connect(true)).await
+    /// `None` if the replica speaks only HTTP/1.
+    pub(super) async fn open_http2(
+        self: &Arc<Self>,
+        asks_again: bool,
+    ) -> io::Result<Option<Http2Stream>> {
+        let connect = async {
+            // Those that queued behind a failed attempt do not each make their own.
+            if !self.is_up() {
+                return Err(io::ErrorKind::NotConnected.into());
+            }
+            self.connect(true).await
+        };
+        self.http2.open(asks_again, connect).await
     }
 
     /// A backend that refuses, or is slow to accept, leaves rotation until it answers or accepts.
-    pub(super) async fn connect(self: &Arc<Self>, has_large_body: bool) -> io::Result<TcpStream> {
-        let patience = self.pool.lock().connect_patience;
-        let stream = self.connect_within(patience).await.inspect_err(|_| self.mark_down())?;
-        stream.set_nodelay(true)?;
-        if !self.address.ip().is_loopback() {
-            notice_dead_peer(&stream, has_large_body)?;
-        }
-        Ok(stream)
+    pub(super) async fn connect(
+        self: &Arc<Self>,
+        has_large_body: bool,
+    ) -> io::Result<ReplicaSocket> {
+        ReplicaSocket::open(async {
+            let patience = self.pool.lock().connect_patience;
+            let stream = self.connect_within(patience).await.inspect_err(|error| {
+                if !is_own_shortage(error) {
+                    self.mark_down();
+                }
+            })?;
+            stream.set_nodelay(true)?;
+            if !self.address.ip().is_loopback() {
+                notice_dead_peer(&stream, has_large_body)?;
+            }
+            Ok(stream)
+        })
+        .await
     }
 
     async fn connect_within(&self, patience: Duration) -> io::Result<TcpStream> {
@@ -178,6 +232,8 @@ impl Backend {
         let is_refused = matches!(&connected, Ok(Err(error))
             if error.kind() == io::ErrorKind::ConnectionRefused);
         self.is_refusing.store(is_refused, Relaxed);
+        // What listens there next may speak another protocol.
+        self.has_spoken_http1.fetch_and(!is_refused, Relaxed);
         let stream = connected??;
         if !self.address.ip().is_loopback() {
             self.pool.lock().connect_patience =
@@ -186,7 +242,7 @@ impl Backend {
         Ok(stream)
     }
 
-    fn mark_up(&self) {
+    pub(super) fn mark_up(&self) {
         if !self.is_up() {
             self.is_up.store(true, Relaxed);
             self.balancer.upgrade().inspect(|balancer| balancer.release_held());
@@ -201,6 +257,12 @@ impl Backend {
             tokio::spawn(probe_until_up(Arc::downgrade(self)));
         }
     }
+}
+
+/// Running out of descriptors or memory says nothing of the replica.
+fn is_own_shortage(error: &io::Error) -> bool {
+    let code = error.raw_os_error().map(Errno::from_raw);
+    matches!(code, Some(Errno::EMFILE | Errno::ENFILE | Errno::ENOBUFS | Errno::ENOMEM))
 }
 
 async fn probe_until_up(backend: Weak<Backend>) {

@@ -7,10 +7,7 @@ use std::{
     time::Instant,
 };
 
-use common::{
-    message::{BackendLoad, Occupancy},
-    spec::Balancer,
-};
+use common::{message::BackendLoad, spec::Balancer};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -59,7 +56,7 @@ impl Lease {
     pub(super) fn become_stream(&mut self) {
         self.is_stream = true;
         self.backend.streams.fetch_add(1, Relaxed);
-        self.backend.outstanding.end(Instant::now());
+        self.backend.outstanding.fetch_sub(1, Relaxed);
     }
 }
 
@@ -68,7 +65,7 @@ impl Drop for Lease {
         if self.is_stream {
             self.backend.streams.fetch_sub(1, Relaxed);
         } else {
-            self.backend.outstanding.end(Instant::now());
+            self.backend.outstanding.fetch_sub(1, Relaxed);
         }
     }
 }
@@ -77,7 +74,8 @@ impl BalancerState {
     /// The backend in rotation with the fewest requests, then streams. Ties rotate.
     fn least_busy(&self, is_remote: bool) -> Option<usize> {
         let start = self.next_index.min(self.routed.len());
-        let load = |backend: &Backend| (backend.outstanding.count(), backend.streams.load(Relaxed));
+        let load =
+            |backend: &Backend| (backend.outstanding.load(Relaxed), backend.streams.load(Relaxed));
         (start..self.routed.len())
             .chain(0..start)
             .filter(|index| self.is_usable(*index, is_remote))
@@ -90,7 +88,7 @@ impl BalancerState {
     }
 
     fn choose(&self) -> Option<usize> {
-        let outstanding = |index: usize| self.routed[index].1.outstanding.count();
+        let outstanding = |index: usize| self.routed[index].1.outstanding.load(Relaxed);
         let (local, remote) = (self.least_busy(false), self.least_busy(true));
         let Some(local) = local else { return remote };
         if remote.is_some_and(|remote| outstanding(remote) < outstanding(local)) {
@@ -111,7 +109,7 @@ impl BalancerState {
         let index = self.choose()?;
         self.next_index = index + 1;
         let backend = self.routed[index].1.clone();
-        let outstanding = backend.outstanding.begin(now);
+        let outstanding = backend.outstanding.fetch_add(1, Relaxed) + 1;
         Some(Lease { backend, outstanding, dispatched: now, was_held, is_stream: false })
     }
 
@@ -203,13 +201,9 @@ impl LoadBalancer {
             .sum()
     }
 
-    /// Of all backends, since the last call.
-    pub(super) fn take_occupancy(&self, now: Instant) -> Occupancy {
-        let mut occupancy = Occupancy::default();
-        for backend in self.0.lock().backends() {
-            occupancy.merge(&backend.outstanding.take_occupancy(now));
-        }
-        occupancy
+    /// Those that are draining too.
+    pub(super) fn backends(&self) -> Vec<Arc<Backend>> {
+        self.0.lock().backends().cloned().collect()
     }
 
     /// Each backend's load since the last call, which also tidies up.
@@ -221,7 +215,7 @@ impl LoadBalancer {
         let load = |backend: &Arc<Backend>| BackendLoad {
             address: backend.address,
             requests: backend.requests.swap(0, Relaxed),
-            outstanding: backend.outstanding.count(),
+            outstanding: backend.outstanding.load(Relaxed),
         };
         state.backends().map(load).collect()
     }

@@ -1,212 +1,163 @@
-//! Takes one request to a replica, trying others for as long as that is safe.
+//! One request from its arrival to its answer's head, within its deadline.
 
 use std::{
-    error::Error,
-    io,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    future::poll_fn,
+    pin::pin,
+    sync::Arc,
+    task::{Poll, ready},
     time::{Duration, Instant},
 };
 
-use bytes::Bytes;
-use common::message::Source;
-use http_body_util::{Either, Empty, Full};
+use http_body_util::Either;
 use hyper::{
-    Method, Request, Response, StatusCode,
-    body::{Body, Incoming},
-    header::{CONNECTION, CONTENT_TYPE, HeaderValue},
+    Method, Request, Response, StatusCode, Version,
+    body::Body,
+    header::{CONNECTION, CONTENT_LENGTH, HeaderValue},
     upgrade::OnUpgrade,
 };
 use hyper_util::rt::TokioIo;
-use tokio::time::{sleep, timeout_at};
+use tokio::time::sleep_until;
 
 use super::{
     Proxy,
-    backend::Backend,
-    balancer::Lease,
-    body::TimedBody,
-    connection::{Http1, Http2, Outbound},
+    body::{BodySource, TimedBody},
+    clients::OpenRequest,
+    exchange::Exchange,
+    failure::ForwardFailure,
     headers,
     meter::Timing,
+    peer_body::PeerBody,
+    upload::Upload,
 };
 
-/// A request that breaks new connections may be what kills the replicas, so it gets few tries.
-const MAX_BROKEN_NEW_CONNECTIONS: u32 = 2;
-const MAX_SENDS: u32 = 8;
-/// A sidecar has no other replica to wait for, so it only rides out a quick restart.
-const SIDECAR_PATIENCE: Duration = Duration::from_secs(1);
-/// A body of this size fits in the receiver's socket buffer even if it is never read.
-const SMALL_BODY_BYTES: u64 = 32 << 10;
+pub(super) type ProxyResponse = Response<Either<TimedBody, PeerBody>>;
 
-pub(super) type ProxyResponse = Response<Either<TimedBody, Full<Bytes>>>;
-
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-enum ForwardFailure {
-    #[error("too many requests are waiting for a replica")]
-    QueueFull,
-    #[error("no replica became ready in time")]
-    NoReplica,
-    #[error("the replica did not answer in time")]
-    TimedOut,
-    #[error("the service refuses connections")]
-    Refused,
-    #[error("the replica broke off before it answered")]
-    Broken,
-    #[error("CONNECT is not proxied")]
-    Connect,
+/// How long a request may wait for its answer's head.
+#[derive(Clone, Copy)]
+struct Patience {
+    /// From its arrival, and anew from each part of its body that the replica takes.
+    for_replica: Duration,
+    /// Instead, while it is the client that holds up the body.
+    for_client: Duration,
+    /// Until such a client sends something, it is waiting for the replica.
+    expects_continue: bool,
 }
 
-impl ForwardFailure {
-    fn reply(self, is_grpc: bool) -> ProxyResponse {
-        let mut reply = Response::new(Either::Right(Full::default()));
-        if is_grpc {
-            // DEADLINE_EXCEEDED or UNAVAILABLE, in a response of headers alone.
-            let code = if matches!(self, Self::TimedOut) { 4 } else { 14 };
-            reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-            reply.headers_mut().insert("grpc-status", code.into());
-            return reply;
+impl Patience {
+    /// When it runs out if the upload stays as it is, and whose fault that is.
+    fn deadline(self, arrived: Instant, upload: &Upload) -> (Instant, ForwardFailure) {
+        let progress = upload.progress();
+        let since = progress.moved.unwrap_or(arrived);
+        if progress.waits_for_client && (progress.moved.is_some() || !self.expects_continue) {
+            (since + self.for_client, ForwardFailure::UploadStalled)
+        } else {
+            (since + self.for_replica, ForwardFailure::TimedOut)
         }
-        *reply.body_mut() = Either::Right(format!("simuscale: {self}\n").into());
-        reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
-        *reply.status_mut() = match self {
-            Self::QueueFull | Self::NoReplica => StatusCode::SERVICE_UNAVAILABLE,
-            Self::TimedOut => StatusCode::GATEWAY_TIMEOUT,
-            Self::Refused | Self::Broken => StatusCode::BAD_GATEWAY,
-            Self::Connect => StatusCode::METHOD_NOT_ALLOWED,
-        };
-        reply
     }
-}
-
-enum ReplicaConnection {
-    Http1(Http1),
-    Http2(Http2),
 }
 
 impl Proxy {
     /// Not an `async fn`, whose future would hold the request twice over.
-    pub(super) fn forward(
-        self: &Arc<Self>,
-        mut request: Request<Incoming>,
+    pub(super) fn forward<'a, F: Fn(Response<()>) + Send + Sync + 'a>(
+        self: &'a Arc<Self>,
+        mut request: Request<PeerBody>,
         client_ip: &HeaderValue,
-    ) -> impl Future<Output = ProxyResponse> + use<> {
-        let is_grpc = headers::is_grpc(&request);
+        open: OpenRequest,
+        send_interim: F,
+    ) -> impl Future<Output = ProxyResponse> + use<'a, F> {
+        let (is_grpc, is_http2) =
+            (headers::is_grpc(&request), request.version() == Version::HTTP_2);
         let is_connect = request.method() == Method::CONNECT;
         let is_upgrade = headers::prepare_request(request.headers_mut(), client_ip);
         let client_upgrade = is_upgrade.then(|| hyper::upgrade::on(&mut request));
-        let mut request = Some(request.map(Either::Left));
-        let proxy = self.clone();
+        let (settings, expects_continue) = (self.settings(), headers::expects_continue(&request));
+        let patience = settings.timeout.map(|timeout| {
+            let asked = is_grpc.then(|| headers::grpc_timeout(request.headers())).flatten();
+            let for_replica = asked.map_or(timeout, |asked| asked.max(timeout));
+            Patience {
+                for_replica,
+                for_client: for_replica.max(settings.idle_timeout),
+                expects_continue,
+            }
+        });
+        let (head, body) = request.into_parts();
+        let (mut head, upload) = (Some(head), Upload::new(body, &open.client));
         async move {
             if is_connect {
-                return ForwardFailure::Connect.reply(false);
+                return ForwardFailure::Connect.reply(false).map(Either::Right);
             }
-            let mut timing = Timing::begin(proxy.clone());
-            let deadline = timing.arrived + proxy.settings.lock().timeout;
-            let answer =
-                timeout_at(deadline.into(), proxy.exchange(&mut request, &mut timing)).await;
-            let mut reply = match answer {
-                Ok(Ok((response, _))) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
-                    return proxy.tunnel(response, client_upgrade, timing);
-                }
-                Ok(Ok((response, connection))) => {
-                    TimedBody::wrap(response, connection, timing).map(Either::Left)
-                }
-                Ok(Err(failure)) => failure.reply(is_grpc),
-                Err(_) if timing.lease.is_none() => ForwardFailure::NoReplica.reply(is_grpc),
-                Err(_) => ForwardFailure::TimedOut.reply(is_grpc),
+            let mut timing = Timing::begin(self.clone());
+            let arrived = timing.arrived;
+            let send_interim = |mut head: Response<()>| {
+                headers::prepare_response(head.headers_mut());
+                send_interim(head);
             };
-            if proxy.drain_calls.load(Relaxed) > 0 {
-                reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-            }
-            reply
-        }
-    }
-
-    /// `unsent` holds the request for as long as it may still be sent.
-    async fn exchange(
-        &self,
-        unsent: &mut Option<Outbound>,
-        timing: &mut Timing,
-    ) -> Result<(Response<Incoming>, Option<Http1>), ForwardFailure> {
-        let (mut now, mut sends, mut broken_new_connections) = (timing.arrived, 0, 0);
-        while let Some(request) = unsent.as_mut() {
-            let lease = match self.balancer.try_lease(now) {
-                Some(lease) => lease,
-                // Boxed, like the other rare paths, to keep the usual request's future small.
-                None => Box::pin(self.hold(timing.arrived)).await?,
-            };
-            let Lease { backend, was_held, .. } = timing.lease.insert(lease);
-            let is_repeatable = request.method().is_idempotent() && request.body().is_end_stream();
-            let idle =
-                if headers::is_http2(request) { None } else { backend.take_idle(is_repeatable) };
-            let link = match idle {
-                Some(connection) => Ok(ReplicaConnection::Http1(connection)),
-                None => Box::pin(open_link(backend, request, is_repeatable)).await,
-            };
-            if *was_held {
-                self.balancer.release_held();
-            }
-            if let Ok(link) = link
-                && let Some(mut request) = unsent.take()
-            {
-                backend.requests.fetch_add(1, Relaxed);
-                if matches!(link, ReplicaConnection::Http1(_)) {
-                    headers::to_http1(&mut request, backend.address);
-                }
-                *unsent = is_repeatable.then(|| copy_without_body(&request));
-                let mut error = match link {
-                    ReplicaConnection::Http1(mut connection) => {
-                        match connection.send(request).await {
-                            Ok(response) => {
-                                backend.note_answer(&mut connection);
-                                return Ok((response, Some(connection)));
-                            }
-                            Err(error) => {
-                                broken_new_connections += u32::from(connection.answered.is_none());
-                                error
-                            }
-                        }
-                    }
-                    ReplicaConnection::Http2(mut sender) => {
-                        match Box::pin(sender.try_send_request(request)).await {
-                            Ok(response) => return Ok((response, None)),
-                            Err(error) => error,
-                        }
-                    }
+            let answer = {
+                let exchange = Exchange {
+                    proxy: self,
+                    head: &mut head,
+                    upload: &upload,
+                    client: &open.client,
+                    timing: &mut timing,
+                    send_interim: &send_interim,
+                    is_grpc,
                 };
-                *unsent = error.take_message().or(unsent.take());
-                note_failure(backend, error.error());
-                sends += 1;
-                if sends == MAX_SENDS || broken_new_connections > MAX_BROKEN_NEW_CONNECTIONS {
-                    break;
+                let mut exchange = pin!(exchange.run());
+                let mut timer =
+                    pin!(patience.map(|it| sleep_until((arrived + it.for_replica).into())));
+                poll_fn(|context| {
+                    if let Poll::Ready(answer) = exchange.as_mut().poll(context) {
+                        return Poll::Ready(answer);
+                    }
+                    let (Some(patience), Some(mut timer)) = (patience, timer.as_mut().as_pin_mut())
+                    else {
+                        return Poll::Pending;
+                    };
+                    loop {
+                        ready!(timer.as_mut().poll(context));
+                        let (now, (deadline, failure)) =
+                            (Instant::now(), patience.deadline(arrived, &upload));
+                        if deadline <= now {
+                            return Poll::Ready(Err(failure));
+                        }
+                        timer.as_mut().reset(deadline.min(now + patience.for_replica).into());
+                    }
+                })
+                .await
+            };
+            let (mut response, source) = match answer {
+                Ok(answer) => answer,
+                Err(ForwardFailure::TimedOut) if timing.lease.is_none() => {
+                    return ForwardFailure::NoReplica.reply(is_grpc).map(Either::Right);
+                }
+                Err(failure) => return failure.reply(is_grpc).map(Either::Right),
+            };
+            upload.forget_start();
+            if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+                return self.tunnel(response, client_upgrade, timing, open).map(Either::Right);
+            }
+            headers::prepare_response(response.headers_mut());
+            if !is_http2 {
+                if expects_continue && upload.progress().moved.is_none() {
+                    // Whether the body that was not asked for will still come is anyone's guess.
+                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                }
+                if matches!(source, BodySource::Http2 { .. }) && !response.body().is_end_stream() {
+                    // With a length, hyper would stop before the trailers and the stream's end.
+                    response.headers_mut().remove(CONTENT_LENGTH);
                 }
             }
-            timing.lease = None;
-            now = Instant::now();
-        }
-        Err(ForwardFailure::Broken)
-    }
-
-    async fn hold(&self, arrived: Instant) -> Result<Lease, ForwardFailure> {
-        let sidecar_is_refused = async {
-            sleep(SIDECAR_PATIENCE).await;
-            while self.settings.lock().source != Source::Sidecar
-                || !self.balancer.is_refused_by_all()
-            {
-                sleep(SIDECAR_PATIENCE).await;
-            }
-        };
-        tokio::select! {
-            lease = self.balancer.hold(arrived) => lease.ok_or(ForwardFailure::QueueFull),
-            () = sidecar_is_refused => Err(ForwardFailure::Refused),
+            TimedBody::wrap(response, source, upload, timing, open).map(Either::Left)
         }
     }
 
     fn tunnel(
         &self,
-        mut response: Response<Incoming>,
+        mut response: Response<PeerBody>,
         client: Option<OnUpgrade>,
         mut timing: Timing,
-    ) -> ProxyResponse {
+        open: OpenRequest,
+    ) -> Response<PeerBody> {
         let Some(client) = client else { return ForwardFailure::Broken.reply(false) };
         let replica = hyper::upgrade::on(&mut response);
         timing.become_stream(Instant::now());
@@ -219,47 +170,8 @@ impl Proxy {
                 )
                 .await;
             }
-            drop(timing);
+            drop((timing, open));
         });
-        response.map(|_| Either::Right(Full::default()))
-    }
-}
-
-async fn open_link(
-    backend: &Arc<Backend>,
-    request: &mut Outbound,
-    is_repeatable: bool,
-) -> io::Result<ReplicaConnection> {
-    if headers::is_http2(request) {
-        if let Some(sender) = backend.http2(headers::is_grpc(request)).await? {
-            return Ok(ReplicaConnection::Http2(sender));
-        }
-        if let Some(connection) = backend.take_idle(is_repeatable) {
-            return Ok(ReplicaConnection::Http1(connection));
-        }
-    }
-    let has_large_body =
-        request.body().size_hint().upper().is_none_or(|bytes| bytes > SMALL_BODY_BYTES);
-    Ok(ReplicaConnection::Http1(Http1::over(backend.connect(has_large_body).await?).await?))
-}
-
-fn copy_without_body(request: &Outbound) -> Outbound {
-    let mut copy = Request::new(Either::Right(Empty::new()));
-    *copy.method_mut() = request.method().clone();
-    *copy.uri_mut() = request.uri().clone();
-    *copy.version_mut() = request.version();
-    *copy.headers_mut() = request.headers().clone();
-    copy
-}
-
-fn note_failure(backend: &Arc<Backend>, error: &hyper::Error) {
-    tracing::debug!(replica = %backend.address, %error, "a request got no answer");
-    // What closed this connection has probably closed the idle ones too.
-    backend.close_idle();
-    let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
-    if cause.is_some_and(|cause| {
-        matches!(cause.kind(), io::ErrorKind::TimedOut | io::ErrorKind::HostUnreachable)
-    }) {
-        backend.mark_down();
+        response.map(|_| PeerBody::Text(None))
     }
 }

@@ -1,30 +1,25 @@
 //! What a proxy changes in, and reads from, the head of a message.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use hyper::{
     HeaderMap, Request, StatusCode, Uri, Version,
+    body::Body,
     header::{
-        CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, HOST, HeaderName, HeaderValue, TE,
-        TRANSFER_ENCODING, UPGRADE,
+        CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, EXPECT, HOST, HeaderName, HeaderValue,
+        TE, TRANSFER_ENCODING, UPGRADE,
     },
+    http::request::Parts,
 };
+
+use super::raw_target::RawTarget;
 
 static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 static GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 
 /// RFC 9110, 7.6.1. Transfer-Encoding is dealt with apart, since it frames the body.
 fn is_hop_by_hop(name: &HeaderName) -> bool {
-    matches!(
-        name.as_str(),
-        "connection"
-            | "keep-alive"
-            | "proxy-connection"
-            | "proxy-authenticate"
-            | "proxy-authorization"
-            | "te"
-            | "upgrade"
-    )
+    matches!(name.as_str(), "connection" | "keep-alive" | "proxy-connection" | "te" | "upgrade")
 }
 
 fn tokens(value: &HeaderValue) -> impl Iterator<Item = &str> {
@@ -83,29 +78,75 @@ pub(super) fn prepare_request(headers: &mut HeaderMap, client_ip: &HeaderValue) 
 }
 
 /// Gives a request the form of HTTP/1.1: a path, a Host header and one line of cookies.
-pub(super) fn to_http1<B>(request: &mut Request<B>, replica: SocketAddr) {
-    if request.version() == Version::HTTP_2 {
-        join(request.headers_mut(), &COOKIE, b"; ");
+pub(super) fn to_http1(head: &mut Parts, replica: SocketAddr, is_bodiless: bool) {
+    if head.version == Version::HTTP_2 {
+        join(&mut head.headers, &COOKIE, b"; ");
+        // Left to itself, hyper takes a GET of unknown length to have no body.
+        if !is_bodiless && !head.headers.contains_key(CONTENT_LENGTH) {
+            head.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        }
     }
-    *request.version_mut() = Version::HTTP_11;
-    let host = match request.uri().authority() {
+    head.version = Version::HTTP_11;
+    let host = match head.uri.authority() {
         Some(authority) => authority.to_string(),
-        None if request.headers().contains_key(HOST) => return,
+        None if head.headers.contains_key(HOST) => return,
         None => replica.to_string(),
     };
     if let Ok(host) = HeaderValue::try_from(host) {
-        request.headers_mut().insert(HOST, host);
+        head.headers.insert(HOST, host);
     }
-    *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
+    head.uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
 }
 
-/// A request that was made HTTP/1.1 for one replica stays so for the next.
-pub(super) fn is_http2<B>(request: &Request<B>) -> bool {
-    request.version() == Version::HTTP_2
+/// Gives a request the form of HTTP/2: a whole URI, and no Transfer-Encoding.
+pub(super) fn to_http2(head: &mut Parts, replica: SocketAddr) {
+    if head.version != Version::HTTP_2 {
+        head.version = Version::HTTP_2;
+        head.headers.remove(TRANSFER_ENCODING);
+    }
+    if head.uri.authority().is_some() {
+        return;
+    }
+    let host = head.headers.remove(HOST);
+    let host = host.as_ref().and_then(|host| host.to_str().ok()).map(str::to_owned);
+    let target = head.extensions.get::<RawTarget>().map(RawTarget::percent_encoded);
+    let uri = Uri::builder()
+        .scheme("http")
+        .authority(host.unwrap_or_else(|| replica.to_string()))
+        .path_and_query(target.unwrap_or_else(|| head.uri.to_string()));
+    if let Ok(uri) = uri.build() {
+        head.uri = uri;
+    }
 }
 
+/// gRPC-Web is not meant: it is plain HTTP, in any version.
 pub(super) fn is_grpc<B>(request: &Request<B>) -> bool {
-    is_http2(request) && content(request.headers()) == Content::Grpc
+    let is_native =
+        |kind: &HeaderValue| kind.as_bytes().get("application/grpc".len()) != Some(&b'-');
+    request.version() == Version::HTTP_2
+        && content(request.headers()) == Content::Grpc
+        && request.headers().get(CONTENT_TYPE).is_some_and(is_native)
+}
+
+/// The deadline that a gRPC client has set: up to eight digits, and a unit.
+pub(super) fn grpc_timeout(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get("grpc-timeout")?.to_str().ok().filter(|text| text.len() <= 9)?;
+    let (count, unit) = text.split_at(text.len().checked_sub(1)?);
+    let unit = match unit {
+        "H" => Duration::from_secs(3_600),
+        "M" => Duration::from_secs(60),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    Some(unit * count.parse().ok()?)
+}
+
+pub(super) fn expects_continue(request: &Request<impl Body>) -> bool {
+    let is_continue = |value: &HeaderValue| value.as_bytes().eq_ignore_ascii_case(b"100-continue");
+    !request.body().is_end_stream() && request.headers().get(EXPECT).is_some_and(is_continue)
 }
 
 pub(super) fn prepare_response(headers: &mut HeaderMap) {
@@ -137,14 +178,32 @@ pub(super) fn content(headers: &HeaderMap) -> Content {
     }
 }
 
-pub(super) fn is_failing_status(status: StatusCode) -> bool {
-    status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS
+/// Both of the latter fail a request, but only the last speaks against its replica.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum StatusClass {
+    /// Any answer that is not a failure, 404 and NOT_FOUND too.
+    Success,
+    TooManyRequests,
+    ServerError,
 }
 
-/// The codes that map to 5xx or 429. The others, such as NOT_FOUND, are answers.
-pub(super) fn has_failing_grpc_status(headers: &HeaderMap) -> bool {
-    let code = headers.get(&GRPC_STATUS).map(HeaderValue::as_bytes);
-    matches!(code, Some(b"2" | b"4" | b"8" | b"12" | b"13" | b"14" | b"15"))
+impl StatusClass {
+    pub(super) fn of_http(status: StatusCode) -> Self {
+        match status.as_u16() {
+            429 => Self::TooManyRequests,
+            500..600 => Self::ServerError,
+            _ => Self::Success,
+        }
+    }
+
+    /// By the HTTP status that each code maps to.
+    pub(super) fn of_grpc(headers: &HeaderMap) -> Self {
+        match headers.get(&GRPC_STATUS).map(HeaderValue::as_bytes) {
+            Some(b"8") => Self::TooManyRequests,
+            Some(b"2" | b"4" | b"12" | b"13" | b"14" | b"15") => Self::ServerError,
+            _ => Self::Success,
+        }
+    }
 }
 
 #[cfg(test)]
@@ -174,9 +233,18 @@ mod tests {
     #[test]
     fn an_http2_request_takes_the_form_of_http1() {
         let request = Request::get("http://shop/a?b").version(Version::HTTP_2);
-        let mut request = request.header(COOKIE, "a=1").header(COOKIE, "b=2").body(()).unwrap();
-        to_http1(&mut request, ([127, 0, 0, 1], 1).into());
-        assert_eq!(request.uri(), "/a?b");
-        assert_eq!(*request.headers(), headers(&[("host", "shop"), ("cookie", "a=1; b=2")]));
+        let request = request.header(COOKIE, "a=1").header(COOKIE, "b=2").body(()).unwrap();
+        let mut head = request.into_parts().0;
+        to_http1(&mut head, ([127, 0, 0, 1], 1).into(), true);
+        assert_eq!(head.uri, "/a?b");
+        assert_eq!(head.headers, headers(&[("host", "shop"), ("cookie", "a=1; b=2")]));
+    }
+
+    #[test]
+    fn a_grpc_deadline_is_read_and_a_malformed_one_is_none() {
+        let read = |text| grpc_timeout(&headers(&[("grpc-timeout", text)]));
+        assert_eq!([read("5M"), read("300000m")], [Some(Duration::from_secs(300)); 2]);
+        assert!(read("99999999H").is_some());
+        assert_eq!(["", "S", "5", "-1S", "123456789S"].map(read), [None; 5]);
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use common::{message::Traffic, process};
 
-use super::{Proxy, balancer::Lease};
+use super::{Proxy, backend::Backend, balancer::Lease};
 
 pub(super) struct RequestMeter {
     traffic: Traffic,
@@ -20,8 +20,10 @@ pub(super) struct RequestMeter {
     in_flight: u32,
     streams: u32,
     /// The integral of `in_flight` from `began` to `changed`.
-    request_time: Duration,
+    request_time_ns: u64,
     changed: Instant,
+    /// `changed`, from the meter's start. It never runs backwards.
+    changed_ns: u64,
     last_ended: Instant,
 }
 
@@ -34,8 +36,9 @@ impl RequestMeter {
             began_unix_s: process::unix_s(),
             in_flight: 0,
             streams: 0,
-            request_time: Duration::ZERO,
+            request_time_ns: 0,
             changed: now,
+            changed_ns: 0,
             last_ended: now,
         }
     }
@@ -43,7 +46,9 @@ impl RequestMeter {
     fn advance(&mut self, now: Instant) {
         // Another thread may have read the clock later and taken the lock sooner.
         if let Some(elapsed) = now.checked_duration_since(self.changed) {
-            self.request_time += elapsed * self.in_flight;
+            let elapsed_ns = elapsed.as_nanos() as u64;
+            self.request_time_ns += elapsed_ns * u64::from(self.in_flight);
+            self.changed_ns += elapsed_ns;
             self.changed = now;
         }
     }
@@ -63,6 +68,14 @@ impl RequestMeter {
         self.last_ended = now;
     }
 
+    fn enter(&mut self, backend: &Backend) {
+        backend.occupancy.enter(self.changed_ns, &mut self.traffic.occupancy);
+    }
+
+    fn leave(&mut self, backend: &Backend, was_served: bool) {
+        backend.occupancy.leave(self.changed_ns, was_served, &mut self.traffic.occupancy);
+    }
+
     fn record_latency(&mut self, arrival_report: u32, latency: Duration) {
         self.traffic.cohort(self.report.wrapping_sub(arrival_report)).record(latency.as_secs_f64());
     }
@@ -71,15 +84,18 @@ impl RequestMeter {
         self.in_flight + self.streams == 0 && self.last_ended.elapsed() >= time
     }
 
-    pub(super) fn take(&mut self, now: Instant) -> Traffic {
+    pub(super) fn take(&mut self, now: Instant, backends: &[Arc<Backend>]) -> Traffic {
         self.advance(now);
+        for backend in backends {
+            backend.occupancy.advance(self.changed_ns, false, &mut self.traffic.occupancy);
+        }
         self.report = self.report.wrapping_add(1);
         self.began_unix_s = process::unix_s();
         let interval_s = (now - mem::replace(&mut self.began, now)).as_secs_f64().max(1e-3);
         Traffic {
             interval_s,
             in_flight: self.in_flight,
-            concurrency: mem::take(&mut self.request_time).as_secs_f64() / interval_s,
+            concurrency: mem::take(&mut self.request_time_ns) as f64 / 1e9 / interval_s,
             streams: self.streams,
             ..mem::take(&mut self.traffic)
         }
@@ -103,10 +119,33 @@ enum Stage {
 }
 
 impl Timing {
+    /// It has a lease at once, unless it has to wait for one.
     pub(super) fn begin(proxy: Arc<Proxy>) -> Self {
         let arrived = Instant::now();
-        let arrival_report = proxy.meter.lock().begin(arrived);
-        Self { proxy, arrived, arrival_report, stage: Stage::InFlight, lease: None }
+        let lease = proxy.balancer.try_lease(arrived);
+        let mut meter = proxy.meter.lock();
+        let arrival_report = meter.begin(arrived);
+        if let Some(lease) = &lease {
+            meter.enter(&lease.backend);
+        }
+        drop(meter);
+        Self { proxy, arrived, arrival_report, stage: Stage::InFlight, lease }
+    }
+
+    pub(super) fn dispatch(&mut self, lease: Lease) -> &Lease {
+        let mut meter = self.proxy.meter.lock();
+        meter.advance(lease.dispatched);
+        meter.enter(&lease.backend);
+        self.lease.insert(lease)
+    }
+
+    /// Gives back a lease whose replica did not serve the request.
+    pub(super) fn release(&mut self) {
+        if let Some(lease) = self.lease.take() {
+            let mut meter = self.proxy.meter.lock();
+            meter.advance(Instant::now());
+            meter.leave(&lease.backend, false);
+        }
     }
 
     /// Times the request up to its headers, and counts it as a stream from now on.
@@ -132,6 +171,9 @@ impl Timing {
         let now = succeeded_at.filter(|_| !is_stream).unwrap_or_else(Instant::now);
         let mut meter = self.proxy.meter.lock();
         meter.end(now);
+        if let Some(lease) = &self.lease {
+            meter.leave(&lease.backend, succeeded_at.is_some());
+        }
         meter.streams += u32::from(is_stream);
         match (succeeded_at, &self.lease) {
             (Some(at), Some(lease)) => {
@@ -165,12 +207,12 @@ mod tests {
         let at = |ms| start + Duration::from_millis(ms);
         let mut meter = RequestMeter::new(start);
         let arrival_report = meter.begin(at(500));
-        let first = meter.take(at(1_000));
+        let first = meter.take(at(1_000), &[]);
         assert_eq!((first.arrivals, first.in_flight, first.concurrency), (1, 1, 0.5));
 
         meter.end(at(1_250));
         meter.record_latency(arrival_report, Duration::from_millis(750));
-        let second = meter.take(at(2_000));
+        let second = meter.take(at(2_000), &[]);
         assert_eq!((second.arrivals, second.in_flight, second.concurrency), (0, 0, 0.25));
         assert_eq!((second.finished[0].age, second.finished[0].latency.count()), (1, 1));
     }

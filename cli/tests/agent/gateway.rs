@@ -1,7 +1,5 @@
 //! Requests through a gateway while its replicas and its bus come and go.
 
-use std::time::Duration;
-
 use common::message::{Assignment, ReplicaState::*, Route};
 use futures_util::future::join_all;
 use http_body_util::Full;
@@ -13,8 +11,6 @@ use crate::{
     harness::*,
     http::{self, get},
 };
-
-const SECOND: Duration = Duration::from_secs(1);
 
 #[tokio::test]
 async fn r1_a_stalled_or_dead_bus_fails_no_request() {

@@ -12,7 +12,7 @@ use common::{
     Name,
     bus::Bus,
     config::BusConfig,
-    message::{Assignment, Quota, Replica, ReplicaState, Report, Traffic},
+    message::{Assignment, Quota, Replica, ReplicaState, Report, Route, Traffic},
 };
 use nix::{
     sys::signal::{Signal, kill},
@@ -23,6 +23,8 @@ use testbed::nats::NatsServer;
 use tokio::{net::TcpSocket, time::sleep};
 use tokio_util::sync::CancellationToken;
 
+pub const SECOND: Duration = Duration::from_secs(1);
+pub const PATIENCE: Duration = Duration::from_secs(40);
 const POLL: Duration = Duration::from_millis(20);
 const POLLS: u32 = 2_000;
 
@@ -33,6 +35,7 @@ pub struct AgentProcess {
     bus: Bus,
     reports: Arc<Mutex<Vec<Report>>>,
     arguments: Vec<String>,
+    max_descriptors: Option<u32>,
     child: Option<Child>,
     _port: Port,
 }
@@ -116,6 +119,7 @@ impl AgentProcess {
             bus,
             reports,
             arguments: Vec::new(),
+            max_descriptors: None,
             child: None,
             _port: port,
         }
@@ -123,7 +127,12 @@ impl AgentProcess {
 
     /// `keys` go on the table of the service `api`.
     pub async fn gateway(keys: &str) -> Self {
+        Self::gateway_with_descriptors(keys, None).await
+    }
+
+    pub async fn gateway_with_descriptors(keys: &str, max_descriptors: Option<u32>) -> Self {
         let mut agent = Self::new().await;
+        agent.max_descriptors = max_descriptors;
         agent.write_config(keys);
         agent.arguments = vec!["--config".into(), "simuscale.toml".into()];
         agent.start().await;
@@ -158,9 +167,24 @@ impl AgentProcess {
     pub async fn start(&mut self) {
         self.reports.lock().unwrap().clear();
         let mut command = agent_command();
-        command.args(&self.arguments).current_dir(&self.folder).env("SIMUSCALE_LOG", "error");
-        self.child = Some(command.spawn().unwrap());
+        if let Some(limit) = self.max_descriptors {
+            let agent = std::mem::replace(&mut command, Command::new("sh"));
+            let script = format!("ulimit -n {limit} && exec \"$0\" \"$@\"");
+            command.args(["-c", &script]).arg(agent.get_program());
+        }
+        command.args(&self.arguments).current_dir(&self.folder).env("SIMUSCALE_LOG", "warn");
+        let log = fs::File::create(self.folder.path().join("agent.log")).unwrap();
+        self.child = Some(command.stderr(log).spawn().unwrap());
         self.report("a first report", |_| true).await;
+    }
+
+    /// The warnings and errors of this run.
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.folder.path().join("agent.log")).unwrap_or_default()
+    }
+
+    pub fn descriptors(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.child.as_ref().unwrap().id())).unwrap().count()
     }
 
     pub fn signal(&self, which: Signal) {
@@ -221,6 +245,13 @@ impl AgentProcess {
         self.assign(&assignment(version, count as u32), &vec![ReplicaState::Ready; count]).await
     }
 
+    /// Gives the gateway these replicas of another node, and none of its own.
+    pub async fn route_to(&self, replicas: &[SocketAddr]) {
+        let route = |&address| Route { address, node: Some(name("there")), remote: false };
+        let routes = replicas.iter().map(route).collect();
+        self.assign(&Assignment { routes, ..assignment(1, 0) }, &[]).await;
+    }
+
     /// Sends `rate` requests a second while `action` runs, and checks that none fails.
     pub async fn under_load(&self, rate: f64, action: impl Future<Output = ()>) -> u64 {
         load_during(self.address, rate, action).await
@@ -234,7 +265,7 @@ pub async fn load_during(target: SocketAddr, rate: f64, action: impl Future<Outp
     let record = move |outcome| sink.lock().unwrap().push(outcome);
     let arrivals_s = (0..).map(move |index| f64::from(index) / rate);
     let load =
-        tokio::spawn(testbed::load::play(target, arrivals_s, POLL * POLLS, record, stop.clone()));
+        tokio::spawn(testbed::load::play(target, arrivals_s, PATIENCE, record, stop.clone()));
     action.await;
     stop.cancel();
     load.await.unwrap();
@@ -249,6 +280,9 @@ impl Drop for AgentProcess {
         if let Some(mut child) = self.child.take() {
             let _ = kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM);
             let _ = child.wait();
+        }
+        if std::thread::panicking() {
+            eprintln!("the agent's log:\n{}", self.log());
         }
     }
 }

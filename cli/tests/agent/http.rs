@@ -74,6 +74,14 @@ pub async fn send(request: Request<Full<Bytes>>) -> Response<Incoming> {
         .unwrap()
 }
 
+pub async fn connect_http2(address: SocketAddr) -> h2::client::SendRequest<Bytes> {
+    let stream = TcpStream::connect(address).await.unwrap();
+    stream.set_nodelay(true).unwrap();
+    let (sender, connection) = h2::client::handshake(stream).await.unwrap();
+    tokio::spawn(connection);
+    sender
+}
+
 pub async fn status_and_text(request: Request<Full<Bytes>>) -> (u16, String) {
     let (head, body) = send(request).await.into_parts();
     (

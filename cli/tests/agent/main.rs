@@ -1,7 +1,22 @@
 //! The agent's binary against real sockets, replica processes and a real NATS server.
 
+mod clients;
+mod differential;
 mod gateway;
 mod harness;
 mod http;
 mod lifecycle;
 mod sidecar;
+mod transparency;
+
+/// These mostly wait, and the test runner would start only one for each core. Its name sorts first.
+#[test]
+fn _slow_cases_side_by_side() {
+    testbed::side_by_side![
+        clients::a_connection_stays_for_the_idle_timeout,
+        clients::clients_that_stop_reading_are_cut_off,
+        clients::r11_idle_clients_cannot_use_up_the_descriptors,
+        transparency::a_gateways_deadline_runs_from_the_last_byte_or_is_the_calls_own,
+        transparency::r10_a_sidecar_sets_no_deadline,
+    ];
+}

@@ -50,9 +50,18 @@ pub struct ServiceConfig {
     pub upstream: Option<SocketAddr>,
     #[serde(default)]
     pub balancer: Balancer,
-    /// How long a request may wait for its response headers.
-    #[serde(default = "default_timeout")]
+    /// The key `timeout`.
+    #[serde(rename = "timeout")]
+    pub stated_timeout: Option<Seconds>,
+    /// How long a request may wait for its response headers: as stated, or a gateway's default.
+    #[serde(skip)]
     pub timeout: Seconds,
+    /// How long a client's connection stays open without a request.
+    #[serde(default = "default_idle_timeout")]
+    pub idle_timeout: Seconds,
+    /// How long a client may take none of its response.
+    #[serde(default = "default_stall_timeout")]
+    pub stall_timeout: Seconds,
     /// How long a stopping replica may take to finish its requests.
     #[serde(default = "default_timeout")]
     pub drain_timeout: Seconds,
@@ -126,6 +135,15 @@ fn default_start_timeout() -> Seconds {
     Seconds(300.0)
 }
 
+/// Load balancers must be the first to close, and Google's keep a connection for 600 s.
+fn default_idle_timeout() -> Seconds {
+    Seconds(620.0)
+}
+
+fn default_stall_timeout() -> Seconds {
+    Seconds(60.0)
+}
+
 fn default_max_held() -> usize {
     4_096
 }
@@ -137,7 +155,11 @@ fn default_timeout() -> Seconds {
 impl<'de> Deserialize<'de> for ServiceConfig {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let read = Self::deserialize(input)?;
-        Ok(Self { slo: read.stated_objective.as_ref().map(StatedObjective::slo), ..read })
+        Ok(Self {
+            slo: read.stated_objective.as_ref().map(StatedObjective::slo),
+            timeout: read.stated_timeout.unwrap_or_else(default_timeout),
+            ..read
+        })
     }
 }
 
@@ -162,6 +184,11 @@ impl ServiceConfig {
 
     pub fn has_gateway(&self) -> bool {
         self.listen.is_some() && self.upstream.is_none()
+    }
+
+    /// A sidecar sets no deadline unless it is told to, since its service would set none without it.
+    pub fn response_timeout(&self) -> Option<Seconds> {
+        (self.upstream.is_none() || self.stated_timeout.is_some()).then_some(self.timeout)
     }
 
     /// Whether an agent with this table runs the replicas.
@@ -248,6 +275,8 @@ impl ServiceConfig {
                 "scrape.url: give http://HOST:PORT/PATH",
             ),
             (self.timeout.0 > 0.0, "timeout: give a time above 0"),
+            (self.idle_timeout.0 > 0.0, "idle_timeout: give a time above 0"),
+            (self.stall_timeout.0 > 0.0, "stall_timeout: give a time above 0"),
             (self.start_timeout.0 > 0.0, "start_timeout: give a time above 0"),
             ((1..=1_000_000).contains(&self.max_held), "max_held: give 1 to 1000000"),
         ];
