@@ -180,6 +180,7 @@ impl SharedArgs {
 pub fn main() -> ExitCode {
     let cli = AgentCli::parse();
     process::init_logging(tracing::Level::INFO);
+    process::abort_on_panic();
     let runtime = match cli.threads.get() {
         1 => Builder::new_current_thread().enable_all().build(),
         threads => Builder::new_multi_thread().worker_threads(threads).enable_all().build(),

@@ -182,6 +182,18 @@ impl ReplicaRunner {
                 }
             }
         }
+        self.forget_old_failures();
+    }
+
+    /// With nothing left to start, no success would ever clear the count.
+    fn forget_old_failures(&mut self) {
+        let is_starting = |replica: &RunningReplica| replica.state == ReplicaState::Starting;
+        if !self.is_short
+            && self.crashed.elapsed() >= self.back_off + STABLE_AFTER
+            && !self.replicas.iter().any(is_starting)
+        {
+            self.failed_starts = 0;
+        }
     }
 
     fn has_port(&self, port: u16) -> bool {

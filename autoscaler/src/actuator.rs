@@ -24,8 +24,24 @@ pub(crate) trait Actuator: Send + 'static {
     /// The replicas as they are, with `Target::desired` set. The driver counts `foreign_writes`.
     fn read(&mut self) -> impl Future<Output = anyhow::Result<Target>> + Send;
 
-    /// False, changing nothing, if the count is no longer `from` or the platform is busy.
-    fn write(&mut self, from: u32, to: u32) -> impl Future<Output = anyhow::Result<bool>> + Send;
+    /// False, changing nothing, if the count is no longer `from`, the platform is busy, or the
+    /// permit has lapsed.
+    fn write(
+        &mut self,
+        from: u32,
+        to: u32,
+        permit: WritePermit,
+    ) -> impl Future<Output = anyhow::Result<bool>> + Send;
+}
+
+/// Ask it just before a change is sent: the calls that lead up to that may outlast the lease.
+pub(crate) struct WritePermit(watch::Receiver<Option<Wish>>);
+
+impl WritePermit {
+    pub(crate) fn is_valid(&self) -> bool {
+        let is_driven = self.0.has_changed().is_ok();
+        is_driven && self.0.borrow().is_some_and(|wish| wish.made.elapsed() < WISH_KEEPS_FOR)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -188,7 +204,7 @@ impl<A: Actuator> DriverTask<A> {
     }
 
     async fn write(&mut self, from: u32, to: u32) -> bool {
-        match in_time(self.actuator.write(from, to)).await {
+        match in_time(self.actuator.write(from, to, WritePermit(self.wishes.clone()))).await {
             Ok(true) => {
                 (self.known, self.in_doubt, self.refusal) = (Some(to), None, None);
                 return true;

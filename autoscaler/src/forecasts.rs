@@ -24,14 +24,15 @@ pub(crate) struct ForecastFiles {
     saves: mpsc::Sender<(PathBuf, ForecastMemory)>,
     writer: JoinHandle<()>,
     saved_at_s: BTreeMap<Name, f64>,
-    /// Services whose file is damaged or newer, and is left as it is.
+    /// Services whose file is newer or cannot be read, and is left as it is.
     unreadable: BTreeSet<Name>,
 }
 
 fn remove_old_files(folder: &Path) -> std::io::Result<()> {
     for entry in std::fs::read_dir(folder)? {
         let entry = entry?;
-        if entry.metadata()?.modified()?.elapsed().is_ok_and(|age| age > KEPT) {
+        let is_ours = entry.path().extension().is_some_and(|it| it == "json" || it == "next");
+        if is_ours && entry.metadata()?.modified()?.elapsed().is_ok_and(|age| age > KEPT) {
             std::fs::remove_file(entry.path())?;
         }
     }
@@ -67,7 +68,7 @@ impl ForecastFiles {
 
     pub(crate) fn load(&mut self, service: &Name) -> Option<ForecastMemory> {
         self.unreadable.remove(service);
-        let loaded = state::load(&self.path(service), FORECAST_VERSION);
+        let loaded = state::load_or_set_aside(&self.path(service), FORECAST_VERSION);
         loaded.context("the forecast starts afresh, and is not saved").unwrap_or_else(|error| {
             tracing::warn!(%service, "{error:#}");
             self.unreadable.insert(service.clone());

@@ -6,6 +6,9 @@ mod kubernetes;
 mod operate;
 mod roles;
 
+#[cfg(panic = "abort")]
+compile_error!("`up` must unwind, or a panic in the tuner would end its gateway");
+
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};

@@ -33,6 +33,7 @@ impl Role {
 /// Runs until SIGTERM or Ctrl-C.
 pub(crate) fn run(path: PathBuf, roles: &[Role]) -> anyhow::Result<()> {
     process::init_logging(tracing::Level::INFO);
+    process::abort_on_panic();
     tokio::runtime::Runtime::new()?.block_on(async {
         let config = process::config_reloaded_on_hangup(path.clone())?;
         let bus = config.borrow().bus.clone();

@@ -1,7 +1,9 @@
 //! What every long-running role needs of its process: logs, signals, systemd and the time.
 
 use std::{
+    cell::Cell,
     hash::{BuildHasher, RandomState},
+    panic::{self, AssertUnwindSafe},
     path::PathBuf,
     sync::Arc,
     time::{Instant, SystemTime},
@@ -29,6 +31,34 @@ pub fn init_logging(default: Level) {
         .with_default(Level::ERROR);
     let format = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     tracing_subscriber::registry().with(format).with(ours_only).init();
+}
+
+thread_local! {
+    static SURVIVES_PANICS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Ends the process when a task panics outside [`survive_panic`]. Tokio would drop the task, and
+/// leave a role that seems alive and does half its work.
+pub fn abort_on_panic() {
+    let print = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        print(panic);
+        if !SURVIVES_PANICS.get() && tokio::runtime::Handle::try_current().is_ok() {
+            std::process::abort();
+        }
+    }));
+}
+
+/// Turns a panic into an error, for work that serving and scaling can do without.
+pub fn survive_panic<T>(work: impl FnOnce() -> T) -> anyhow::Result<T> {
+    let outer = SURVIVES_PANICS.replace(true);
+    let result = panic::catch_unwind(AssertUnwindSafe(work));
+    SURVIVES_PANICS.set(outer);
+    result.map_err(|panic| {
+        let formatted = panic.downcast_ref::<String>().map(String::as_str);
+        let text = formatted.or(panic.downcast_ref::<&str>().copied());
+        anyhow::anyhow!("a bug in SimuScale: {}", text.unwrap_or("a panic"))
+    })
 }
 
 /// A token that SIGTERM or Ctrl-C cancels.

@@ -1,6 +1,7 @@
 //! State files: versioned JSON, replaced atomically, so that a kill at any moment leaves one whole.
 
 use std::{
+    fmt::Display,
     fs::{self, File},
     io::{ErrorKind, Write},
     path::{Path, PathBuf},
@@ -14,6 +15,8 @@ use tokio::{sync::watch, task::JoinHandle};
 /// Changes that come closer together than this are saved as one.
 const SAVE_GAP: Duration = Duration::from_millis(200);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+const DAMAGED_MARK: &str = ".damaged-";
+const ROLE_FOLDERS: [&str; 4] = ["agent", "autoscaler", "autoscaler/forecasts", "coordinator"];
 
 #[derive(Serialize, Deserialize)]
 struct Envelope<T> {
@@ -37,6 +40,48 @@ pub fn load<T: DeserializeOwned>(path: &Path, version: u32) -> anyhow::Result<Op
         Ok(Some(serde_json::from_value(stored.state)?))
     };
     read().with_context(|| format!("cannot use {}; move it away to start afresh", path.display()))
+}
+
+/// As [`load`], but a damaged file is set aside and counts as none.
+pub fn load_or_set_aside<T: DeserializeOwned>(
+    path: &Path,
+    version: u32,
+) -> anyhow::Result<Option<T>> {
+    load(path, version).or_else(|error| match error.downcast_ref::<serde_json::Error>() {
+        Some(damage) => set_aside(path, &[], damage).map(|()| None),
+        None => Err(error),
+    })
+}
+
+/// Renames a damaged file, and those of its name with one of `suffixes`. Nothing is deleted.
+pub fn set_aside(path: &Path, suffixes: &[&str], damage: &dyn Display) -> anyhow::Result<()> {
+    let with = |path: &Path, suffix: &str| {
+        let mut name = path.as_os_str().to_owned();
+        name.push(suffix);
+        PathBuf::from(name)
+    };
+    let aside = (crate::process::unix_s() as u64..)
+        .map(|unix_s| with(path, &format!("{DAMAGED_MARK}{unix_s}")))
+        .find(|aside| !aside.exists())
+        .context("no name is free")?;
+    for suffix in suffixes.iter().chain(&[""]).filter(|suffix| with(path, suffix).exists()) {
+        fs::rename(with(path, suffix), with(&aside, suffix))
+            .with_context(|| format!("{} is damaged, and cannot be set aside", path.display()))?;
+    }
+    let (path, aside) = (path.display(), aside.display());
+    tracing::error!("{path} is damaged ({damage}); it is kept as {aside}, and starts afresh");
+    Ok(())
+}
+
+/// The files that any role has set aside under `state_dir`.
+pub fn damaged_files(state_dir: &Path) -> Vec<PathBuf> {
+    let folders = ROLE_FOLDERS.iter().filter_map(|role| fs::read_dir(state_dir.join(role)).ok());
+    let is_set_aside = |entry: &fs::DirEntry| {
+        let name = entry.file_name();
+        let time = name.to_str().and_then(|name| name.rsplit_once(DAMAGED_MARK));
+        time.is_some_and(|(_, unix_s)| unix_s.parse::<u64>().is_ok())
+    };
+    folders.flatten().flatten().filter(is_set_aside).map(|entry| entry.path()).collect()
 }
 
 pub fn save<T: Serialize>(path: &Path, version: u32, state: &T) -> anyhow::Result<()> {
@@ -79,17 +124,20 @@ impl StateFile {
         Self { save_gap: Duration::ZERO, while_unsaved, ..self }
     }
 
-    /// Loads the file, or the default if there is none, and saves each later change.
+    /// Loads the file, or the default if it is missing or damaged, and saves each later change.
     pub fn open<T>(self) -> anyhow::Result<Saver<T>>
     where
         T: Clone + Default + Serialize + DeserializeOwned + Send + Sync + 'static,
     {
-        let initial = load(&self.path, self.version)?.unwrap_or_default();
+        let initial = load_or_set_aside(&self.path, self.version)?.unwrap_or_default();
         Ok(Saver::start(self, initial))
     }
 
-    async fn save_changes<T>(self, mut changes: watch::Receiver<T>)
-    where
+    async fn save_changes<T>(
+        self,
+        mut changes: watch::Receiver<T>,
+        status: watch::Sender<SaveStatus>,
+    ) where
         T: Clone + Serialize + Send + Sync + 'static,
     {
         let mut has_failed = false;
@@ -101,6 +149,14 @@ impl StateFile {
                 tracing::error!("{error:#}; {}, and trying again", self.while_unsaved);
             }
             has_failed = error.is_some();
+            // Under the status's lock, so that a change made meanwhile is not taken for saved.
+            status.send_modify(|status| {
+                *status = match changes.has_changed() {
+                    _ if has_failed => SaveStatus::Failing,
+                    Ok(true) => SaveStatus::Pending,
+                    _ => SaveStatus::Saved,
+                }
+            });
             let is_open = changes.has_changed().is_ok();
             if has_failed && is_open {
                 changes.mark_changed();
@@ -110,9 +166,19 @@ impl StateFile {
     }
 }
 
+/// Whether a kill would lose the last change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SaveStatus {
+    Saved,
+    Pending,
+    /// The last attempt failed, and another follows each second.
+    Failing,
+}
+
 /// State that is saved in the background after each change, so that a slow or full disk stops nothing.
 pub struct Saver<T> {
     state: watch::Sender<T>,
+    status: watch::Sender<SaveStatus>,
     task: JoinHandle<()>,
 }
 
@@ -123,7 +189,8 @@ impl<T: Clone + Serialize + Send + Sync + 'static> Saver<T> {
 
     fn start(file: StateFile, initial: T) -> Self {
         let (state, changes) = watch::channel(initial);
-        Self { state, task: tokio::spawn(file.save_changes(changes)) }
+        let status = watch::Sender::new(SaveStatus::Saved);
+        Self { state, task: tokio::spawn(file.save_changes(changes, status.clone())), status }
     }
 
     pub fn read<R>(&self, read: impl FnOnce(&T) -> R) -> R {
@@ -131,7 +198,16 @@ impl<T: Clone + Serialize + Send + Sync + 'static> Saver<T> {
     }
 
     pub fn change(&self, change: impl FnOnce(&mut T)) {
-        self.state.send_modify(change);
+        self.status.send_modify(|status| {
+            self.state.send_modify(change);
+            if *status == SaveStatus::Saved {
+                *status = SaveStatus::Pending;
+            }
+        });
+    }
+
+    pub fn status(&self) -> SaveStatus {
+        *self.status.borrow()
     }
 
     /// Waits until the last change is saved, or has failed to be.
@@ -165,7 +241,24 @@ mod tests {
         assert_eq!(load::<u32>(&path, 1).unwrap(), None);
         save(&path, 2, &7).unwrap();
         assert!(format!("{:#}", load::<u32>(&path, 1).unwrap_err()).contains("newer"));
+        assert!(load_or_set_aside::<u32>(&path, 1).is_err());
         assert_eq!(load::<u32>(&path, 2).unwrap(), Some(7));
+    }
+
+    #[test]
+    fn each_damaged_file_is_kept_under_a_name_of_its_own() {
+        let state_dir = tempfile::tempdir().unwrap();
+        let path = state_dir.path().join("agent/replicas.json");
+        fs::create_dir(state_dir.path().join("agent")).unwrap();
+        let damages = ["", "\0\0", r#"{"version":1,"sta"#, r#"{"version":1,"state":"seven"}"#];
+        for damaged in damages {
+            fs::write(&path, damaged).unwrap();
+            assert_eq!(load_or_set_aside::<u32>(&path, 1).unwrap(), None);
+        }
+        let mut kept = damaged_files(state_dir.path());
+        kept.sort();
+        let kept: Vec<_> = kept.iter().map(|path| fs::read_to_string(path).unwrap()).collect();
+        assert_eq!(kept, damages);
     }
 
     #[tokio::test]

@@ -14,11 +14,24 @@ parameters:
   pool:
     description: The load balancer's pool.
     type: string
+  balancer_ranges:
+    description: Where the load balancer's requests come from. Narrow it to its subnet.
+    type: comma_delimited_list
+    default: 10.0.0.0/8,172.16.0.0/12,192.168.0.0/16
   service: { type: string, default: api }
   service_port: { type: number, default: 8000 }
   nats_url: { type: string, hidden: true }
 
 resources:
+  # A project's default group lets in only its own members, and the load balancer is not one.
+  sidecar_port:
+    type: OS::Neutron::SecurityGroup
+    properties:
+      rules:
+        repeat:
+          for_each: { <range>: { get_param: balancer_ranges } }
+          template: { protocol: tcp, port_range_min: 8080, port_range_max: 8080, remote_ip_prefix: <range> }
+
   machines:
     type: OS::Heat::AutoScalingGroup
     properties:
@@ -32,6 +45,7 @@ resources:
           image: { get_param: image }
           flavor: { get_param: flavor }
           network: { get_param: network }
+          security_group: { get_resource: sidecar_port }
           pool: { get_param: pool }
           service: { get_param: service }
           service_port: { get_param: service_port }

@@ -5,6 +5,7 @@ parameters:
   image: { type: string }
   flavor: { type: string }
   network: { type: string }
+  security_group: { type: string }
   pool: { type: string }
   service:
     type: string
@@ -25,6 +26,7 @@ resources:
       image: { get_param: image }
       flavor: { get_param: flavor }
       networks: [{ network: { get_param: network } }]
+      security_groups: [default, { get_param: security_group }]
       user_data_format: RAW
       user_data:
         str_replace:

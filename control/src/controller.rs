@@ -241,7 +241,10 @@ impl Controller {
         (verdict.replicas, verdict.reason) = match pin {
             _ if self.ownership.is_set_to_zero => (0, Reason::SetToZero),
             Some(pin) => (pin.replicas.clamp(spec.min_replicas, spec.max_replicas), Reason::Pinned),
-            None if self.orders.paused => (self.current, Reason::Paused),
+            None if self.orders.paused => {
+                let held = self.orders.paused_at.filter(|_| may_write && target.desired.is_none());
+                (held.map_or(self.current, |held| held.min(spec.max_replicas)), Reason::Paused)
+            }
             None if verdict.replicas < scheduled => (scheduled, Reason::Schedule),
             None => (verdict.replicas, verdict.reason),
         };

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
@@ -12,7 +12,7 @@ use common::{
     config::LiveConfig,
     message::{self, ClusterStatus, Decision, JudgedBackfill},
     process::Boot,
-    state::{Saver, StateFile},
+    state::{SaveStatus, Saver, StateFile},
 };
 
 use crate::{
@@ -24,6 +24,7 @@ use crate::{
     outlets::Outlets,
     service::{Remembered, Standing, TrackedService},
     tuning::{Tuned, Tuners},
+    view::ServiceView,
 };
 
 const ORDERS_VERSION: u32 = 1;
@@ -31,6 +32,8 @@ const TUNING_VERSION: u32 = 2;
 const MAX_SERVICES: usize = 20_000;
 const FORGET_AFTER_S: f64 = 86_400.0;
 const SAVE_TUNING_EVERY_S: u64 = 30;
+const UNSAVED_NOTE: &str = "the latest orders are not saved, and will not survive a restart until \
+    they are; make room under the coordinator's state_dir, or see its log";
 
 type ByClusterAndService<T> = BTreeMap<Name, BTreeMap<Name, T>>;
 
@@ -42,7 +45,9 @@ pub(crate) struct StateFiles {
 impl StateFiles {
     fn open(folder: &Path) -> anyhow::Result<Self> {
         Ok(Self {
-            orders: StateFile::new(folder.join("orders.json"), ORDERS_VERSION).open()?,
+            orders: StateFile::new(folder.join("orders.json"), ORDERS_VERSION)
+                .saved_at_once("orders will not survive a restart")
+                .open()?,
             tuning: StateFile::new(folder.join("tuning.json"), TUNING_VERSION).open()?,
         })
     }
@@ -181,6 +186,22 @@ impl CoordinatorState {
         Ok(())
     }
 
+    pub(crate) fn orders_status(&self) -> SaveStatus {
+        self.files.as_ref().map_or(SaveStatus::Failing, |files| files.orders.status())
+    }
+
+    pub(crate) fn view(&self, service: &TrackedService, with_last_change: bool) -> ServiceView {
+        let mut view = service.view(self.outlets.boot.uptime_s(), with_last_change);
+        let status = self.orders_status();
+        view.orders_unsaved = status != SaveStatus::Saved;
+        view.notes.extend((status == SaveStatus::Failing).then(|| UNSAVED_NOTE.to_owned()));
+        view
+    }
+
+    pub(crate) fn state_dir(&self) -> PathBuf {
+        self.config.borrow().state_dir.clone()
+    }
+
     fn save_standing(&self, key: &ServiceKey) {
         if let (Some(StateFiles { orders, .. }), Some(service)) =
             (&self.files, self.services.get(key))
@@ -192,18 +213,21 @@ impl CoordinatorState {
         }
     }
 
-    fn save_tuning(&self) {
+    fn save_tuning(&self, now_s: f64) {
         let Some(StateFiles { tuning, .. }) = &self.files else { return };
         tuning.change(|all| {
+            // By now each service that still exists has been heard.
+            if now_s > FORGET_AFTER_S {
+                all.clear();
+            }
             for (ServiceKey { cluster, service: name }, service) in &self.services {
                 all.entry(cluster.clone()).or_default().insert(name.clone(), service.remembered());
             }
         });
     }
 
-    pub(crate) fn each_second(&mut self) {
+    pub(crate) fn each_second(&mut self, now_s: f64) {
         self.seconds += 1;
-        let now_s = self.outlets.boot.uptime_s();
         let cluster_links = self.config.borrow().coordinator.links.clone();
         let grants = self.clusters.grants(
             now_s,
@@ -226,13 +250,13 @@ impl CoordinatorState {
             self.outlets.metrics.set_account(key, service.account_view().as_ref());
         }
         if self.seconds.is_multiple_of(SAVE_TUNING_EVERY_S) {
-            self.save_tuning();
+            self.save_tuning(now_s);
         }
     }
 
     /// Hands over the state files, for a last save.
     pub(crate) fn finish(&mut self) -> Option<StateFiles> {
-        self.save_tuning();
+        self.save_tuning(self.outlets.boot.uptime_s());
         self.files.take()
     }
 }

@@ -4,13 +4,17 @@ mod writer;
 
 use std::{
     path::PathBuf,
-    sync::{Arc, mpsc},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc,
+    },
     thread::JoinHandle,
 };
 
 use anyhow::Context;
 use common::{config::CoordinatorConfig, message::JudgedDigest, process};
-use formats::history::{HistoryEvent, HistoryRow, ServiceHistory, StoredService};
+use formats::history::{HistoryEvent, HistoryRow, ServiceHistory, StoredService, is_damage};
 use tuner::TwinCheck;
 
 use crate::{key::ServiceKey, metrics::Metrics};
@@ -22,6 +26,7 @@ pub(crate) struct History {
     /// `None` asks the writer to end.
     rows: mpsc::SyncSender<Option<QueuedRow>>,
     metrics: Arc<Metrics>,
+    is_in_doubt: Arc<AtomicBool>,
 }
 
 impl History {
@@ -36,7 +41,7 @@ impl History {
         })?;
         let (rows, queued) = mpsc::sync_channel(QUEUE_ROWS);
         Ok((
-            Self { path: Arc::new(path), rows, metrics },
+            Self { path: Arc::new(path), rows, metrics, is_in_doubt: writer.is_in_doubt.clone() },
             std::thread::spawn(move || writer.run(&queued)),
         ))
     }
@@ -66,11 +71,19 @@ impl History {
         }
     }
 
-    /// A service's last `span_s`. Opening and reading it both block.
-    pub(crate) fn recent(&self, key: &ServiceKey, span_s: f64) -> anyhow::Result<ServiceHistory> {
+    /// Reads a service's last `span_s`, and blocks. Damage that it meets is left to the writer.
+    pub(crate) fn read<T>(
+        &self,
+        key: &ServiceKey,
+        span_s: f64,
+        read: impl FnOnce(ServiceHistory) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
         let service =
             StoredService { cluster: key.cluster.to_string(), name: key.service.to_string() };
-        ServiceHistory::open(&self.path, service, process::unix_s() - span_s)
+        let open = || ServiceHistory::open(&self.path, service, process::unix_s() - span_s);
+        process::survive_panic(|| read(open()?)).flatten().inspect_err(|error| {
+            self.is_in_doubt.fetch_or(is_damage(error), Relaxed);
+        })
     }
 
     /// Waits until what is queued has been written.

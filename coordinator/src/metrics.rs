@@ -41,6 +41,7 @@ pub(crate) struct Metrics {
     pub(crate) history_bytes: Gauge,
     pub(crate) history_dropped: Counter,
     pub(crate) untuned_decisions: Counter,
+    pub(crate) tuner_panics: Counter,
     ages: Gauges,
     twin_errors: Gauges,
     accounts: [Gauges; ACCOUNT_FIGURES.len()],
@@ -71,6 +72,7 @@ impl Metrics {
             "Decisions that the tuner had no time for",
             all.untuned_decisions.clone(),
         );
+        registry.register("tuning_panics", "Tuners that panicked", all.tuner_panics.clone());
         registry.register("tuning_rounds", "Tuning rounds run", all.rounds.clone());
         registry.register(
             "tuning_seconds",

@@ -1,8 +1,8 @@
 //! What an operator can tell a service to do.
 
 use common::{
-    message::{Orders, Pin, ScheduledMinimum, Tuning},
-    spec::{Mode, ServiceSpec},
+    message::{Decision, Orders, Pin, ScheduledMinimum, Tuning},
+    spec::Mode,
 };
 use serde::{Deserialize, Serialize};
 
@@ -41,13 +41,15 @@ impl Order {
     pub(crate) fn apply(
         &self,
         orders: &mut Orders,
-        spec: &ServiceSpec,
+        latest: &Decision,
         unix_s: f64,
     ) -> Result<Option<String>, String> {
-        let (min, max) = (spec.min_replicas, spec.max_replicas);
+        let (min, max) = (latest.spec.min_replicas, latest.spec.max_replicas);
         let text = match self {
             Self::Pause | Self::Resume => {
                 orders.paused = *self == Self::Pause;
+                let count = latest.writes.then_some(latest.step.verdict.replicas);
+                orders.paused_at = orders.paused_at.or(count).filter(|_| orders.paused);
                 if orders.paused { "paused" } else { "resumed" }.to_owned()
             }
             Self::Pin { replicas, .. } if !(min..=max).contains(replicas) => {
@@ -60,6 +62,7 @@ impl Order {
             }
             Self::Pin { replicas, for_s } => {
                 orders.pin = Some(Pin { replicas: *replicas, until_unix_s: unix_s + for_s });
+                orders.paused_at = orders.paused.then_some(*replicas);
                 format!("pinned at {replicas} replicas for {}", common::units::Seconds(*for_s))
             }
             Self::Unpin => {

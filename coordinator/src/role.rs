@@ -44,7 +44,7 @@ pub async fn run(config: LiveConfig, bus: Bus, shutdown: CancellationToken) -> a
         bus.clone(),
         history.clone(),
         tuners,
-        metrics,
+        metrics.clone(),
     )?);
     let mut deliveries = bus.subscribe(["simuscale.decision.>".to_owned()]);
     tracing::info!("dashboard at http://{}/", listener.local_addr()?);
@@ -64,10 +64,16 @@ pub async fn run(config: LiveConfig, bus: Bus, shutdown: CancellationToken) -> a
         tokio::select! {
             () = shutdown.cancelled() => break,
             Some(delivery) = deliveries.recv() => { coordinator.lock().receive(&delivery); }
-            Some(tuned) = rounds.recv() => coordinator.lock().take_round(tuned),
+            Some(tuned) = rounds.recv() => {
+                if process::survive_panic(|| coordinator.lock().take_round(tuned)).is_err() {
+                    metrics.tuner_panics.inc();
+                }
+            }
             _ = each_second.tick() => {
                 process::notify_alive();
-                coordinator.lock().each_second();
+                let mut coordinator = coordinator.lock();
+                let now_s = coordinator.outlets.boot.uptime_s();
+                coordinator.each_second(now_s);
             }
         }
     }

@@ -223,7 +223,7 @@ impl TrackedService {
 
     pub(crate) fn give_order(&mut self, outlets: &Outlets, order: Order) -> Result<(), String> {
         let mut orders = self.standing.orders.clone();
-        let text = match order.apply(&mut orders, &self.latest.spec, process::unix_s())? {
+        let text = match order.apply(&mut orders, &self.latest, process::unix_s())? {
             Some(text) => {
                 (self.standing.version, self.standing.orders) = (self.standing.version + 1, orders);
                 self.repeat_unacknowledged(outlets);

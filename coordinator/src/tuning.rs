@@ -8,6 +8,7 @@ use std::{
 
 use common::{
     message::{Decision, Judged, TunedFor},
+    process,
     spec::ServiceSpec,
 };
 use tokio::sync::mpsc;
@@ -34,6 +35,15 @@ enum TunerTask {
     Forget(ServiceKey),
 }
 
+impl TunerTask {
+    fn key(&self) -> ServiceKey {
+        match self {
+            Self::Observe(decision, _) => ServiceKey::of(decision),
+            Self::Charge { key, .. } | Self::Forget(key) => key.clone(),
+        }
+    }
+}
+
 pub(crate) struct Tuners {
     tasks: blocking::SyncSender<TunerTask>,
     metrics: Arc<Metrics>,
@@ -47,24 +57,22 @@ struct RunningTuner {
 
 impl Tuners {
     pub(crate) fn spawn(metrics: Arc<Metrics>) -> (Self, mpsc::Receiver<Tuned>) {
-        let (tasks, queued) = blocking::sync_channel(QUEUE_DECISIONS);
+        let (tasks, queued) = blocking::sync_channel::<TunerTask>(QUEUE_DECISIONS);
         let (results, rounds) = mpsc::channel(QUEUE_ROUNDS);
         let counted = metrics.clone();
         std::thread::spawn(move || {
             let mut running = BTreeMap::<ServiceKey, RunningTuner>::new();
             for task in queued {
-                let tuned = match task {
+                let tuned = contained(&mut running, &task.key(), &counted, |running| match task {
                     TunerTask::Observe(decision, memory) => {
-                        observe(&mut running, &decision, memory, &counted)
+                        observe(running, &decision, memory, &counted)
                     }
                     TunerTask::Charge { key, seconds, spent } => {
-                        if let Some(service) = running.get_mut(&key) {
-                            service.tuner.charge(seconds, spent);
-                        }
+                        running.get_mut(&key)?.tuner.charge(seconds, spent);
                         None
                     }
                     TunerTask::Forget(key) => running.remove(&key).and(None),
-                };
+                });
                 if tuned.is_some_and(|tuned| results.blocking_send(tuned).is_err()) {
                     break;
                 }
@@ -92,6 +100,20 @@ impl Tuners {
             self.metrics.untuned_decisions.inc();
         }
     }
+}
+
+/// A tuner that panics is dropped, so that its service starts afresh and the others go on.
+fn contained<T>(
+    running: &mut BTreeMap<ServiceKey, T>,
+    key: &ServiceKey,
+    metrics: &Metrics,
+    work: impl FnOnce(&mut BTreeMap<ServiceKey, T>) -> Option<Tuned>,
+) -> Option<Tuned> {
+    process::survive_panic(|| work(running)).unwrap_or_else(|error| {
+        tracing::error!(cluster = %key.cluster, service = %key.service, "tuning starts afresh: {error}");
+        metrics.tuner_panics.inc();
+        running.remove(key).and(None)
+    })
 }
 
 fn observe(
@@ -131,4 +153,20 @@ fn observe(
         twin: service.tuner.twin().cloned(),
         memory: service.tuner.memory(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use common::Name;
+
+    use super::*;
+
+    #[test]
+    fn a_panic_costs_only_that_services_tuner() {
+        let key =
+            |name| ServiceKey { cluster: Name::sanitized("edge"), service: Name::sanitized(name) };
+        let (mut running, metrics) = ([(key("a"), 1), (key("b"), 2)].into(), Metrics::default());
+        assert!(contained(&mut running, &key("a"), &metrics, |_| panic!("a bug")).is_none());
+        assert_eq!((running.into_values().collect(), metrics.tuner_panics.get()), (vec![2], 1));
+    }
 }

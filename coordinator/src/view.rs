@@ -53,6 +53,9 @@ pub struct ServiceView {
     pub orders: Orders,
     /// Whether the autoscaler has acknowledged the latest orders and thresholds.
     pub acknowledged: bool,
+    /// Set while the coordinator has orders that it has not been able to save.
+    #[serde(default)]
+    pub orders_unsaved: bool,
     pub last_scale: Option<HistoryEvent>,
     pub last_round: Option<RoundView>,
     /// Only in the answer for one service.
@@ -174,6 +177,11 @@ pub struct SystemView {
     pub bus_connected: bool,
     pub refused_publishes: u64,
     pub history_writable: bool,
+    /// The state files that were set aside, of every role that shares the coordinator's `state_dir`.
+    #[serde(default)]
+    pub damaged_files: Vec<String>,
+    #[serde(default)]
+    pub tuner_panics: u64,
     pub clusters: Vec<ClusterView>,
 }
 

@@ -9,7 +9,7 @@ pub use read::{ChartSeries, ServiceHistory, StoredService, TwinSeries, stored_se
 pub use rows::{
     EventKind, HistoryEvent, HistoryRow, PeriodTotals, RequestTotals, SeenSecond, TotalsSpan,
 };
-pub use write::{HistoryWriter, Retention, SAME_SECOND_S, may_pass};
+pub use write::{HistoryWriter, Retention, SAME_SECOND_S, is_damage, may_pass};
 
 #[cfg(test)]
 mod tests;

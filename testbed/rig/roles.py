@@ -69,10 +69,10 @@ class Endpoint:
     def api(self, path: str) -> Any:
         return json.loads(self.get(f"/api/v1/{path}"))
 
-    def order(self, *arguments: str) -> None:
+    def order(self, *arguments: str) -> str:
         """Runs one of the operator's commands against this coordinator."""
         with on_host(self.host):
-            output(SIMUSCALE, *arguments, "--coordinator", f"http://{self.address}")
+            return output(SIMUSCALE, *arguments, "--coordinator", f"http://{self.address}")
 
     def doctor(self) -> list[str]:
         """The problems that `simuscale doctor` finds."""

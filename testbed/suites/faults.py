@@ -13,7 +13,8 @@ from rig.checks import check, eventually, suite, wait_for
 from rig.hosts import SIMUSCALE, Daemon, output
 from rig.nats import serve
 from rig.roles import Role, Table, demo_process, only_writer, writers
-from rig.traffic import Traffic, failures
+from rig.traffic import Traffic, failures, play
+from rig.up import Up
 
 KILL_ROUNDS = 6
 
@@ -126,7 +127,7 @@ def full_disk(case: Case) -> None:
     disk = case.folder / "small-disk"
     disk.mkdir()
     output("mount", "-t", "tmpfs", "-o", "size=2m", "small", disk)
-    agent, _, coordinator = case.all_roles(case.service(), state_dir=disk)
+    agent, autoscaler, coordinator = case.all_roles(case.service(), state_dir=disk)
     wait_for("full disk: a replica runs", lambda: ready(agent) == 1)
     with suppress(OSError):
         (disk / "filler").write_bytes(bytes(4 << 20))
@@ -137,12 +138,87 @@ def full_disk(case: Case) -> None:
     )
     before, traffic.rps = ready(agent), 16
     eventually("full disk: the service scales out", lambda: ready(agent) > before)
-    coordinator.order("pin", "api", "8")
+    said = coordinator.order("pin", "api", "8")
+    check("R13: the command warns of the unsaved order", "not survive a restart" in said, said)
     eventually("full disk: an order is followed", lambda: ready(agent) == 8)
     check("full disk: no request failed", not failures(traffic.finish()))
     (disk / "filler").unlink()
     eventually("full disk: history resumes", lambda: coordinator.api("system")["history_writable"])
+    wait_for("R13: it is saved", lambda: not coordinator.api("services")[0]["orders_unsaved"])
+    for role in (autoscaler, coordinator):
+        role.kill()
+    (disk / "autoscaler/state.json").unlink(missing_ok=True)
+    for role in (autoscaler, coordinator):
+        role.start()
+    orders = wait_for("R13: the roles are back", lambda: coordinator.api("services"))[0]["orders"]
+    check("R13: once there is room, the order survives a kill", orders["pin"], orders)
+    said = coordinator.order("unpin", "api")
+    check("R13: and the warning is gone", "warning" not in said, said)
     output("umount", "--lazy", disk)
+
+
+def paused_restart(case: Case) -> None:
+    with Up(case.folder, case.name, case.service(minimum=2)) as up:
+        up.wait_until_ready(2)
+        up.order("pin", "api", "6")
+        up.order("pause", "api")
+        up.order("unpin", "api")
+        up.wait_until_ready(6)
+        up.stop()
+        up.start()
+        eventually("D21: a pause keeps its count", lambda: up.service()["replicas"]["ready"] == 6)
+        check("D21: and is still the reason", up.service()["reason"]["name"] == "Paused")
+
+
+def damaged_state(case: Case) -> None:
+    with Up(case.folder, case.name, case.service()) as up:
+        up.wait_until_ready(1)
+        up.order("pin", "api", "2")
+        up.stop()
+        forecast = up.state / "autoscaler/forecasts/api.json"
+        if not forecast.exists():
+            forecast.write_text('{"version": 1, "state": {}}')
+        files = [*up.state.rglob("*.json"), up.state / "coordinator/history.sqlite"]
+        check("R12: every kind of state file is there", len(files) == 6, files)
+        halves = {path: path.read_bytes()[: path.stat().st_size // 2] for path in files}
+        for path, half in halves.items():
+            path.write_bytes(half)
+        up.start()
+        up.wait_until_ready(1)
+        check("R12: traffic is served", not failures(play(case.gateway, [0, 0.1])))
+        problems = up.doctor()
+        for path, half in halves.items():
+            (kept,) = path.parent.glob(f"{path.name}.damaged-*[0-9]")
+            is_named = any(kept.name in problem for problem in problems)
+            is_kept = kept.read_bytes() == half
+            check(f"R12: {path.name} is kept, and doctor names it", is_kept and is_named, problems)
+        check("R12: history is written again", up.api("system")["history_writable"])
+
+
+def failing_starts(case: Case) -> None:
+    """Starts fail while a file exists."""
+    fault = case.folder / f"{case.name}.fault"
+    service = case.service(replicas={"min": 1, "max": 3})
+    start = ["sh", "-c", f'[ ! -e {fault} ] && exec "$@"', "sh"]
+    service["process"]["command"] = start + service["process"]["command"]
+    with Up(case.folder, case.name, service) as up:
+
+        def is_raised() -> bool:
+            return any(it["name"] == "FailingStarts" for it in up.service()["conditions"])
+
+        up.wait_until_ready(1)
+        fault.touch()
+        up.order("pin", "api", "2")
+        wait_for("D18: starts fail", is_raised)
+        up.order("pin", "api", "1")
+        wait_for("D18: no start is pending", lambda: up.service()["desired_replicas"] == 1)
+        time.sleep(2)
+        up.order("unpin", "api")
+        fault.unlink()
+        traffic = Traffic(case.gateway, 10)
+        eventually("D18: it scales out again", lambda: up.service()["replicas"]["ready"] == 3)
+        check("D18: and the condition is gone", not is_raised())
+        traffic.finish()
 
 
 def two_autoscalers(case: Case) -> None:
@@ -213,6 +289,7 @@ def _all_have(agent: Role, services: list[str], count: int) -> Callable[[], bool
 
 def main() -> None:
     cases = [zero_and_back, kills, full_disk, two_autoscalers, two_coordinators]
+    cases += [paused_restart, damaged_state, failing_starts]
     with suite("faults") as folder, ThreadPoolExecutor(len(cases)) as pool:
         runs = [
             pool.submit(run, Case(folder, run.__name__, f"127.0.0.{number}"))

@@ -30,13 +30,13 @@ outputs: {data: {value: none}}
 
 
 class Stack:
-    """The shipped templates, with stand-ins for what needs Nova, Octavia or a machine's signal."""
+    """The shipped templates, with stand-ins for what needs other services or a machine's signal."""
 
     def __init__(self, user: User, name: str) -> None:
         self.user, self.name = user, name
         templates = REPOSITORY / "configs/heat"
         absent = ["OS::Nova::Server", "OS::Octavia::PoolMember", "OS::Heat::WaitConditionHandle"]
-        registry = dict.fromkeys(absent, "OS::Heat::None")
+        registry = dict.fromkeys([*absent, "OS::Neutron::SecurityGroup"], "OS::Heat::None")
         body = {
             "stack_name": name,
             "template": (templates / "group.yaml").read_text(),

@@ -17,7 +17,7 @@ impl Actuator for FakePlatform {
         Ok(Target { desired: Some(self.count), ..Target::default() })
     }
 
-    async fn write(&mut self, _from: u32, to: u32) -> anyhow::Result<bool> {
+    async fn write(&mut self, _from: u32, to: u32, _: WritePermit) -> anyhow::Result<bool> {
         self.attempts += 1;
         ensure!(!self.is_refusing, "forbidden");
         self.count = to;
@@ -68,4 +68,20 @@ async fn a_refused_write_waits_its_turn_and_stays_reported() {
     assert_eq!(round(&mut driver, &mut task, 5).await, refusal);
     assert_eq!(task.actuator.attempts, 1);
     assert_eq!(round(&mut driver, &mut task, 2).await, reading(2, 0));
+}
+
+#[tokio::test]
+async fn a_permit_lapses_with_the_lead_a_stuck_main_loop_or_the_service() {
+    let (mut driver, task) = Driver::with_task(FakePlatform::default());
+    let permit = WritePermit(task.wishes.clone());
+    driver.wish(Some(5));
+    assert!(permit.is_valid());
+    driver.wish.send_modify(|wish| wish.as_mut().unwrap().made -= WISH_KEEPS_FOR);
+    assert!(!permit.is_valid());
+    driver.wish(Some(5));
+    driver.withdraw();
+    assert!(!permit.is_valid());
+    driver.wish(Some(5));
+    drop(driver);
+    assert!(!permit.is_valid());
 }

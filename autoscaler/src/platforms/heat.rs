@@ -18,7 +18,7 @@ use common::{
 use control::Target;
 
 use crate::{
-    actuator::{Actuator, Driver},
+    actuator::{Actuator, Driver, WritePermit},
     cluster::LocalCluster,
     platform::{Platform, ServiceReplicas, WantedService, WantedServices},
 };
@@ -79,8 +79,8 @@ impl Actuator for HeatActuator {
         self.call(Stack::read).await
     }
 
-    async fn write(&mut self, _from: u32, to: u32) -> anyhow::Result<bool> {
+    async fn write(&mut self, _from: u32, to: u32, permit: WritePermit) -> anyhow::Result<bool> {
         // `resize` itself checks that nothing has changed since the last reading, the count included.
-        self.call(move |stack| stack.resize(to)).await
+        self.call(move |stack| stack.resize(to, &permit)).await
     }
 }

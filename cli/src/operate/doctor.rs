@@ -1,8 +1,12 @@
 //! `simuscale doctor`.
 
-use std::{process::ExitCode, time::Duration};
+use std::{fmt::Display, process::ExitCode, time::Duration};
 
-use common::{bus::Bus, config::BusConfig};
+use common::{
+    bus::Bus,
+    config::{BusConfig, Config},
+    state,
+};
 use coordinator::view::{NodeView, STALE_AFTER_S, ServiceView, SystemView};
 use serde::Serialize;
 
@@ -50,6 +54,12 @@ impl Findings {
             self.0.push(Checkup { check, ok: true, text: if_well.to_owned() });
         }
     }
+
+    fn add_damaged(&mut self, check: &'static str, paths: impl Iterator<Item = impl Display>) {
+        let remedy = "is a damaged file that was set aside; what it held began afresh. Delete it \
+            once you have no use for it";
+        self.add(check, paths.map(|path| format!("{path} {remedy}")), "none has been set aside");
+    }
 }
 
 pub(super) fn run(args: &DoctorArgs) -> anyhow::Result<ExitCode> {
@@ -68,6 +78,10 @@ pub(super) fn run(args: &DoctorArgs) -> anyhow::Result<ExitCode> {
             ),
             Err(error) => findings.add("configuration", [format!("{error:#}")], ""),
         }
+    }
+    if let Some(Ok(config)) = args.bus.config.as_deref().map(Config::load) {
+        let damaged = state::damaged_files(&config.state_dir);
+        findings.add_damaged("state here", damaged.iter().map(|path| path.display()));
     }
     let api = &args.coordinator;
     match api.get("system").and_then(|system| {
@@ -114,12 +128,21 @@ fn examine(
     nodes: &[NodeView],
     services: &[ServiceView],
 ) {
+    let unwritable = "history cannot be written; free disk space under its state_dir or, if there is \
+        enough, see the coordinator's log";
+    let panics = format!(
+        "a tuner has panicked {} times, and started afresh; report the lines in the coordinator's log",
+        system.tuner_panics
+    );
     findings.add(
         "coordinator",
         (!system.history_writable)
-            .then(|| "history cannot be written; free disk space under its state_dir".to_owned()),
+            .then(|| unwritable.to_owned())
+            .into_iter()
+            .chain((system.tuner_panics > 0).then_some(panics)),
         "answers, and writes history",
     );
+    findings.add_damaged("state files", system.damaged_files.iter());
     findings.add(
         "bus",
         (!system.bus_connected)

@@ -13,6 +13,8 @@ use super::{
     text,
 };
 
+const UNSAVED: &str = "\nwarning: the order is not saved, and will not survive a restart; \
+    it is saved once there is room under the coordinator's state_dir";
 const WEEKDAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
 
 #[derive(clap::Subcommand)]
@@ -145,8 +147,9 @@ impl OrderCommand {
 fn confirmation(view: &ServiceView) -> String {
     let standing = Some(text::overrulings(view).join(", ")).filter(|orders| !orders.is_empty());
     let state = if view.acknowledged { "acknowledged" } else { "queued" };
+    let risk = if view.orders_unsaved { UNSAVED } else { "" };
     format!(
-        "{}/{}: {state}; {}",
+        "{}/{}: {state}; {}{risk}",
         view.cluster,
         view.service,
         standing.unwrap_or_else(|| "scaling on its own".to_owned())

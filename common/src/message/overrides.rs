@@ -23,6 +23,9 @@ pub struct Overrides {
 pub struct Orders {
     /// The count stays as it is.
     pub paused: bool,
+    /// The count that the pause holds. Agents have no platform that would remember it for them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paused_at: Option<u32>,
     pub pin: Option<Pin>,
     /// Replaces the configured mode.
     pub mode: Option<Mode>,
@@ -69,6 +72,7 @@ impl Orders {
         };
         self.pin
             .is_none_or(|pin| pin.replicas <= MAX_REPLICAS && up_to(MAX_UNIX_S, [pin.until_unix_s]))
+            && self.paused_at <= Some(MAX_REPLICAS)
             && self.schedule.len() <= 64
             && self.schedule.iter().all(span_is_sane)
     }

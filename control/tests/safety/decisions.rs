@@ -225,6 +225,18 @@ fn d10_replicas_that_crash_for_ever_hold_the_count() {
 }
 
 #[test]
+fn d18_failed_starts_with_none_pending_do_not_latch() {
+    let mut world = World::settled(100.0);
+    let before = world.count();
+    (world.platform.failed_starts, world.rps, world.startup_s) = (3, 200.0, f64::INFINITY);
+    world.run(30);
+    assert_eq!(world.count(), before + 1, "one start is tried");
+    world.platform.failed_starts = 0;
+    world.run(30);
+    assert!(world.count() > before + 1 && !world.has(Condition::FailingStarts));
+}
+
+#[test]
 fn d11_a_restart_in_a_lull_waits_a_window_but_scales_out_at_once() {
     let restarted = |rps| {
         let mut world = twenty_busy();

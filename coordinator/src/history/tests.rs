@@ -18,7 +18,7 @@ fn open(folder: &tempfile::TempDir) -> anyhow::Result<(History, JoinHandle<()>)>
 }
 
 fn rates(history: &History) -> Vec<f64> {
-    let seconds = history.recent(&key(), 200.0).unwrap().seen_seconds(100).unwrap();
+    let seconds = history.read(&key(), 200.0, |recent| recent.seen_seconds(100)).unwrap();
     seconds.iter().map(|second| second.rps).collect()
 }
 
@@ -49,14 +49,47 @@ fn repeated_seconds_are_stored_once_and_blind_ones_are_no_traffic() {
     history.close(writer);
     assert_eq!(rates(&history), [4.5, 4.5, 7.0]);
     assert!(
-        history.recent(&key(), 200.0).unwrap().series(200.0, 100).unwrap().rps.contains(&None),
+        history
+            .read(&key(), 200.0, |recent| recent.series(200.0, 100))
+            .unwrap()
+            .rps
+            .contains(&None),
         "the gap shows in charts"
     );
 }
 
 #[test]
-fn a_damaged_file_is_refused_with_a_remedy() {
+fn r12_a_file_damaged_at_its_start_or_in_its_middle_is_set_aside() {
+    for damaged_share in [0.0, 0.5] {
+        let (folder, start_s) = (tempfile::tempdir().unwrap(), process::unix_s() - 5_000.0);
+        let (history, writer) = open(&folder).unwrap();
+        for offset_s in 0..4_000 {
+            history.add_second(&key(), start_s + f64::from(offset_s), digest(Some(1.0)));
+        }
+        history.close(writer);
+        let path = folder.path().join("history.sqlite");
+        let mut bytes = std::fs::read(&path).unwrap();
+        let from = (bytes.len() as f64 * damaged_share) as usize;
+        bytes[from..from + 8_192].fill(7);
+        std::fs::write(&path, &bytes).unwrap();
+
+        let (history, writer) = open(&folder).unwrap();
+        history.add_second(&key(), process::unix_s(), digest(Some(2.0)));
+        history.close(writer);
+        assert_eq!(rates(&history), [2.0]);
+        let is_kept = |entry: std::fs::DirEntry| {
+            entry.path() != path && std::fs::read(entry.path()).unwrap() == bytes
+        };
+        assert!(folder.path().read_dir().unwrap().flatten().any(is_kept), "{damaged_share}");
+    }
+}
+
+#[test]
+fn a_panic_while_reading_is_an_error() {
     let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("history.sqlite"), [7; 4_096]).unwrap();
-    assert!(format!("{:#}", open(&folder).err().unwrap()).contains("move it away"));
+    let (history, writer) = open(&folder).unwrap();
+    history.add_second(&key(), process::unix_s(), digest(Some(2.0)));
+    history.close(writer);
+    let error = history.read::<()>(&key(), 200.0, |_| panic!("a bad row")).unwrap_err();
+    assert!(error.to_string().contains("a bad row"), "{error}");
 }

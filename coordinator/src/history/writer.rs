@@ -2,18 +2,24 @@
 
 use std::{
     path::PathBuf,
-    sync::{Arc, mpsc::Receiver},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc::Receiver,
+    },
     time::{Duration, Instant},
 };
 
-use common::{config::CoordinatorConfig, process};
-use formats::history::{HistoryRow, HistoryWriter, Retention, may_pass};
+use common::{config::CoordinatorConfig, process, state};
+use formats::history::{HistoryRow, HistoryWriter, Retention, is_damage, may_pass};
 
 use crate::{key::ServiceKey, metrics::Metrics};
 
 pub(super) const QUEUE_ROWS: usize = 65_536;
 const BATCH_GAP: Duration = Duration::from_millis(500);
 const PRUNE_EVERY: Duration = Duration::from_secs(10);
+/// So that a failing disk does not fill up with damaged files.
+const SET_ASIDE_GAP: Duration = Duration::from_secs(600);
 
 pub(super) struct QueuedRow {
     pub(super) key: ServiceKey,
@@ -28,6 +34,9 @@ pub(super) struct BatchWriter {
     max_bytes: i64,
     metrics: Arc<Metrics>,
     pruned: Option<Instant>,
+    set_aside: Option<Instant>,
+    /// Asks for the whole file to be checked before the next batch.
+    pub(super) is_in_doubt: Arc<AtomicBool>,
 }
 
 impl BatchWriter {
@@ -41,21 +50,24 @@ impl BatchWriter {
             max_bytes,
             metrics,
             pruned: None,
+            set_aside: None,
+            is_in_doubt: Arc::default(),
         }
     }
 
-    /// Fails for a damaged or newer file, but not for a full disk, which may pass.
+    /// Fails for a newer file, but not for a full disk, which may pass.
     pub(super) fn check(&mut self) -> anyhow::Result<()> {
         self.write(&[]).or_else(|error| if may_pass(&error) { Ok(()) } else { Err(error) })
     }
 
     pub(super) fn run(mut self, queued: &Receiver<Option<QueuedRow>>) {
+        self.is_in_doubt.store(true, Relaxed);
         while let Ok(first) = queued.recv() {
             let batch: Vec<_> =
                 [first].into_iter().chain(queued.try_iter().take(QUEUE_ROWS)).collect();
             let is_last = batch.iter().any(Option::is_none);
             let rows: Vec<_> = batch.into_iter().flatten().collect();
-            let result = self.write(&rows);
+            let result = process::survive_panic(|| self.write(&rows)).flatten();
             let was_writable = self.metrics.history_writable.set(result.is_ok().into()) == 1;
             match result {
                 Ok(()) if !was_writable => tracing::info!("history is being written again"),
@@ -76,8 +88,25 @@ impl BatchWriter {
         }
     }
 
+    /// A damaged file is set aside, and the rows begin a new one.
     fn write(&mut self, rows: &[QueuedRow]) -> anyhow::Result<()> {
+        let may_set_aside = self.set_aside.is_none_or(|at| at.elapsed() >= SET_ASIDE_GAP);
+        match self.write_once(rows) {
+            Err(damage) if is_damage(&damage) && may_set_aside => {
+                self.file = None;
+                state::set_aside(&self.path, &["-wal", "-shm"], &damage)?;
+                self.set_aside = Some(Instant::now());
+                self.write_once(rows)
+            }
+            result => result,
+        }
+    }
+
+    fn write_once(&mut self, rows: &[QueuedRow]) -> anyhow::Result<()> {
         let file = self.file.take().map_or_else(|| HistoryWriter::open(&self.path), Ok)?;
+        if self.is_in_doubt.swap(false, Relaxed) {
+            file.verify()?;
+        }
         let prunes = !rows.is_empty() && self.pruned.is_none_or(|at| at.elapsed() >= PRUNE_EVERY);
         let retention = prunes.then(|| Retention {
             now_unix_s: process::unix_s(),

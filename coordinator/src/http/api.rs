@@ -7,7 +7,11 @@ use axum::{
     extract::{Path, Query, State, rejection::JsonRejection},
     http::StatusCode,
 };
-use common::{process, spec::ServiceSpec};
+use common::{
+    process,
+    spec::ServiceSpec,
+    state::{self, SaveStatus},
+};
 use formats::history::{ChartSeries, SeenSecond};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
@@ -15,6 +19,7 @@ use twin::Twin;
 
 use super::shared::{Api, ApiError};
 use crate::{
+    coordinator::CoordinatorState,
     key::ServiceKey,
     order::Order,
     service::TrackedService,
@@ -50,7 +55,7 @@ impl SpanQuery {
 fn with_service<T>(
     api: &Api,
     key: &ServiceKey,
-    read: impl FnOnce(&TrackedService, f64) -> T,
+    read: impl FnOnce(&TrackedService, &CoordinatorState) -> T,
 ) -> Result<T, ApiError> {
     let coordinator = api.coordinator.lock();
     let missing = || {
@@ -59,10 +64,7 @@ fn with_service<T>(
             format!("no service {} in cluster {} has been heard of here", key.service, key.cluster),
         )
     };
-    Ok(read(
-        coordinator.services.get(key).ok_or_else(missing)?,
-        coordinator.outlets.boot.uptime_s(),
-    ))
+    Ok(read(coordinator.services.get(key).ok_or_else(missing)?, &coordinator))
 }
 
 fn body<T>(json: Result<Json<T>, JsonRejection>) -> Result<T, ApiError> {
@@ -84,7 +86,7 @@ async fn off_thread<T: Send + 'static>(
     let place = places.clone().try_acquire_owned().map_err(busy)?;
     let result = tokio::task::spawn_blocking(move || {
         let _place = place;
-        work()
+        process::survive_panic(work).map_err(unavailable)?
     })
     .await;
     result.map_err(|error| unavailable(error.into()))?.map(Json)
@@ -100,20 +102,14 @@ fn refused(problem: String) -> ApiError {
 
 pub(super) async fn services(State(api): ApiState) -> Json<Vec<ServiceView>> {
     let coordinator = api.coordinator.lock();
-    Json(
-        coordinator
-            .services
-            .values()
-            .map(|service| service.view(coordinator.outlets.boot.uptime_s(), false))
-            .collect(),
-    )
+    Json(coordinator.services.values().map(|service| coordinator.view(service, false)).collect())
 }
 
 pub(super) async fn service(
     State(api): ApiState,
     Path(key): Path<ServiceKey>,
 ) -> JsonReply<ServiceView> {
-    with_service(&api, &key, |service, now_s| Json(service.view(now_s, true)))
+    with_service(&api, &key, |service, coordinator| Json(coordinator.view(service, true)))
 }
 
 pub(super) async fn history(
@@ -123,10 +119,7 @@ pub(super) async fn history(
 ) -> JsonReply<ChartSeries> {
     let (history, (span_s, points)) = (api.history.clone(), window.bounded());
     off_thread(&api.queries, move || {
-        history
-            .recent(&key, span_s)
-            .and_then(|recent| recent.series(span_s, points))
-            .map_err(unavailable)
+        history.read(&key, span_s, |recent| recent.series(span_s, points)).map_err(unavailable)
     })
     .await
 }
@@ -138,7 +131,7 @@ pub(super) async fn events(
 ) -> JsonReply<Vec<HistoryEvent>> {
     let (history, (span_s, limit)) = (api.history.clone(), window.bounded());
     off_thread(&api.queries, move || {
-        history.recent(&key, span_s).and_then(|recent| recent.events(limit)).map_err(unavailable)
+        history.read(&key, span_s, |recent| recent.events(limit)).map_err(unavailable)
     })
     .await
 }
@@ -173,12 +166,15 @@ pub(super) async fn order(
     with_service(&api, &key, |_, _| ())?;
     api.coordinator.lock().give_order(&key, body(order)?).map_err(refused)?;
     for _ in 0..ACKNOWLEDGEMENT_POLLS {
-        if with_service(&api, &key, |service, _| service.is_acknowledged())? {
+        let is_settled = |service: &TrackedService, coordinator: &CoordinatorState| {
+            service.is_acknowledged() && coordinator.orders_status() != SaveStatus::Pending
+        };
+        if with_service(&api, &key, is_settled)? {
             break;
         }
         tokio::time::sleep(ACKNOWLEDGEMENT_POLL).await;
     }
-    let view = with_service(&api, &key, |service, now_s| service.view(now_s, true))?;
+    let view = with_service(&api, &key, |service, coordinator| coordinator.view(service, true))?;
     Ok((if view.acknowledged { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(view)))
 }
 
@@ -192,8 +188,9 @@ async fn on_the_twin<T: Send + 'static>(
         with_service(api, &key, |service, _| (service.latest.spec.clone(), service.twin.clone()))?;
     let (twin, history) = (twin.ok_or_else(no_twin_yet)?, api.history.clone());
     off_thread(&api.simulations, move || {
-        let recent = history.recent(&key, what_if::MAX_SPAN_S).map_err(unavailable)?;
-        let seconds = recent.seen_seconds(what_if::MAX_ROWS).map_err(unavailable)?;
+        let seconds = history
+            .read(&key, what_if::MAX_SPAN_S, |recent| recent.seen_seconds(what_if::MAX_ROWS))
+            .map_err(unavailable)?;
         simulate(&spec, &twin, &seconds).map_err(refused)
     })
     .await
@@ -239,6 +236,8 @@ pub(super) async fn nodes(State(api): ApiState) -> Json<Vec<NodeView>> {
 }
 
 pub(super) async fn system(State(api): ApiState) -> Json<SystemView> {
+    let state_dir = api.coordinator.lock().state_dir();
+    let damaged = tokio::task::spawn_blocking(move || state::damaged_files(&state_dir)).await;
     let coordinator = api.coordinator.lock();
     let clusters = coordinator.clusters.statuses(coordinator.outlets.boot.uptime_s()).map(
         |(age_s, status)| ClusterView {
@@ -254,6 +253,8 @@ pub(super) async fn system(State(api): ApiState) -> Json<SystemView> {
         bus_connected: coordinator.outlets.bus.is_connected(),
         refused_publishes: coordinator.outlets.bus.refused_publishes(),
         history_writable: coordinator.outlets.metrics.history_writable.get() == 1,
+        damaged_files: damaged.iter().flatten().map(|path| path.display().to_string()).collect(),
+        tuner_panics: coordinator.outlets.metrics.tuner_panics.get(),
         clusters: clusters.collect(),
     })
 }

@@ -51,8 +51,9 @@ impl Account {
     pub(super) fn open(history: &History, key: &ServiceKey, spec: &ServiceSpec) -> Option<Self> {
         let (latency_s, window_s) = (spec.objective.latency_s, spec.request_window_s?);
         let stored = |span: TotalsSpan, kept_s: f64| {
-            let recent = history.recent(key, kept_s + span.length_s());
-            let totals = recent.and_then(|recent| recent.request_totals(span, latency_s));
+            let totals = history.read(key, kept_s + span.length_s(), |recent| {
+                recent.request_totals(span, latency_s)
+            });
             let totals = totals.unwrap_or_else(|error| {
                 tracing::warn!(service = %key.service, "the budget's account starts empty: {error:#}");
                 Vec::new()

@@ -128,6 +128,7 @@ impl TrackedService {
             }),
             orders: self.standing.orders.clone(),
             acknowledged: self.is_acknowledged(),
+            orders_unsaved: false,
             last_scale: self.journal.last_scale.clone(),
             last_round: self.last_round.as_ref().map(|PastRound { at_s, round }| RoundView {
                 age_s: now_s - at_s,

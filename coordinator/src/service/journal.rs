@@ -47,8 +47,7 @@ impl Journal {
         let key = ServiceKey::of(first);
         let minutes = outlets
             .history
-            .recent(&key, MINUTES_KEPT as f64 * 60.0)
-            .and_then(|history| history.totals_by_minute())
+            .read(&key, MINUTES_KEPT as f64 * 60.0, |history| history.totals_by_minute())
             .unwrap_or_default()
             .into();
         // What an autoscaler decided before we ever heard of it is history too.
@@ -164,9 +163,10 @@ impl Journal {
     ) -> Vec<&'a JudgedDigest> {
         let unix_s = |judged: &JudgedDigest| judged.digest.uptime_s + self.clock_offset_s;
         let Some(first) = missed.first() else { return Vec::new() };
-        let recent = outlets.history.recent(&self.key, process::unix_s() - unix_s(first) + 1.0);
-        let stored_s = recent
-            .and_then(|recent| recent.decision_times_s(2 * missed.len() as u32 + 2))
+        let span_s = process::unix_s() - unix_s(first) + 1.0;
+        let stored_s = outlets
+            .history
+            .read(&self.key, span_s, |recent| recent.decision_times_s(2 * missed.len() as u32 + 2))
             .unwrap_or_default();
         let is_new = |judged: &&JudgedDigest| {
             stored_s.iter().all(|stored_s| (stored_s - unix_s(judged)).abs() > SAME_SECOND_S)

@@ -50,7 +50,7 @@ fn answer(rig: &Rig, first: u64, sequences: impl IntoIterator<Item = u64>) -> Ba
 /// The sequence numbers of the resent decisions in the history's file, in order of time.
 async fn stored(rig: Rig) -> Vec<u64> {
     let rig = rig.restart().await;
-    let seconds = rig.history.recent(&key(), 3_600.0).unwrap().seen_seconds(100).unwrap();
+    let seconds = rig.history.read(&key(), 3_600.0, |recent| recent.seen_seconds(100)).unwrap();
     let resent = seconds.iter().filter(|second| second.rps >= RESENT_RPS);
     resent.map(|second| (second.rps - RESENT_RPS) as u64).collect()
 }

@@ -118,6 +118,10 @@ impl Rig {
             .collect()
     }
 
+    pub(super) fn state_file(&self, name: &str) -> String {
+        std::fs::read_to_string(self.folder.path().join(name)).unwrap()
+    }
+
     pub(super) fn view(&self) -> ServiceView {
         self.coordinator.services[&key()].view(0.0, true)
     }

@@ -130,3 +130,17 @@ async fn an_autoscaler_of_release_0_1_is_sent_a_plain_headroom() {
     assert!(sent.iter().all(|sent| matches!(sent.tuning, Tuning::Demand(_))), "{sent:?}");
     assert!(rig.view().budget_left_pct.is_some() && rig.view().account.is_none());
 }
+
+#[tokio::test]
+async fn a_service_that_is_silent_for_a_day_leaves_the_tuning_file() {
+    let mut rig = Rig::start().await;
+    rig.decide();
+    for (uptime_s, is_kept) in [(80_000.0, true), (90_000.0, false)] {
+        rig = rig.restart().await;
+        for _ in 0..30 {
+            rig.coordinator.each_second(uptime_s);
+        }
+        rig = rig.restart().await;
+        assert_eq!(rig.state_file("tuning.json").contains("\"api\""), is_kept);
+    }
+}

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use common::message::JudgedDigest;
-use rusqlite::{Connection, ErrorCode, params};
+use rusqlite::{Connection, ErrorCode, ffi, params};
 
 use super::{
     rows::{HistoryRow, TotalsSpan},
@@ -33,6 +33,17 @@ impl HistoryWriter {
         Ok(Self { connection: schema::open_to_write(path, schema::MIGRATIONS)? })
     }
 
+    /// Reads the whole file, and fails if it is damaged.
+    pub fn verify(&self) -> anyhow::Result<()> {
+        let finding: String =
+            self.connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+        if finding == "ok" {
+            return Ok(());
+        }
+        let code = ffi::Error::new(ffi::SQLITE_CORRUPT);
+        Err(rusqlite::Error::SqliteFailure(code, Some(finding.replace('\n', " "))).into())
+    }
+
     /// Adds rows, each after its cluster and service, in one transaction. With a `retention`, the
     /// same transaction prunes the file, and the bytes in use are returned.
     pub fn write<'a>(
@@ -52,8 +63,16 @@ impl HistoryWriter {
 
 /// Whether a writer's error comes from a full or failing disk, and not from a damaged or newer file.
 pub fn may_pass(error: &anyhow::Error) -> bool {
-    let code = error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code);
-    matches!(code, Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure))
+    matches!(code_of(error), Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure))
+}
+
+/// Whether a reader's or writer's error says that the file is damaged.
+pub fn is_damage(error: &anyhow::Error) -> bool {
+    matches!(code_of(error), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+}
+
+fn code_of(error: &anyhow::Error) -> Option<ErrorCode> {
+    error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code)
 }
 
 fn unix_ms(unix_s: f64) -> i64 {

@@ -13,8 +13,11 @@ use ureq::{
 };
 
 use super::cloud::Cloud;
+use crate::actuator::WritePermit;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
+/// A standby takes over no sooner than this after a lease has lapsed.
+const UPDATE_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_ANSWER_BYTES: u64 = 64 << 20;
 
 pub(super) struct HeatSession {
@@ -68,35 +71,42 @@ impl HeatSession {
         let response = self.call(|login| {
             let request = login.client.get(format!("{}/{path}", login.endpoint));
             let request = request.query(query.0, query.1).header("Accept", "application/json");
-            request.header("X-Auth-Token", &login.token).call()
+            request.header("X-Auth-Token", &login.token).call().map(Some)
         })?;
-        read(accepted("Heat", response)?)
+        read(accepted("Heat", response.context("nothing was sent")?)?)
     }
 
-    /// False if Heat is busy with another action on the stack.
-    pub(super) fn patch(&mut self, path: &str, body: &Value) -> anyhow::Result<bool> {
+    /// False if Heat is busy with another action on the stack, or the permit has lapsed.
+    pub(super) fn patch(
+        &mut self,
+        path: &str,
+        body: &Value,
+        permit: &WritePermit,
+    ) -> anyhow::Result<bool> {
         let response = self.call(|login| {
+            if !permit.is_valid() {
+                return Ok(None);
+            }
             let request = login.client.patch(format!("{}/{path}", login.endpoint));
+            let request = request.config().timeout_connect(Some(UPDATE_CONNECT_TIMEOUT)).build();
             let request = request.header("Accept", "application/json");
-            request.header("X-Auth-Token", &login.token).send_json(body)
+            request.header("X-Auth-Token", &login.token).send_json(body).map(Some)
         })?;
-        if response.status() == StatusCode::CONFLICT {
-            return Ok(false);
-        }
-        accepted("Heat", response).map(|_| true)
+        let response = response.filter(|response| response.status() != StatusCode::CONFLICT);
+        response.map_or(Ok(false), |response| accepted("Heat", response).map(|_| true))
     }
 
-    /// A token can be revoked at any time, so a 401 earns one new login.
+    /// A token can be revoked at any time, so a 401 earns one new login. `send` may decline.
     fn call(
         &mut self,
-        send: impl Fn(&Login) -> Result<Response<Body>, ureq::Error>,
-    ) -> anyhow::Result<Response<Body>> {
+        send: impl Fn(&Login) -> Result<Option<Response<Body>>, ureq::Error>,
+    ) -> anyhow::Result<Option<Response<Body>>> {
         let send = |login: &Login| {
             send(login).with_context(|| format!("cannot reach Heat at {}", login.endpoint))
         };
         if let Some(login) = self.login.as_ref().filter(|login| Instant::now() < login.renew_at) {
             let response = send(login)?;
-            if response.status() != StatusCode::UNAUTHORIZED {
+            if response.as_ref().is_none_or(|it| it.status() != StatusCode::UNAUTHORIZED) {
                 return Ok(response);
             }
         }

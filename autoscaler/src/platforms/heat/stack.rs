@@ -15,6 +15,7 @@ use super::{
     members::{MemberCensus, Resource},
     session::HeatSession,
 };
+use crate::actuator::WritePermit;
 
 /// Without its convergence engine, Heat answers an update before the stack shows it.
 const UPDATE_SHOWS_WITHIN: Duration = Duration::from_secs(5);
@@ -102,14 +103,14 @@ impl Stack {
         Ok(Target { desired: Some(desired), ..target })
     }
 
-    /// False if the stack has changed since it was read, or an update must end first.
-    pub(super) fn resize(&mut self, to: u32) -> anyhow::Result<bool> {
+    /// False if the stack has changed since it was read, an update must end first, or the permit has lapsed.
+    pub(super) fn resize(&mut self, to: u32, permit: &WritePermit) -> anyhow::Result<bool> {
         let (path, state) = self.read_state()?;
         let is_unchanged = self.last_read.is_some_and(|last| last.parameter == state.parameter);
         // A new update cancels the running one. That is right only for our own, and only to grow.
         let may_start = !state.is_busy || self.update.is_some_and(|update| to > update.to);
         let body = json!({"parameters": {&self.config.parameter: to}});
-        let is_sent = is_unchanged && may_start && self.session.patch(&path, &body)?;
+        let is_sent = is_unchanged && may_start && self.session.patch(&path, &body, permit)?;
         if is_sent {
             self.update = Some(Update { from: state.parameter, to, sent: Instant::now() });
         }

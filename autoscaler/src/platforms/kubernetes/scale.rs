@@ -22,7 +22,7 @@ use super::{
     pods::{PodCensus, PodFacts},
     resource::Binding,
 };
-use crate::actuator::Actuator;
+use crate::actuator::{Actuator, WritePermit};
 
 /// `/scale` cannot be watched. A new count shows in the pods, so between changes it is read seldom.
 const REREAD_SCALE_EVERY: Duration = Duration::from_secs(5);
@@ -100,10 +100,10 @@ impl Actuator for ScaleActuator {
         Ok(Target { desired: Some(desired), owner, ..counted })
     }
 
-    async fn write(&mut self, from: u32, to: u32) -> anyhow::Result<bool> {
+    async fn write(&mut self, from: u32, to: u32, permit: WritePermit) -> anyhow::Result<bool> {
         for _ in 0..WRITE_ATTEMPTS {
             let scale = self.read_scale().await?;
-            if replicas(&scale) != from {
+            if replicas(&scale) != from || !permit.is_valid() {
                 break;
             }
             let patch = Patch::Merge(json!({
