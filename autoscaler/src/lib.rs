@@ -4,6 +4,7 @@ mod actuator;
 mod cluster;
 mod election;
 mod forecasts;
+mod histograms;
 mod lease;
 mod platform;
 mod platforms;

@@ -2,7 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use common::{Name, config::ServiceConfig, message::Decision, process::Boot, spec::ServiceSpec};
+use common::{
+    Name,
+    config::{PrometheusSource, ServiceConfig},
+    message::Decision,
+    process::Boot,
+    spec::ServiceSpec,
+};
 use control::{Input, Target};
 
 use crate::{cluster::LocalCluster, lease::LeaderLease};
@@ -13,6 +19,7 @@ pub(crate) type WantedServices = BTreeMap<Name, WantedService>;
 pub(crate) struct WantedService {
     pub(crate) spec: ServiceSpec,
     pub(crate) initial: u32,
+    pub(crate) prometheus: Option<PrometheusSource>,
     /// It names other replicas than in the platform's last list, so its controller starts afresh.
     pub(crate) has_moved: bool,
 }
@@ -22,7 +29,7 @@ impl WantedService {
     pub(crate) fn configured(service: &ServiceConfig, has_moved: bool) -> Option<Self> {
         let spec = service.spec()?;
         let initial = service.replicas.initial.unwrap_or(spec.min_replicas);
-        Some(Self { spec, initial, has_moved })
+        Some(Self { spec, initial, prometheus: service.prometheus.clone(), has_moved })
     }
 }
 

@@ -22,6 +22,7 @@ use crate::{
     cluster::LocalCluster,
     election::Election,
     forecasts::ForecastFiles,
+    histograms::HistogramServer,
     platform::{Platform, WantedService, WantedServices},
     platforms,
     recording::Recorder,
@@ -65,6 +66,7 @@ pub async fn run(
             },
             metrics: ServiceMetrics::registered_in(&mut registry),
             recorder: settings.autoscaler.record.as_deref().map(Recorder::create).transpose()?,
+            prometheus: settings.prometheus.as_ref().map(HistogramServer::open).transpose()?,
             retired: BTreeMap::new(),
         },
         services: BTreeMap::new(),
@@ -161,6 +163,7 @@ impl Autoscaler {
             if service.platform_index == platform_index {
                 platform.update(&name, &mut context.cluster);
                 self.store.follow_spec(&name, &wanted.spec);
+                service.follow_source(context, wanted.prometheus);
                 service.feed(context, Input::Spec(wanted.spec));
             } else {
                 tracing::warn!(service = %name, "both a [[service]] and a resource have this name; the first one stays");

@@ -1,9 +1,13 @@
 //! One service's controller, with the bookkeeping around its decisions.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
 use common::{
     Name,
+    config::PrometheusSource,
     message::{Decision, JudgedBackfill, JudgedDigest, Resend, Tuning},
     metrics::ServiceMetrics,
     process,
@@ -12,6 +16,7 @@ use control::{Controller, Input, Outcome, Rejection};
 
 use crate::{
     cluster::LocalCluster,
+    histograms::{HistogramPoller, HistogramServer},
     platform::{ServiceReplicas, WantedService},
     recording::{RecordedEvent, RecordedLine, Recorder},
     schedule,
@@ -27,6 +32,7 @@ pub(crate) struct ServiceContext {
     pub(crate) cluster: LocalCluster,
     pub(crate) metrics: ServiceMetrics,
     pub(crate) recorder: Option<Recorder>,
+    pub(crate) prometheus: Option<Arc<HistogramServer>>,
     /// The last sequence numbers of removed services. One that returns goes on from there, or the
     /// coordinator would take its decisions for old ones.
     pub(crate) retired: BTreeMap<Name, u64>,
@@ -37,6 +43,7 @@ pub(crate) struct ScaledService {
     /// The position of its platform in the autoscaler's list.
     pub(crate) platform_index: usize,
     replicas: Box<dyn ServiceReplicas>,
+    histogram: Option<HistogramPoller>,
     pub(crate) controller: Controller,
     sequence: u64,
     digests: VecDeque<JudgedDigest>,
@@ -58,16 +65,29 @@ impl ScaledService {
         platform_index: usize,
         replicas: Box<dyn ServiceReplicas>,
     ) -> Self {
-        let WantedService { spec, initial, .. } = wanted;
+        let WantedService { spec, initial, prometheus, .. } = wanted;
         let now_s = context.cluster.boot.uptime_s();
         context.record(now_s, &name, || RecordedEvent::Begin { spec: spec.clone(), initial });
         Self {
             platform_index,
             replicas,
+            histogram: prometheus
+                .map(|source| HistogramPoller::spawn(context.prometheus.clone(), source)),
             controller: Controller::new(now_s, spec, initial),
             sequence: context.retired.remove(&name).unwrap_or(0),
             digests: VecDeque::new(),
             name,
+        }
+    }
+
+    pub(crate) fn follow_source(
+        &mut self,
+        context: &ServiceContext,
+        source: Option<PrometheusSource>,
+    ) {
+        if source.as_ref() != self.histogram.as_ref().map(|poller| &poller.source) {
+            self.histogram =
+                source.map(|source| HistogramPoller::spawn(context.prometheus.clone(), source));
         }
     }
 
@@ -83,6 +103,9 @@ impl ScaledService {
     pub(crate) fn step_if_due(&mut self, context: &mut ServiceContext, is_leading: bool) {
         while let Some(input) = self.replicas.next_input() {
             self.feed(context, input);
+        }
+        if let Some(reading) = self.histogram.as_mut().and_then(HistogramPoller::take_reading) {
+            self.feed(context, Input::Histogram(Box::new(reading)));
         }
         let now_s = context.cluster.boot.uptime_s();
         if !self.controller.is_tick_due(now_s) || !self.replicas.has_answered() {
@@ -127,8 +150,9 @@ impl ScaledService {
     fn tick(&mut self, context: &mut ServiceContext) -> Option<Decision> {
         let unix_s = process::unix_s();
         let scheduled_minimum = schedule::minimum_at(&self.controller.orders().schedule, unix_s);
-        let Outcome { step, writes, notes } =
+        let Outcome { step, writes, mut notes } =
             self.handle(context, Input::Tick { unix_s, scheduled_minimum }).ok()??;
+        notes.extend(self.histogram.as_ref().and_then(HistogramPoller::problem));
         let (thresholds_version, overrides_version) = self.controller.versions();
         Some(Decision {
             cluster: context.cluster.name.clone(),

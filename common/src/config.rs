@@ -13,7 +13,7 @@ use std::{
 
 use serde::Deserialize;
 
-pub use prometheus::PrometheusServer;
+pub use prometheus::{PrometheusServer, PrometheusSource, is_prometheus_name};
 pub use service::*;
 
 use crate::{
@@ -36,6 +36,8 @@ pub struct Config {
     pub autoscaler: AutoscalerConfig,
     pub coordinator: CoordinatorConfig,
     pub kubernetes: Option<KubernetesConfig>,
+    /// The server for the services that name Prometheus as their source.
+    pub prometheus: Option<PrometheusServer>,
     #[serde(rename = "service")]
     pub services: Vec<ServiceConfig>,
 }
@@ -164,6 +166,7 @@ impl Default for Config {
             autoscaler: AutoscalerConfig::default(),
             coordinator: CoordinatorConfig::default(),
             kubernetes: None,
+            prometheus: None,
             services: Vec::new(),
         }
     }

@@ -9,7 +9,8 @@ use common::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ForecastMemory, Target, intake::Intake, learning_policy::LearningPolicy, ownership::Ownership,
+    ForecastMemory, HistogramReading, Target, intake::Intake, learning_policy::LearningPolicy,
+    ownership::Ownership,
 };
 
 /// Ticks follow the reports, so that none waits, within these bounds.
@@ -25,6 +26,8 @@ const MAX_SKEW_S: f64 = 5.0;
 #[serde(rename_all = "kebab-case")]
 pub enum Input {
     Report(Box<Report>),
+    /// Counts only while no agent times the requests.
+    Histogram(Box<HistogramReading>),
     Target(Target),
     /// The platform could not be read or written, and why.
     TargetError(String),
@@ -161,6 +164,10 @@ impl Controller {
                 require(report.is_sane(), Rejection::OutOfRange)?;
                 self.intake.absorb(now_s, report, self.policy.spec())?;
             }
+            Input::Histogram(reading) => {
+                require(reading.is_sane(), Rejection::OutOfRange)?;
+                self.intake.absorb_reading(now_s, reading);
+            }
             Input::Target(target) => self.take_target(now_s, target),
             Input::TargetError(error) => self.target_error = Some(error.clone()),
             Input::Thresholds(thresholds) => {
@@ -212,10 +219,11 @@ impl Controller {
         self.ticked_s = now_s;
         let (spec, unknown) = (self.spec(), Target::default());
         let target = self.target.as_ref().unwrap_or(&unknown);
-        let may_write = self.is_leading
+        let is_in_charge = self.is_leading
             && spec.mode == Mode::Active
             && self.target.is_some()
             && target.owner.is_none();
+        let may_write = is_in_charge && !target.is_relayed;
         let actual = target.desired.unwrap_or(target.counts.alive());
         let mut seen = self.intake.observe(now_s, &spec, target);
         seen.startup_s = self.startup_s.take();
@@ -231,7 +239,7 @@ impl Controller {
         } else if target.desired.is_none() && now_s - self.adopting_since_s < ADOPT_FOR_S {
             self.current = self.current.max(actual.min(spec.max_replicas));
         }
-        self.policy.set_mode(if may_write { Mode::Active } else { Mode::Shadow });
+        self.policy.set_mode(if is_in_charge { Mode::Active } else { Mode::Shadow });
         self.policy.forecaster.set_clock(unix_s);
         let mut step = self.policy.step(now_s, self.current, seen);
 

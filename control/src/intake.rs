@@ -1,6 +1,7 @@
 //! Merges agents' reports into one observation a second. Missing, stale and zero stay apart.
 
 mod clumps;
+mod histogram;
 mod ledger;
 mod reporter;
 
@@ -11,11 +12,13 @@ use std::{
 
 use common::{
     Name,
-    message::{Cpu, Observation, PHASES, ReplicaState, Report, Sight, Source},
+    message::{Coarse, Cpu, Observation, PHASES, ReplicaState, Report, Sight, Source},
     spec::ServiceSpec,
 };
 use serde::{Deserialize, Serialize};
 
+use histogram::HistogramIntake;
+pub use histogram::{HistogramReading, MAX_SCRAPE_INTERVAL_S};
 pub use ledger::WindowLedger;
 use reporter::Reporter;
 pub(crate) use reporter::Timeline;
@@ -26,6 +29,8 @@ const MAX_REPORTERS: usize = 100_000;
 /// A gateway that went silent without a goodbye blocks scale-in for this long.
 const FORGET_GATEWAY_S: f64 = 900.0;
 const FORGET_OTHERS_S: f64 = 30.0;
+/// An agent reads its page each second, and reports that in the next.
+const SCRAPE_LAG_S: f64 = 2.0;
 /// With this share of sidecars heard, the rest are taken to be like them.
 const ENOUGH_SIDECARS: f64 = 0.9;
 
@@ -34,6 +39,8 @@ pub struct Intake {
     reporters: BTreeMap<Name, Reporter>,
     /// By the node that runs them. Their requests are no backlog for the others.
     draining: BTreeMap<Name, Vec<SocketAddr>>,
+    #[serde(default)]
+    histogram: HistogramIntake,
 }
 
 /// How many reporters were heard, and how many should have been.
@@ -70,6 +77,11 @@ impl Intake {
                 .insert(report.node.clone(), draining.map(|replica| replica.address).collect());
         }
         Ok(())
+    }
+
+    /// The reading must be sane.
+    pub(crate) fn absorb_reading(&mut self, now_s: f64, reading: &HistogramReading) {
+        self.histogram.absorb(now_s, reading);
     }
 
     /// `None` if nobody times requests; else whether all who do have reported since the last observation.
@@ -111,7 +123,7 @@ impl Intake {
             self.reporters.values().any(|reporter| reporter.source == Some(Source::Gateway));
         let (mut roll, mut window, mut cpu_shares) = (Roll::default(), (0.0, 0.0), Vec::new());
         let (mut busiest_rps, mut by_backend) = (0.0f64, BTreeMap::<SocketAddr, f64>::new());
-        let mut arrivals_by_phase = [0; PHASES];
+        let (mut arrivals_by_phase, mut is_scraped) = ([0; PHASES], false);
 
         for (node, reporter) in &mut self.reporters {
             let is_gateway = reporter.source == Some(Source::Gateway);
@@ -134,6 +146,7 @@ impl Intake {
                 continue;
             }
             let (rps, (arrivals, fast)) = reporter.drain_into(&mut seen, &mut arrivals_by_phase);
+            is_scraped |= reporter.source == Some(Source::Scrape);
             window = (window.0 + arrivals, window.1 + fast);
             if is_gateway
                 || !is_ready
@@ -166,6 +179,9 @@ impl Intake {
             replicas: cpu_shares.len() as u32,
         });
         roll.judge(&mut seen);
+        let ready = f64::from(seen.replicas.ready);
+        seen.coarse = is_scraped.then_some(Coarse { window_s: SCRAPE_LAG_S, ready });
+        self.histogram.fill(now_s, spec, &mut seen);
         seen
     }
 

@@ -4,6 +4,7 @@ mod capacity;
 mod cores;
 mod cycle;
 mod forecast;
+mod queue_fit;
 mod reach;
 mod samples;
 mod service_time;

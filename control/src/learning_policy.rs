@@ -70,11 +70,15 @@ impl LearningPolicy {
     /// Call once a second, with the count last decided.
     pub fn step(&mut self, now_s: f64, current: u32, mut observation: Observation) -> Step {
         let needs = self.policy.needs();
-        let capacity = self.estimator.observe(&self.spec, &observation, needs.latencies);
+        let capacity = self.estimator.observe(&self.spec, &mut observation, needs.latencies);
         observation.occupancy = Occupancy::default();
         let rps = observation.rps;
         let outlook = if needs.forecast {
-            self.forecaster.observe(observation.sight, rps, capacity.startup_s)
+            self.forecaster.observe(
+                observation.sight,
+                rps,
+                capacity.startup_s + observation.lag_s(),
+            )
         } else {
             Outlook { rps, ahead_rps: rps, ..Outlook::default() }
         };

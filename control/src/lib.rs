@@ -26,7 +26,7 @@ pub use controller::{Controller, Input, Rejection, TickOutcome};
 pub use guard::can_replicas_help;
 pub use guarded_policy::GuardedPolicy;
 pub use held_load::HeldLoad;
-pub use intake::{Intake, WindowLedger};
+pub use intake::{HistogramReading, Intake, MAX_SCRAPE_INTERVAL_S, WindowLedger};
 pub use learn::ForecastMemory;
 pub use learning_policy::LearningPolicy;
 pub use policy::{demand::headroom_of, fuzzy::workload_sets};

@@ -23,6 +23,9 @@ pub struct Target {
     pub unplaced: u32,
     /// Another autoscaler that manages the target, by kind and name.
     pub owner: Option<String>,
+    /// KEDA writes the count that we serve it, so it is ours though we write nothing.
+    #[serde(default)]
+    pub is_relayed: bool,
     /// How often someone else has changed `desired` while we watched.
     pub foreign_writes: u32,
 }

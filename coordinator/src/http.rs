@@ -26,6 +26,7 @@ pub(crate) async fn serve(listener: TcpListener, api: Api) {
     let api = Arc::new(api);
     let service = Router::new()
         .route("/", get(api::service))
+        .route("/replicas", get(api::replicas))
         .route("/history", get(api::history))
         .route("/events", get(api::events))
         .route("/twin", get(api::twin))

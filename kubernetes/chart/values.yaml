@@ -11,6 +11,14 @@ targets:
   - { apiGroup: apps, resource: deployments }
   - { apiGroup: apps, resource: statefulsets }
 
+# For resources with `prometheus`, which need no sidecar.
+prometheus:
+  url: ""
+  # Such as X-Scope-OrgID.
+  headers: {}
+  # A Secret whose keys are variables such as SIMUSCALE_PROMETHEUS__TOKEN.
+  loginSecret: ""
+
 autoscaler:
   # One writes; the others stand by.
   replicas: 2

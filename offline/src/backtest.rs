@@ -36,6 +36,9 @@ pub struct Args {
     /// auto, fixed:12, latency:600ms, hpa:70%, kpa:70% or fuzzy; repeat it to compare [default: auto and its peers]
     #[arg(long = "policy", value_name = "POLICY", value_parser = named_policy)]
     policies: Vec<(String, Policy)>,
+    /// What `auto` sees: agent, or prometheus:30s for a histogram that is scraped at that interval
+    #[arg(long, default_value = "agent")]
+    telemetry: sim::Telemetry,
     /// Write the first policy's replicas, second by second, as CSV
     #[arg(long, value_name = "FILE")]
     timeline: Option<PathBuf>,
@@ -90,7 +93,12 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         ..args.service_args.setup(spec, service_time)
     };
     let (objective, counts_requests) = (setup.spec.objective, setup.spec.counts_requests());
-    let trials = Trials { setup, traffic: &traffic, progress: output::progress("Simulating", 0) };
+    let trials = Trials {
+        setup,
+        traffic: &traffic,
+        telemetry: args.telemetry,
+        progress: output::progress("Simulating", 0),
+    };
 
     let best_fixed =
         (args.policies.is_empty() || args.report.is_some()).then(|| trials.best_fixed_count());
@@ -112,7 +120,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
             requests as f64 / duration_s
         ),
         format!("Service time: mean {:.1} ms, {origin}.", service_s * 1e3),
-        args.service_args.describe(),
+        args.service_args.describe() + &telemetry_sentence(args.telemetry),
     ];
     let verdict = verdict::sentences(&rows, &swept);
     if let Some(path) = &args.report {
@@ -150,6 +158,13 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         args.json,
         &document,
         [setting.join("\n"), table, verdict.join("\n")].join("\n\n").trim_end(),
+    )
+}
+
+fn telemetry_sentence(telemetry: sim::Telemetry) -> String {
+    let sim::Telemetry::Prometheus { interval_s } = telemetry else { return String::new() };
+    format!(
+        " auto sees only a histogram with the default buckets and the CPU, every {interval_s} s."
     )
 }
 

@@ -29,6 +29,9 @@ pub struct BenchmarkArgs {
     /// A table with trace, cold_start_s and best_fixed, best_latency, best_hpa, best_kpa [default: tune our own peers]
     #[arg(long, value_name = "FILE", conflicts_with = "draws")]
     peers: Option<String>,
+    /// What `auto` sees: agent, or prometheus:30s for a histogram that is scraped at that interval
+    #[arg(long, default_value = "agent")]
+    telemetry: sim::Telemetry,
     /// The same seed gives the same result
     #[arg(long, default_value = "1")]
     seed: u64,

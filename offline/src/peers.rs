@@ -3,7 +3,7 @@
 use common::spec::Policy;
 use output::ProgressBar;
 use rayon::prelude::*;
-use sim::{Measures, Second, Setup, Traffic};
+use sim::{Measures, Second, Setup, Telemetry, Traffic};
 
 pub(crate) const FAMILIES: [&str; 4] = ["fixed", "latency", "hpa", "kpa"];
 /// Simulated seconds between two moves of a progress bar.
@@ -20,6 +20,8 @@ pub(crate) struct Trial {
 pub(crate) struct Trials<'a> {
     pub(crate) setup: Setup,
     pub(crate) traffic: &'a Traffic,
+    /// What `auto` sees. Its peers keep their own sources.
+    pub(crate) telemetry: Telemetry,
     /// In simulated seconds.
     pub(crate) progress: ProgressBar,
 }
@@ -50,7 +52,8 @@ impl Trials<'_> {
         if let Policy::Fixed(count) = policy {
             (setup.spec.min_replicas, setup.spec.max_replicas) = (count, count);
         }
-        let measures = sim::run(&setup, self.traffic, |second| {
+        let telemetry = if policy == Policy::Auto { self.telemetry } else { Telemetry::Agent };
+        let measures = sim::run_with(&setup, telemetry, self.traffic, &mut |second| {
             on_second(second);
             if (second.start_s as u64 + 1).is_multiple_of(PROGRESS_STEP_S) {
                 self.progress.inc(PROGRESS_STEP_S);
@@ -96,7 +99,7 @@ impl Trials<'_> {
         policies.extend(percents(10, 135).map(|target| Policy::Kpa { target }));
         self.expect(policies.len());
         let setup = Setup { wants_latencies: false, ..self.setup.clone() };
-        let plain = Trials { setup, traffic: self.traffic, progress: self.progress.clone() };
+        let plain = Trials { setup, progress: self.progress.clone(), ..*self };
         policies.into_par_iter().map(|policy| plain.run(policy, |_| {})).collect()
     }
 }

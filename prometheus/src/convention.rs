@@ -3,6 +3,10 @@
 use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, ensure};
+use common::{
+    Buckets,
+    series::{FAILURES, OPERATIONAL_PATHS, PATH_LABELS},
+};
 use serde::Deserialize;
 
 use crate::selector::{Selector, is_name, literal};
@@ -41,6 +45,14 @@ enum Unit {
     Us,
     #[serde(alias = "nanoseconds")]
     Ns,
+}
+
+impl Unit {
+    const ALL: [Self; 4] = [Self::S, Self::Ms, Self::Us, Self::Ns];
+
+    fn seconds(self) -> f64 {
+        [1.0, 1e-3, 1e-6, 1e-9][self as usize]
+    }
 }
 
 #[derive(Deserialize)]
@@ -117,6 +129,37 @@ impl Convention {
         Ok(rows)
     }
 
+    /// A row for a histogram that is known only by its name, which must be a valid one.
+    pub fn guessed(metric: &str) -> Self {
+        let histogram = metric.trim_end_matches("_bucket").to_owned();
+        let failure = FAILURES.iter().flat_map(|(labels, values)| {
+            labels.iter().map(|label| ((*label).to_owned(), values.join("|")))
+        });
+        let paths = OPERATIONAL_PATHS.map(literal).join("|");
+        Self {
+            name: histogram.clone(),
+            unit: Unit::ALL
+                .into_iter()
+                .find(|unit| unit.seconds() == Buckets::seconds_per_unit(metric))
+                .unwrap_or(Unit::S),
+            histogram,
+            workload: Patterns::new(),
+            only: Patterns::new(),
+            except: PATH_LABELS.map(|label| (label.to_owned(), paths.clone())).into(),
+            failure: failure.collect(),
+        }
+    }
+
+    /// Whether it is of the histogram `metric`.
+    pub fn is_of(&self, metric: &str) -> bool {
+        self.histogram == metric.trim_end_matches("_bucket")
+    }
+
+    /// The same, for series that are picked by other labels than a workload's.
+    pub fn for_any_workload(self) -> Self {
+        Self { workload: Patterns::new(), ..self }
+    }
+
     fn parse(text: &str) -> anyhow::Result<Vec<Self>> {
         let mut file: File = toml::from_str(text)?;
         ensure!(file.version <= FILE_VERSION, "version {} needs a newer SimuScale", file.version);
@@ -147,7 +190,7 @@ impl Convention {
 
     /// What `le` and `_sum` are multiplied by.
     pub fn seconds_per_unit(&self) -> f64 {
-        [1.0, 1e-3, 1e-6, 1e-9][self.unit as usize]
+        self.unit.seconds()
     }
 
     /// The series of every workload that count each request once. `suffix` is `_bucket`, `_sum` or `_count`.

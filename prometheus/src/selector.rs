@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+pub use common::config::is_prometheus_name as is_name;
+
 /// A metric and the labels that its series must have. It is displayed as PromQL.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Selector {
@@ -45,10 +47,4 @@ impl fmt::Display for Selector {
 pub(crate) fn literal(text: &str) -> String {
     let escape = |c: char| r"\.+*?()|[]{}^$".contains(c).then_some('\\').into_iter().chain([c]);
     text.chars().flat_map(escape).collect()
-}
-
-/// Whether `text` can stand in a query as the name of a metric or a label.
-pub fn is_name(text: &str) -> bool {
-    text.starts_with(|c: char| !c.is_ascii_digit())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == ':')
 }

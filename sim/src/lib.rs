@@ -4,8 +4,9 @@
 mod pilot;
 mod run;
 pub mod scenario;
+mod scraper;
 
-pub use run::{Second, Setup, run};
+pub use run::{Second, Setup, Telemetry, run, run_with};
 pub use tuner;
 pub use twin::{
     Arrival, Measures, Meter, Pattern, Plant, Rng, Sampler, Scorekeeper, Shape, Tally, Traffic,

@@ -1,7 +1,8 @@
 //! The live controller and the live tuner of one simulated service, with the delay between them.
 
 use common::{
-    message::{Report, Step, Thresholds, Tuning},
+    Name,
+    message::{Step, Thresholds, Tuning},
     spec::{Policy, ServiceSpec},
 };
 use control::{Controller, Input, Target};
@@ -44,26 +45,26 @@ impl Pilot {
         }
     }
 
-    /// Decides at the end of the second that `report` is about. `current` is the count last decided.
+    /// Decides at the end of a second, on what was `seen` in it. `current` is the count last decided.
     pub(crate) fn step(
         &mut self,
+        now_s: f64,
         current: u32,
-        report: Report,
+        seen: Option<Input>,
         target: Target,
     ) -> (Step, Option<Round>) {
-        let (now_s, unix_s, name) =
-            (report.stamp.uptime_s, report.stamp.unix_s, report.service.clone());
         // A report past the limits of the wire is refused here as it would be live, and leaves the controller blind.
         let mut feed = |input| self.controller.handle(now_s, &input).ok().flatten();
-        feed(Input::Report(Box::new(report)));
+        seen.and_then(&mut feed);
         feed(Input::Target(Target { desired: Some(current), ..target }));
-        let step = feed(Input::Tick { unix_s, scheduled_minimum: 0 })
+        let step = feed(Input::Tick { unix_s: now_s, scheduled_minimum: 0 })
             .map(|outcome| outcome.step)
             .unwrap_or_default();
 
         // A round's result travels while the next second passes, and so counts for the decision after it.
         if let Some(tuning) = self.sent.take() {
             let version = u64::from(self.threshold_updates) + 1;
+            let name = Name::sanitized("simulated");
             let thresholds = Thresholds {
                 cluster: name.clone(),
                 service: name,

@@ -1,6 +1,7 @@
 //! One service under the live controller and the live tuner, from the first request to the last.
 
-use common::{message::Step, service_time::ServiceTime, spec::ServiceSpec};
+use common::{message::Step, service_time::ServiceTime, spec::ServiceSpec, units::Seconds};
+use control::{Input, MAX_SCRAPE_INTERVAL_S};
 use tuner::Round;
 use twin::{
     Gateway, Measures, Sampler, Scorekeeper, Traffic,
@@ -8,7 +9,10 @@ use twin::{
     seeded,
 };
 
-use crate::pilot::{Pilot, reads_latencies, starting_count};
+use crate::{
+    pilot::{Pilot, reads_latencies, starting_count},
+    scraper::Scraper,
+};
 
 /// The controller is told only `spec`. The rest is the truth that it has to find out.
 #[derive(Clone, Debug)]
@@ -23,6 +27,42 @@ pub struct Setup {
     pub wants_latencies: bool,
 }
 
+/// What the controller sees of the requests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Telemetry {
+    /// A gateway's reports, each second.
+    #[default]
+    Agent,
+    /// A latency histogram and the CPU, scraped at this interval.
+    Prometheus { interval_s: u32 },
+}
+
+impl std::str::FromStr for Telemetry {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim().to_lowercase();
+        let interval_s = match text.split_once(':').unwrap_or((&text, "30s")) {
+            ("agent", _) => return Ok(Self::Agent),
+            ("prometheus", interval) => {
+                interval.parse::<Seconds>().map_err(|error| error.to_string())?.0
+            }
+            _ => {
+                return Err(
+                    "give agent, or prometheus and its scrape interval, as in prometheus:30s"
+                        .into(),
+                );
+            }
+        };
+        if interval_s.fract() != 0.0 || !(1.0..=MAX_SCRAPE_INTERVAL_S).contains(&interval_s) {
+            return Err(format!(
+                "give a scrape interval of whole seconds, from 1 to {MAX_SCRAPE_INTERVAL_S}"
+            ));
+        }
+        Ok(Self::Prometheus { interval_s: interval_s as u32 })
+    }
+}
+
 /// One simulated second.
 pub struct Second<'a> {
     pub start_s: f64,
@@ -35,11 +75,16 @@ pub struct Second<'a> {
 
 /// Every policy meets the same arrivals and the same service times for one seed.
 pub fn run(setup: &Setup, traffic: &Traffic, mut on_second: impl FnMut(&Second<'_>)) -> Measures {
-    simulate(setup, traffic, &mut on_second)
+    run_with(setup, Telemetry::Agent, traffic, &mut on_second)
 }
 
-/// Not generic, so that it is compiled here, with this crate's optimisation.
-fn simulate(setup: &Setup, traffic: &Traffic, on_second: &mut dyn FnMut(&Second<'_>)) -> Measures {
+/// As [`run`]. It is not generic, so that it is compiled here, with this crate's optimisation.
+pub fn run_with(
+    setup: &Setup,
+    telemetry: Telemetry,
+    traffic: &Traffic,
+    on_second: &mut dyn FnMut(&Second<'_>),
+) -> Measures {
     let spec = &setup.spec;
     let mut replicas = starting_count(spec, setup.initial);
     let mut pool =
@@ -47,8 +92,12 @@ fn simulate(setup: &Setup, traffic: &Traffic, on_second: &mut dyn FnMut(&Second<
     for _ in 0..replicas {
         pool.add_ready(Site::default());
     }
-    let mut gateway =
-        Gateway::new(0.0, spec, reads_latencies(spec.policy) || setup.wants_latencies);
+    let mut scraper = match telemetry {
+        Telemetry::Agent => None,
+        Telemetry::Prometheus { interval_s } => Some(Scraper::new(interval_s)),
+    };
+    let is_detailed = scraper.is_none() && (reads_latencies(spec.policy) || setup.wants_latencies);
+    let mut gateway = Gateway::new(0.0, spec, is_detailed);
     let mut pilot = Pilot::new(spec.clone(), replicas, setup.replica.slots, setup.seed);
     let (sampler, mut work_rng) = (Sampler::new(&setup.service_time), seeded(setup.seed, 1));
     let mut arrivals = traffic.arrivals(setup.seed).peekable();
@@ -70,12 +119,17 @@ fn simulate(setup: &Setup, traffic: &Traffic, on_second: &mut dyn FnMut(&Second<
         requests.iter().for_each(|request| gateway.time_arrival(request.arrival_s));
         pool.run_second(replicas, &requests, &mut |done| {
             gateway.record(&done);
+            scraper.iter_mut().for_each(|scraper| scraper.record(&done));
             judge(&mut score, &done);
         });
         score.judge_ended_windows();
         peak_replicas = peak_replicas.max(replicas);
         let (report, target) = gateway.report(&mut pool);
-        let (step, round) = pilot.step(replicas, report, target);
+        let seen = match &mut scraper {
+            Some(scraper) => scraper.end_second(&report).map(Box::new).map(Input::Histogram),
+            None => Some(Input::Report(Box::new(report))),
+        };
+        let (step, round) = pilot.step(end_s, replicas, seen, target);
         on_second(&Second { start_s: second as f64, replicas, step: &step, round: round.as_ref() });
         if second + 1 < seconds {
             replicas = step.verdict.replicas;

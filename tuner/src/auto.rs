@@ -28,6 +28,8 @@ use correction::{Comparison, Correction};
 use hold::{Hold, HoldRecord, Holds};
 use table::CapacityTable;
 
+/// A histogram's misses are estimated between its edges, so each counts for this many. Fitted on the 24 settings.
+const HISTOGRAM_DOUBT: f64 = 1.2;
 /// The load is a moving mean over about this many requests, which leaves little of the noise that
 /// the table has already. Fitted on the single-setting benchmark.
 const LOAD_REQUESTS: f64 = 200.0;
@@ -202,7 +204,10 @@ impl Auto {
         twin: Option<&Twin>,
         comparison: &mut Comparison,
     ) -> Judged {
-        let (seen, judged) = (&step.observation, step.observation.judged(&self.spec));
+        let (seen, mut judged) = (&step.observation, step.observation.judged(&self.spec));
+        if seen.coarse.is_some() {
+            judged.bad = (HISTOGRAM_DOUBT * judged.bad).min(judged.units);
+        }
         // In shadow mode the real misses are another autoscaler's, so ours are those predicted.
         let is_in_charge = self.spec.mode == Mode::Active
             && seen.replicas.alive().abs_diff(step.verdict.previous) <= step.verdict.previous / 2;
@@ -213,7 +218,8 @@ impl Auto {
             |replicas: u32| load_rps / (f64::from(replicas.max(1)) * twin.replica_rps());
         let predicted_bad =
             |replicas| judged.units * table.bad_share(replicas, utilisation(replicas));
-        let (ready, requests) = (seen.replicas.ready, seen.latency.count() as f64);
+        let (ready, requests) =
+            (seen.serving_replicas().round() as u32, seen.latency.count() as f64);
         comparison.seconds += 1.0;
         comparison.observed += judged;
         comparison.predicted_bad += predicted_bad(ready);

@@ -79,14 +79,14 @@ impl Platform for KubernetesPlatform {
         let scalers = self.scalers.changed()?;
         let before = std::mem::take(&mut self.bindings);
         let (mut wanted, mut writers) = (BTreeMap::new(), std::mem::take(&mut self.refused));
-        for LatencyScaler { binding, spec, .. } in scalers {
+        for LatencyScaler { binding, spec, prometheus, .. } in scalers {
             let name = resource::service_name(&binding.namespace, &binding.name);
             match spec {
                 Ok(spec) => {
                     let (initial, has_moved) =
                         (spec.min_replicas, before.get(&name) != Some(&binding));
                     self.bindings.insert(name.clone(), binding);
-                    wanted.insert(name, WantedService { spec, initial, has_moved });
+                    wanted.insert(name, WantedService { spec, initial, prometheus, has_moved });
                 }
                 Err(_) => {
                     let writer = writers.remove(&binding.uid);

@@ -56,6 +56,7 @@ async fn open(folder: &Path, first: Option<NotingPlatform>) -> Autoscaler {
             cluster: LocalCluster { name, bus, boot, fleet },
             metrics: ServiceMetrics::default(),
             recorder: None,
+            prometheus: None,
             retired: BTreeMap::new(),
         },
         services: BTreeMap::new(),

@@ -128,6 +128,9 @@ async fn separate_roles_scale_retune_obey_and_replay() {
         json_of(&["pin", "api", "7", "--json", "--coordinator", &url])[0]["desired_replicas"],
         7
     );
+    let for_keda = format!("{url}/api/v1/services/default/api/replicas");
+    let wanted: Value = ureq::get(&for_keda).call().unwrap().body_mut().read_json().unwrap();
+    assert_eq!(wanted, serde_json::json!({ "replicas": 7 }));
     assert_eq!(
         json_of(&["savings", "--json", "--coordinator", &url])[0]["simulated"][2]["policy"],
         "hpa:70%"

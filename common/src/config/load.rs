@@ -62,7 +62,8 @@ impl Config {
             &mut self.coordinator.token_file,
             &mut self.autoscaler.record,
         ];
-        for path in files.into_iter().flatten().chain([&mut self.state_dir]) {
+        let of_prometheus = self.prometheus.iter_mut().flat_map(super::PrometheusServer::paths_mut);
+        for path in files.into_iter().flatten().chain(of_prometheus).chain([&mut self.state_dir]) {
             *path = base.join(&*path);
         }
         for (index, service) in self.services.iter_mut().enumerate() {
@@ -129,6 +130,10 @@ impl Config {
         let (mut names, mut listeners) = (HashSet::new(), HashSet::new());
         for (index, service) in self.services.iter().enumerate() {
             service.validate().map_err(|problem| anyhow!("service[{index}].{problem}"))?;
+            ensure!(
+                service.prometheus.is_none() || self.prometheus.is_some(),
+                "service[{index}].prometheus: name the server too, with prometheus.url at the top"
+            );
             ensure!(
                 names.insert(&service.name),
                 "service[{index}].name: {} is used twice; rename one",

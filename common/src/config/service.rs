@@ -77,6 +77,7 @@ pub struct ServiceConfig {
     pub process: Option<ProcessConfig>,
     pub systemd: Option<SystemdConfig>,
     pub scrape: Option<ScrapeConfig>,
+    pub prometheus: Option<super::PrometheusSource>,
     pub heat: Option<HeatConfig>,
 }
 
@@ -119,7 +120,7 @@ pub struct HeatConfig {
     pub cloud: Option<String>,
 }
 
-/// A Prometheus latency histogram, in seconds, to read instead of timing requests.
+/// A Prometheus latency histogram to read instead of timing requests.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ScrapeConfig {
@@ -205,6 +206,7 @@ impl ServiceConfig {
     pub(super) fn validate(&self) -> Result<(), String> {
         self.stated_objective.as_ref().map_or(Ok(()), StatedObjective::check_form)?;
         self.spec().as_ref().map_or(Ok(()), ServiceSpec::validate)?;
+        self.prometheus.iter().try_for_each(super::PrometheusSource::validate)?;
         let ReplicaRange { min, max, initial } = self.replicas;
         let process = self.process.as_ref();
         let rules = [
@@ -270,9 +272,9 @@ impl ServiceConfig {
                     scrape
                         .url
                         .parse::<hyper::Uri>()
-                        .is_ok_and(|url| url.scheme_str() == Some("http"))
+                        .is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https")))
                 }),
-                "scrape.url: give http://HOST:PORT/PATH",
+                "scrape.url: give http://HOST:PORT/PATH, or the same with https",
             ),
             (self.timeout.0 > 0.0, "timeout: give a time above 0"),
             (self.idle_timeout.0 > 0.0, "idle_timeout: give a time above 0"),

@@ -75,6 +75,17 @@ pub struct Observation {
     pub failed_starts: u32,
     /// The busiest ready replica's share of this second's requests.
     pub busiest_share: Option<f64>,
+    /// Set when all of this is spread from a histogram, which tells nothing of single seconds or of queues.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub coarse: Option<Coarse>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Coarse {
+    /// The figures are means over this time, and on average about as old.
+    pub window_s: f64,
+    /// The mean count of ready replicas in that window.
+    pub ready: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -157,6 +168,16 @@ pub struct Verdict {
 }
 
 impl Observation {
+    /// How long ago what it tells of happened.
+    pub fn lag_s(&self) -> f64 {
+        self.coarse.map_or(0.0, |coarse| coarse.window_s)
+    }
+
+    /// The replicas that served the requests which it tells of.
+    pub fn serving_replicas(&self) -> f64 {
+        self.coarse.map_or(f64::from(self.replicas.ready), |coarse| coarse.ready)
+    }
+
     /// The window that has just been judged, in the units of `spec`'s budget.
     pub fn judged(&self, spec: &ServiceSpec) -> Judged {
         if spec.counts_requests() {
@@ -240,6 +261,8 @@ impl Step {
             && seen.clumps.len() <= super::PHASES
             && up_to(1.0, seen.clumps.iter().map(|clump| clump.span_s))
             && up_to(MAX_REQUESTS, seen.clumps.iter().map(|clump| f64::from(clump.requests)))
+            && up_to(3_600.0, [seen.lag_s()])
+            && up_to(f64::from(10 * MAX_REPLICAS), [seen.serving_replicas()])
             && seen.replicas.is_sane()
             && verdict.is_sane()
     }

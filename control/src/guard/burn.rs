@@ -113,7 +113,7 @@ impl Burn {
 
         let limit_s = now.spec.measured_limit_s();
         if now.seen.replicas.starting > 0 {
-            self.stale_until_s = now.now_s + 2.0 * limit_s + 2.0;
+            self.stale_until_s = now.now_s + 2.0 * (limit_s + now.seen.lag_s()) + 2.0;
         }
         if now.now_s < self.stale_until_s {
             return;
@@ -125,7 +125,7 @@ impl Burn {
         self.block_s += 1.0;
         self.block_successes += now.seen.succeeded_rps;
         let allowed = budget * self.block.units;
-        if self.block_s < LEAST_BLOCK_S.max(BLOCK_LATENCIES * limit_s)
+        if self.block_s < LEAST_BLOCK_S.max(BLOCK_LATENCIES * limit_s).max(now.seen.lag_s())
             || allowed.max(self.block.bad) < LEAST_BLOCK_BAD
         {
             return;

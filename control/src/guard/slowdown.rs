@@ -137,7 +137,7 @@ impl Slowdown {
             (State::Trial(step), _) if now.seen.replicas.starting > 0 => {
                 State::Trial(Trial { serving_s: 0.0, ..step })
             }
-            (State::Trial(step), _) if step.serving_s < PROOF_S => {
+            (State::Trial(step), _) if step.serving_s < PROOF_S + 2.0 * now.seen.lag_s() => {
                 let rps_before =
                     if now.current > step.replicas_before { step.rps_before } else { rps };
                 State::Trial(Trial { serving_s: step.serving_s + 1.0, rps_before, ..step })

@@ -48,7 +48,7 @@ fn after(
     seconds: u32,
     seen: &Observation,
 ) -> Capacity {
-    (0..seconds).map(|_| estimator.observe(spec, seen, true)).last().unwrap()
+    (0..seconds).map(|_| estimator.observe(spec, &mut seen.clone(), true)).last().unwrap()
 }
 
 #[test]

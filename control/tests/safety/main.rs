@@ -3,5 +3,6 @@
 mod chaos;
 mod decisions;
 mod fleet;
+mod histogram;
 mod ownership;
 mod world;

@@ -100,6 +100,20 @@ fn refused(problem: String) -> ApiError {
     ApiError(StatusCode::UNPROCESSABLE_ENTITY, problem)
 }
 
+/// The wanted count, for KEDA's `metrics-api` scaler. On an error KEDA keeps the count, or uses its fallback.
+pub(super) async fn replicas(
+    State(api): ApiState,
+    Path(key): Path<ServiceKey>,
+) -> JsonReply<serde_json::Value> {
+    let view = with_service(&api, &key, |service, coordinator| coordinator.view(service, false))?;
+    if view.stale || view.rps.is_none() {
+        return Err(unavailable(anyhow::anyhow!(
+            "the service's requests are not being seen; `simuscale explain` says why"
+        )));
+    }
+    Ok(Json(serde_json::json!({ "replicas": view.desired_replicas })))
+}
+
 pub(super) async fn services(State(api): ApiState) -> Json<Vec<ServiceView>> {
     let coordinator = api.coordinator.lock();
     Json(coordinator.services.values().map(|service| coordinator.view(service, false)).collect())

@@ -84,6 +84,15 @@ spec:
                 coldStart: { type: string, description: The start-up time to assume until one is measured. }
                 scaleInHold: { type: string, description: The least time that fewer pods must suffice before any is stopped. }
                 network: { type: string, description: The part of the objective that passes before a request reaches the pod. }
+                prometheus:
+                  description: Read the requests from Prometheus, so that no sidecar is needed. `{}` finds the histogram by the target's name.
+                  type: object
+                  properties:
+                    metric: { type: string, description: The latency histogram's name. }
+                    labels:
+                      description: Only the series with these labels count.
+                      type: object
+                      additionalProperties: { type: string }
             status:
               type: object
               properties:

@@ -75,9 +75,12 @@ volumeMounts:
   - { name: config, mountPath: /etc/simuscale, readOnly: true }
   - { name: state, mountPath: /var/lib/simuscale }
 {{ include "simuscale.confined" . }}
-{{- with get $root.Values.nats.loginSecrets $role }}
+{{- $prometheusLogin := eq $role "autoscaler" | ternary $root.Values.prometheus.loginSecret "" }}
+{{- with list (get $root.Values.nats.loginSecrets $role) $prometheusLogin | compact }}
 envFrom:
+  {{- range . }}
   - secretRef: { name: {{ quote . }} }
+  {{- end }}
 {{- end }}
 env:
   - { name: SIMUSCALE_STATE_DIR, value: /var/lib/simuscale }

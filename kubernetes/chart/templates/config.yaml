@@ -9,6 +9,12 @@ data:
     {{- with .Values.watchNamespace }}
     kubernetes.namespace = {{ toString . | toJson }}
     {{- end }}
+    {{- with .Values.prometheus.url }}
+    prometheus.url = {{ toString . | toJson }}
+    {{- range $name, $value := $.Values.prometheus.headers }}
+    prometheus.headers.{{ toJson $name }} = {{ toString $value | toJson }}
+    {{- end }}
+    {{- end }}
   coordinator.toml: |
     coordinator.listen = "0.0.0.0:9090"
   agent.toml: |

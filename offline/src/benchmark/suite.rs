@@ -87,7 +87,7 @@ pub(super) fn run(cases: Vec<SuiteCase>, args: &BenchmarkArgs) -> anyhow::Result
     )
 }
 
-fn geometric_mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+pub(super) fn geometric_mean(values: impl Iterator<Item = f64>) -> Option<f64> {
     let logs: Vec<f64> = values.map(f64::ln).collect();
     (!logs.is_empty()).then(|| (logs.iter().sum::<f64>() / logs.len() as f64).exp())
 }
@@ -96,6 +96,7 @@ fn run_case(SuiteCase { setting, traffic, peers }: SuiteCase, args: &BenchmarkAr
     let trials = Trials {
         setup: setting.setup(args.seed),
         traffic: &traffic,
+        telemetry: args.telemetry,
         progress: output::ProgressBar::hidden(),
     };
     let peers = peers

@@ -14,7 +14,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 use sim::{Measures, Setup, pool::ReplicaModel};
 
-use super::BenchmarkArgs;
+use super::{BenchmarkArgs, suite::geometric_mean};
 use crate::{
     input::{Input, Table},
     peers::{FAMILIES, Trials, cheapest_within},
@@ -62,7 +62,7 @@ pub(super) fn run(dir: &Path, args: &BenchmarkArgs) -> anyhow::Result<()> {
     let progress = output::progress("Simulating", wanted.len() as u64);
     let cases = wanted
         .into_par_iter()
-        .map(|(cold_start_s, path)| run_case(path, cold_start_s, given.as_ref(), args.seed));
+        .map(|(cold_start_s, path)| run_case(path, cold_start_s, given.as_ref(), args));
     let cases: Vec<Case> = cases.inspect(|_| progress.inc(1)).collect::<anyhow::Result<_>>()?;
     progress.finish_and_clear();
 
@@ -115,8 +115,9 @@ fn run_case(
     path: &Path,
     cold_start_s: u32,
     given: Option<&HashMap<(String, u32), BestPeers>>,
-    seed: u64,
+    args: &BenchmarkArgs,
 ) -> anyhow::Result<Case> {
+    let seed = args.seed;
     let trace = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
     let Recording { traffic, notes, .. } = Recording::read(&path.to_string_lossy(), None, seed)?;
     notes.iter().for_each(|note| eprintln!("{trace}: {note}"));
@@ -128,7 +129,12 @@ fn run_case(
         seed,
         wants_latencies: false,
     };
-    let trials = Trials { setup, traffic: &traffic, progress: output::ProgressBar::hidden() };
+    let trials = Trials {
+        setup,
+        traffic: &traffic,
+        telemetry: args.telemetry,
+        progress: output::ProgressBar::hidden(),
+    };
     let best_peers = match given {
         Some(peers) => *peers.get(&(trace.to_lowercase(), cold_start_s)).with_context(|| {
             format!("the peers' table has no row for {trace} at a cold start of {cold_start_s} s")
@@ -158,10 +164,9 @@ fn run_case(
 }
 
 fn summarise(cases: &[Case]) -> Summary {
-    let logs: Vec<f64> = cases.iter().filter_map(|case| case.cost).map(f64::ln).collect();
     Summary {
         cold_start_s: cases[0].cold_start_s,
-        cost: (logs.iter().sum::<f64>() / logs.len() as f64).exp(),
+        cost: geometric_mean(cases.iter().filter_map(|case| case.cost)).unwrap_or(f64::NAN),
         within_budget: cases.iter().filter(|case| case.within_budget).count(),
         traces: cases.len(),
     }

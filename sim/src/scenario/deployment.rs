@@ -113,7 +113,9 @@ impl<'a> Deployment<'a> {
             self.unplaced_s += f64::from(self.desired.saturating_sub(target.counts.alive()));
         }
         if end_s < last_s {
-            self.desired = self.pilot.step(self.desired, report, target).0.verdict.replicas;
+            let (now_s, seen) = (report.stamp.uptime_s, control::Input::Report(Box::new(report)));
+            self.desired =
+                self.pilot.step(now_s, self.desired, Some(seen), target).0.verdict.replicas;
         }
     }
 

@@ -1,6 +1,7 @@
 //! `auto` as a whole, controller and tuner, on simulated requests.
 
 mod feedback;
+mod histogram;
 mod services;
 
 use common::{

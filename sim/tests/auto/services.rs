@@ -22,7 +22,7 @@ pub fn on_requests(latency_s: f64, target: f64, balancer: Balancer) -> Setup {
     }
 }
 
-fn sharing(cores: f64, setup: Setup) -> Setup {
+pub fn sharing(cores: f64, setup: Setup) -> Setup {
     Setup { replica: ReplicaModel { slots: 200, cores: Some(cores), ..setup.replica }, ..setup }
 }
 
@@ -132,4 +132,32 @@ fn an_idle_spell_before_the_traffic_is_no_reason_to_overscale() {
     };
     let [busy, briefly_idle, idle] = [0, 4, 30].map(mean_replicas);
     assert!(briefly_idle.max(idle) < 1.2 * busy, "{busy} {briefly_idle} {idle}");
+}
+
+#[test]
+fn an_overloaded_core_is_not_taken_for_many_slots_and_a_slow_service() {
+    // Behind this balancer all replicas are as crowded, so all requests are slow alike.
+    let mut setup = sharing(1.0, on_requests(5.0, 0.99, Balancer::LeastOutstanding));
+    (setup.service_time, setup.replica.startup_s) = (ServiceTime::lognormal(0.7, 0.6), 60.0);
+    let steps = vec![(0.0, 22.0), (1_200.0, 45.0), (1_260.0, 22.0)];
+    for seed in 1..=3 {
+        let traffic = Traffic::Rates { steps: steps.clone(), duration_s: 1_700.0 };
+        let (_, steps) = steps_of(&Setup { seed, initial: 25, ..setup.clone() }, &traffic);
+        let most_slots = steps[1_200..].iter().map(|step| step.capacity.slots).max();
+        let least_replicas = steps[1_200..].iter().map(|step| step.verdict.replicas).min();
+        assert!(
+            most_slots <= Some(2) && least_replicas >= Some(16),
+            "{most_slots:?} {least_replicas:?}"
+        );
+    }
+}
+
+#[test]
+fn a_tight_budget_keeps_room_for_a_burst_that_it_could_not_afford() {
+    let mut setup = on_requests(1.0, 0.999, Balancer::LeastOutstanding);
+    setup.replica.startup_s = 120.0;
+    let steps = vec![(0.0, 100.0), (1_800.0, 160.0), (1_980.0, 100.0)];
+    let traffic = Traffic::Rates { steps, duration_s: 2_400.0 };
+    let measures = run(&Setup { initial: 30, ..setup }, &traffic, |_| {});
+    assert!(measures.keeps_objective() && measures.mean_replicas < 30.0, "{measures:?}");
 }

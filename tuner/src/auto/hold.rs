@@ -110,7 +110,8 @@ impl Holds {
 
     /// Call once a second, with the load that has just been and the forecast that has just been made.
     pub(super) fn follow(&mut self, spec: &ServiceSpec, load_rps: f64, step: &Step) {
-        let (outlook, startup_s) = (&step.outlook, step.capacity.startup_s);
+        let (outlook, startup_s) =
+            (&step.outlook, step.capacity.startup_s + step.observation.lag_s());
         let least_slots = f64::from(spec.min_replicas.max(1)) * f64::from(step.capacity.slots);
         let idle_rps = step
             .capacity

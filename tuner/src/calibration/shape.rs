@@ -3,6 +3,7 @@
 //! Those are the ones that found their replica idle and, since a replica with many slots never is, all of
 //! a second in which next to none waited. Failing both, the shape is a log-normal whose variance is read
 //! from the queues: the time of the `n`th in line is the sum of `n` service times.
+//! Of a histogram, the seconds with the least queueing are taken, and their stretch is taken out.
 
 use common::{Sketch, message::Step};
 use twin::Shape;
@@ -15,6 +16,9 @@ const REFIT_GROWTH: f64 = 0.1;
 const SUCCEEDING_REQUESTS: u64 = 1_000;
 /// In service times.
 const NEGLIGIBLE_WAIT: f64 = 0.1;
+/// A histogram's second counts if its mean is within this ratio of the least, which doubles in a day.
+const LIGHT_LATENCY_RATIO: f64 = 1.15;
+const LEAST_RISE_PER_S: f64 = 1.000_008;
 
 #[derive(Default)]
 pub(super) struct ShapeSurvey {
@@ -25,6 +29,8 @@ pub(super) struct ShapeSurvey {
     queued: (f64, f64),
     fitted: Option<Shape>,
     is_inherited: bool,
+    /// Of a histogram, whose times all include their waits: the least mean latency of late.
+    least_latency_s: Option<f64>,
 }
 
 impl ShapeSurvey {
@@ -50,9 +56,28 @@ impl ShapeSurvey {
             self.queued.0 += spread.max(0.0) * if step.capacity.shares_cores { 1.0 } else { turns };
             self.queued.1 += (bin.count - 1.0).max(0.0);
         }
-        let times = if waits < NEGLIGIBLE_WAIT * requests { &seen.latency } else { &seen.unqueued };
+        let is_light = seen.coarse.is_some() && self.is_among_the_lightest(step);
+        let times = if is_light || waits < NEGLIGIBLE_WAIT * requests {
+            &seen.latency
+        } else {
+            &seen.unqueued
+        };
         self.current.merge(times);
         self.added_since_fit += times.count();
+    }
+
+    fn is_among_the_lightest(&mut self, step: &Step) -> bool {
+        let seen = &step.observation;
+        if seen.succeeded_rps <= 0.0 {
+            return false;
+        }
+        // Chance makes the mean of few requests low now and then.
+        let doubt = 1.0 + 2.0 / (seen.succeeded_rps * seen.lag_s()).sqrt();
+        let latency_s = seen.concurrency / seen.succeeded_rps;
+        let least_s = self.least_latency_s.map_or(f64::MAX, |least_s| least_s * LEAST_RISE_PER_S);
+        let least_s = least_s.min(doubt * latency_s);
+        self.least_latency_s = Some(least_s);
+        latency_s <= LIGHT_LATENCY_RATIO * least_s
     }
 
     /// `None` until enough requests have been seen.
@@ -63,7 +88,11 @@ impl ShapeSurvey {
             let mut times = self.previous.clone();
             times.merge(&self.current);
             let (shape, stretch) = (Shape::of(&times)?, times.mean_s()? / service_s);
-            self.fitted = Some(if shares_cores { shape.without_stretch(stretch) } else { shape });
+            self.fitted = Some(if shares_cores || self.least_latency_s.is_some() {
+                shape.without_stretch(stretch)
+            } else {
+                shape
+            });
             (self.added_since_fit, self.is_inherited) = (0, false);
             if self.current.count() >= GENERATION_REQUESTS {
                 self.previous = std::mem::take(&mut self.current);

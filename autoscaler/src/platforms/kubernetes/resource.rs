@@ -2,6 +2,7 @@
 
 use common::{
     Name,
+    config::PrometheusSource,
     spec::{Mode, Policy, ServiceSpec, StatedObjective},
     units::Seconds,
 };
@@ -67,10 +68,12 @@ pub(super) struct LatencyScaler {
     pub(super) created: Option<Time>,
     pub(super) generation: Option<i64>,
     pub(super) spec: Result<ServiceSpec, String>,
+    pub(super) prometheus: Option<PrometheusSource>,
 }
 
 impl LatencyScaler {
     pub(super) fn read(object: &DynamicObject) -> Self {
+        let prometheus = read_source(object);
         Self {
             binding: Binding {
                 namespace: object.namespace().unwrap_or_default(),
@@ -80,7 +83,8 @@ impl LatencyScaler {
             },
             created: object.creation_timestamp(),
             generation: object.metadata.generation,
-            spec: read_spec(&object.data["spec"]),
+            spec: prometheus.clone().and_then(|_| read_spec(&object.data["spec"])),
+            prometheus: prometheus.ok().flatten(),
         }
     }
 }
@@ -110,6 +114,17 @@ const SPELLINGS: [(&str, &str); 5] = [
     ("cold_start", "coldStart"),
     ("scale_in_hold", "scaleInHold"),
 ];
+
+/// The workload is always the resource's own target.
+fn read_source(object: &DynamicObject) -> Result<Option<PrometheusSource>, String> {
+    let given = Option::<PrometheusSource>::deserialize(&object.data["spec"]["prometheus"]);
+    let Some(mut source) = given.map_err(|error| format!("prometheus: {error}"))? else {
+        return Ok(None);
+    };
+    let namespace = object.namespace().unwrap_or_default();
+    source.workload = Some(format!("{namespace}/{}", TargetRef::of(object).name));
+    source.validate().map(|()| Some(source))
+}
 
 fn read_spec(spec: &Value) -> Result<ServiceSpec, String> {
     let given = Spec::deserialize(spec).map_err(|error| error.to_string())?;
@@ -164,6 +179,17 @@ mod tests {
             serde_json::json!({"latency": "1s", "target": "99.5%", "window": "7d"});
         let spec = LatencyScaler::read(&object).spec.unwrap();
         assert_eq!(spec.objective_text(), "99.5% of requests within 1s over 7d");
+    }
+
+    #[test]
+    fn an_empty_prometheus_source_is_the_target() {
+        let mut object = sample();
+        assert_eq!(LatencyScaler::read(&object).prometheus, None);
+        object.data["spec"]["prometheus"] = serde_json::json!({});
+        let source = LatencyScaler::read(&object).prometheus.unwrap();
+        assert_eq!(source.workload(), Some(("shop", "api")));
+        object.data["spec"]["prometheus"] = serde_json::json!({"metric": "up} or vector(1)"});
+        assert!(LatencyScaler::read(&object).spec.unwrap_err().starts_with("prometheus:"));
     }
 
     #[test]

@@ -18,7 +18,7 @@ use tokio::time::Instant;
 use super::{
     client::plain,
     mirror::{Absent, Mirror},
-    owners::Owners,
+    owners::{Owners, Writer},
     pods::{PodCensus, PodFacts},
     resource::Binding,
 };
@@ -94,10 +94,14 @@ impl Actuator for ScaleActuator {
                 self.last_read.insert((Instant::now(), count)).1
             }
         };
-        let owner = self.owners.of(&self.binding).await?;
+        let (owner, is_relayed) = match self.owners.of(&self.binding).await? {
+            Writer::Us => (None, false),
+            Writer::Relay => (None, true),
+            Writer::Other(owner) => (Some(owner), false),
+        };
         let (_, pods) = self.pods.as_ref().context("no pods are followed")?;
         let counted = pods.read(|pods| self.census.count(pods)).await?;
-        Ok(Target { desired: Some(desired), owner, ..counted })
+        Ok(Target { desired: Some(desired), owner, is_relayed, ..counted })
     }
 
     async fn write(&mut self, from: u32, to: u32, permit: WritePermit) -> anyhow::Result<bool> {
