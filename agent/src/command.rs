@@ -76,10 +76,10 @@ enum Beside {
     },
     /// Report from a latency histogram that is exposed for Prometheus
     Scrape {
-        /// The metrics page, http://HOST:PORT/PATH
+        /// The metrics page, http://HOST:PORT/PATH or the same with https
         #[arg(long)]
         url: String,
-        /// The histogram's name; its unit must be seconds
+        /// The histogram's name; its unit is seconds unless the name ends in another
         #[arg(long)]
         metric: String,
         /// Count only the series with this label; may be repeated

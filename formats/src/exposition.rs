@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, ensure};
+use common::{
+    Buckets,
+    series::{FAILURES, OPERATIONAL_PATHS, PATH_LABELS},
+};
 
 const MAX_SERIES: usize = 100_000;
-/// The labels in which common exporters put the HTTP status.
-const STATUS_LABELS: [&str; 5] =
-    ["code", "status", "status_code", "response_code", "http_response_status_code"];
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -22,9 +23,10 @@ pub struct HistogramSeries {
 }
 
 impl Histogram {
-    /// Reads the series of `metric` that have all the `wanted` labels.
+    /// Reads the series of `metric` that have all the `wanted` labels, in the unit that its name tells.
     pub fn parse(page: &str, metric: &str, wanted: &Labels) -> anyhow::Result<Self> {
         let metric = metric.trim_end_matches("_bucket");
+        let seconds_per_unit = Buckets::seconds_per_unit(metric);
         let mut all = BTreeMap::<Labels, HistogramSeries>::new();
         for line in page.lines() {
             let Some(rest) = line.trim_start().strip_prefix(metric) else { continue };
@@ -40,14 +42,14 @@ impl Histogram {
             let bound_s = labels
                 .remove("le")
                 .and_then(|bound| bound.parse().ok())
-                .filter(|bound: &f64| *bound >= 0.0);
-            let mut statuses = STATUS_LABELS.iter().filter_map(|name| labels.get(*name));
-            let is_failure = statuses.any(|status| status.starts_with('5') || status == "429");
+                .filter(|bound: &f64| *bound >= 0.0)
+                .map(|bound| bound * seconds_per_unit);
+            let is_failure = is_failure(&labels);
             let series = all
                 .entry(labels)
                 .or_insert(HistogramSeries { is_failure, ..HistogramSeries::default() });
             match suffix {
-                "_sum" => series.sum_s = Some(value),
+                "_sum" => series.sum_s = Some(value * seconds_per_unit),
                 _ => series.cumulative.push((bound_s.with_context(unreadable)?, value)),
             }
             ensure!(
@@ -64,6 +66,15 @@ impl Histogram {
             "the page has no {metric}_bucket with the given labels"
         );
         Ok(Self(all))
+    }
+
+    /// Without the requests of scrapers and probes, ours for the page at `own_path` among them.
+    pub fn of_clients(mut self, own_path: &str) -> Self {
+        self.0.retain(|labels, _| {
+            let mut paths = PATH_LABELS.iter().filter_map(|name| labels.get(*name));
+            !paths.any(|path| path == own_path || OPERATIONAL_PATHS.contains(&path.as_str()))
+        });
+        self
     }
 
     /// `None` if a counter ran backwards or the buckets changed. A new series began at zero.
@@ -103,6 +114,11 @@ impl HistogramSeries {
         })
     }
 
+    /// Each upper bound in seconds, ascending, with the count up to it.
+    pub fn cumulative(&self) -> &[(f64, f64)] {
+        &self.cumulative
+    }
+
     /// Each bucket as `(from_s, to_s, count)`. The open one is taken to end at twice its start.
     pub fn buckets(&self) -> impl Iterator<Item = (f64, f64, u32)> {
         self.cumulative.iter().scan(
@@ -115,6 +131,16 @@ impl HistogramSeries {
             },
         )
     }
+}
+
+fn is_failure(labels: &Labels) -> bool {
+    let is_like = |status: &str, pattern: &str| {
+        status.len() == pattern.len() && status.starts_with(pattern.trim_end_matches('.'))
+    };
+    FAILURES.iter().any(|(names, patterns)| {
+        let mut statuses = names.iter().filter_map(|name| labels.get(*name));
+        statuses.any(|status| patterns.iter().any(|pattern| is_like(status, pattern)))
+    })
 }
 
 /// Reads `{name="value",...} 12 ...`, the labels being optional.

@@ -1,5 +1,7 @@
 //! Turns the growth of a Prometheus latency histogram into reports.
 
+mod pace;
+
 use std::{
     sync::Arc,
     time::{Duration, Instant},
@@ -7,7 +9,7 @@ use std::{
 
 use common::{
     config::{ScrapeConfig, ServiceConfig},
-    message::{Cohort, Source, Traffic},
+    message::Traffic,
 };
 use formats::exposition::Histogram;
 use parking_lot::Mutex;
@@ -16,11 +18,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{SourceKind, TelemetrySource, Tells};
 use crate::fetch;
+use pace::Pacer;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// A bucket's requests are spread evenly over this many times within it.
-const POINTS_PER_BUCKET: u32 = 16;
 
 pub(super) const KIND: SourceKind = SourceKind {
     name: "a scraped histogram",
@@ -59,6 +60,7 @@ async fn scrape(config: Arc<ScrapeConfig>, unreported: Arc<Mutex<Option<Traffic>
     let mut ticks = interval(INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let (mut last, mut failures) = (None::<(Histogram, Instant)>, 0_u64);
+    let mut pacer = Pacer::default();
     loop {
         ticks.tick().await;
         match read(config.clone()).await {
@@ -66,7 +68,7 @@ async fn scrape(config: Arc<ScrapeConfig>, unreported: Arc<Mutex<Option<Traffic>
                 if let Some((before, then)) = &last
                     && let Some(growth) = histogram.since(before)
                 {
-                    add(
+                    pacer.add(
                         unreported.lock().get_or_insert_default(),
                         &growth,
                         (now - *then).as_secs_f64(),
@@ -87,39 +89,12 @@ async fn scrape(config: Arc<ScrapeConfig>, unreported: Arc<Mutex<Option<Traffic>
 async fn read(config: Arc<ScrapeConfig>) -> anyhow::Result<(Histogram, Instant)> {
     let page = timeout(TIMEOUT, fetch::get(&config.url)).await??;
     let now = Instant::now();
-    let parse =
-        move || Histogram::parse(&String::from_utf8_lossy(&page), &config.metric, &config.labels);
+    let parse = move || {
+        let all =
+            Histogram::parse(&String::from_utf8_lossy(&page), &config.metric, &config.labels)?;
+        anyhow::Ok(all.of_clients(config.url.parse::<hyper::Uri>()?.path()))
+    };
     Ok((tokio::task::spawn_blocking(parse).await??, now))
-}
-
-fn add(traffic: &mut Traffic, growth: &Histogram, interval_s: f64) {
-    let mut request_s = traffic.concurrency * traffic.interval_s;
-    traffic.source = Source::Scrape;
-    traffic.interval_s += interval_s.max(1e-3);
-    traffic.finished.resize_with(1, Cohort::default);
-    for series in growth.series() {
-        let mut spread_s = 0.0;
-        for (from_s, to_s, count) in series.buckets() {
-            traffic.arrivals = traffic.arrivals.saturating_add(count);
-            spread_s += f64::from(count) * (from_s + to_s) / 2.0;
-            if series.is_failure {
-                traffic.failed = traffic.failed.saturating_add(count);
-                continue;
-            }
-            let points = count.min(POINTS_PER_BUCKET);
-            for point in 0..points {
-                let time_s =
-                    from_s + (to_s - from_s) * (f64::from(point) + 0.5) / f64::from(points);
-                traffic.finished[0]
-                    .latency
-                    .record_many(time_s, count / points + u32::from(point < count % points));
-            }
-        }
-        request_s += series.sum_s.unwrap_or(spread_s);
-    }
-    // Little's law.
-    traffic.concurrency = request_s / traffic.interval_s;
-    traffic.in_flight = traffic.concurrency.round() as u32;
 }
 
 #[cfg(test)]
@@ -147,10 +122,63 @@ mod tests {
     #[test]
     fn growth_of_the_chosen_series_becomes_traffic() {
         let mut traffic = Traffic::default();
-        add(&mut traffic, &page(3).since(&page(2)).unwrap(), 2.0);
+        Pacer::default().add(&mut traffic, &page(3).since(&page(2)).unwrap(), 2.0);
         assert_eq!((traffic.arrivals, traffic.failed, traffic.concurrency), (101, 1, 3.0));
         let latency = &traffic.finished[0].latency;
         assert_eq!((latency.count(), latency.count_within(0.101).round()), (100, 80.0));
+    }
+
+    /// The traffic of each second, from a page that has `count(second)` requests of 40 units in each series.
+    fn seconds(metric: &str, series: &[&str], count: fn(u32) -> u32) -> Vec<Traffic> {
+        let page = |second| {
+            let count = count(second);
+            let lines = series.iter().map(|labels| {
+                format!(
+                    "{metric}_bucket{{{labels},le=\"25\"}} 0\n{metric}_bucket{{{labels},le=\"50\"}} {count}\n\
+                     {metric}_bucket{{{labels},le=\"+Inf\"}} {count}\n{metric}_sum{{{labels}}} {}\n",
+                    40 * count
+                )
+            });
+            Histogram::parse(&lines.collect::<String>(), metric, &[].into())
+                .unwrap()
+                .of_clients("/own")
+        };
+        let mut pacer = Pacer::default();
+        let traffic_of = |second| {
+            let mut traffic = Traffic::default();
+            pacer.add(&mut traffic, &page(second + 1).since(&page(second)).unwrap(), 1.0);
+            traffic
+        };
+        (0..30).map(traffic_of).collect()
+    }
+
+    #[test]
+    fn the_name_tells_the_unit() {
+        let traffic = &seconds("t_milliseconds", &["code=\"200\""], |second| 20 * second)[3];
+        assert!((traffic.concurrency - 0.8).abs() < 1e-9);
+        assert!((0.025..0.052).contains(&traffic.finished[0].latency.quantile_s(0.95).unwrap()));
+    }
+
+    #[test]
+    fn failures_are_those_of_the_proxy_and_scrapes_are_no_requests() {
+        let series = [
+            r#"response_code="200",grpc_response_status="0""#,
+            r#"response_code="200",grpc_response_status="14""#,
+            r#"status="499""#,
+            r#"status="200",uri="/actuator/prometheus""#,
+            r#"status="200",handler="/own""#,
+        ];
+        let traffic = &seconds("t_ms", &series, |second| 10 * second)[3];
+        assert_eq!((traffic.arrivals, traffic.failed), (30, 20));
+    }
+
+    #[test]
+    fn a_page_that_is_flushed_now_and_then_gives_a_level_rate_but_a_burst_stays_one() {
+        let arrivals = |count| -> Vec<u32> {
+            seconds("t_ms", &["code=\"200\""], count).iter().map(|each| each.arrivals).collect()
+        };
+        assert_eq!(arrivals(|second| second / 5 * 100)[9..], [20; 21]);
+        assert_eq!(arrivals(|second| second.min(9) + 100 * (second / 25))[24], 100);
     }
 
     #[test]
