@@ -4,9 +4,14 @@
 //! times for each one. Every candidate `c` is scored on each few seconds of data by its gamma
 //! deviance, `2 n (ln Σ time ÷ stretch + mean ln stretch) ÷ dispersion`. The service time is fitted afresh
 //! within each slice, so that a dependency that slows down is not taken for a queue.
+//!
+//! Requests that share an overloaded core are all slow alike, which also looks flat. So a slice that is much
+//! slower than the requests which found a free slot is no evidence of more slots.
 
 use common::message::LoadBin;
 use serde::{Deserialize, Serialize};
+
+use crate::window::Ewma;
 
 pub(super) const CANDIDATES: [u32; 34] = [
     1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 128, 160,
@@ -21,6 +26,9 @@ const QUEUE_PROVEN_DEVIANCE: f64 = 18.0;
 pub(super) const MAX_DEVIANCE: f64 = 60.0;
 /// With more weight than this, a slice would find a knee in any slight drift.
 pub(super) const MAX_SLICE_WEIGHT: f64 = 200.0;
+/// A slice's mean time ÷ that of the requests which found a free slot, over so many slices.
+const OVERLOADED_STRETCH: f64 = 1.5;
+const FREE_MEMORY_SLICES: f64 = 24.0;
 const LEAST_DISPERSION: f64 = 0.05;
 /// Each candidate is tried with these shares of the usual wait for the first request in line. Round robin
 /// spaces arrivals evenly, so one that has to wait finds the request before it nearly done.
@@ -32,6 +40,8 @@ pub(super) struct SlotEstimator {
     deviances: Vec<[f64; FIRST_WAITS.len()]>,
     /// The least that a slice is taken to have.
     free_dispersion: f64,
+    #[serde(default)]
+    free_s: Ewma,
     slice: Vec<LoadBin>,
     slice_s: u32,
     /// At least, and at most.
@@ -72,6 +82,7 @@ impl Default for SlotEstimator {
         Self {
             deviances: vec![Default::default(); CANDIDATES.len()],
             free_dispersion: 0.0,
+            free_s: Ewma::default(),
             slice: Vec::new(),
             slice_s: 0,
             range: (1, 2),
@@ -115,13 +126,29 @@ impl SlotEstimator {
             }
         }
         if is_closing {
+            let free = self.slice_up_to(self.range.0);
+            if free.count > 0.0 {
+                self.free_s.add(free.sum_s, free.count, FREE_MEMORY_SLICES);
+            }
             self.slice.clear();
             self.slice_s = 0;
         }
     }
 
+    /// The slice's requests that made at most `outstanding`.
+    fn slice_up_to(&self, outstanding: u32) -> LoadBin {
+        let mut total = LoadBin::default();
+        self.slice
+            .iter()
+            .filter(|bin| bin.outstanding <= outstanding)
+            .for_each(|bin| total.merge(bin));
+        total
+    }
+
     fn with_slice(&self) -> Vec<[f64; FIRST_WAITS.len()]> {
-        let count: f64 = self.slice.iter().map(|bin| bin.count).sum();
+        let LoadBin { count, sum_s, .. } = self.slice_up_to(u32::MAX);
+        let is_overloaded =
+            self.free_s.mean().is_some_and(|free_s| sum_s > OVERLOADED_STRETCH * free_s * count);
         // Requests in one queue wait for the same work, so their own spread makes them look far too telling.
         let dispersion = dispersion(&self.slice).max(self.free_dispersion);
         let deviance_of = |slots: u32, first_wait_share: f64| {
@@ -136,11 +163,17 @@ impl SlotEstimator {
         let mut all = self.deviances.clone();
         if let Some(busiest) = self.slice.last().map(|bin| bin.outstanding) {
             let flat = deviance_of(busiest, 1.0);
-            for (deviances, slots) in
-                all.iter_mut().zip(CANDIDATES).take_while(|pair| pair.1 < busiest)
-            {
-                for (deviance, first_wait_share) in deviances.iter_mut().zip(FIRST_WAITS) {
-                    *deviance += deviance_of(slots, first_wait_share) - flat;
+            let added = |slots: u32| {
+                FIRST_WAITS.map(|share| {
+                    if slots < busiest { deviance_of(slots, share) - flat } else { 0.0 }
+                })
+            };
+            let [usual, brief] = added(self.range.0);
+            for (deviances, slots) in all.iter_mut().zip(CANDIDATES) {
+                let least =
+                    if is_overloaded && slots > self.range.0 { usual.min(brief) } else { f64::MIN };
+                for (deviance, added) in deviances.iter_mut().zip(added(slots)) {
+                    *deviance += added.max(least);
                 }
             }
         }
