@@ -13,6 +13,8 @@ const LEVEL_MEMORY_S: f64 = 150.0;
 /// A raised count stands until the work has fallen to this share, or for this long.
 const STANDS_DOWN_TO: f64 = 0.95;
 const STANDS_FOR_S: f64 = 3_600.0;
+/// For this long, a wish that is lower by one replica more than noise is noise too.
+const BRIEF_DIP_S: f64 = 60.0;
 
 /// Under a load that stays level, a count that had to go up does not soon come down again.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -26,9 +28,12 @@ struct Raised {
     replicas: u32,
     busy_slots: f64,
     at_s: f64,
+    /// When the wish was last within noise of the count.
+    #[serde(default)]
+    wanted_s: f64,
 }
 
-/// How far noise moves a count. A wish that is lower by more is followed.
+/// How far noise moves a count.
 fn noise(replicas: u32) -> u32 {
     (replicas / 10).max(1)
 }
@@ -55,9 +60,20 @@ impl Settle {
             wish = wish.at_most(now.current + step, Reason::Backlog);
         }
         if is_level && wish.replicas > now.current {
-            self.raised = Some(Raised { replicas: wish.replicas, busy_slots, at_s: now.now_s });
+            self.raised = Some(Raised {
+                replicas: wish.replicas,
+                busy_slots,
+                at_s: now.now_s,
+                wanted_s: now.now_s,
+            });
         }
-        let most = now.current.min(wish.replicas.saturating_add(noise(wish.replicas)));
-        self.raised.map_or(wish, |raised| wish.at_least(raised.replicas.min(most), Reason::Settled))
+        let Some(raised) = &mut self.raised else { return wish };
+        let mut most = wish.replicas.saturating_add(noise(wish.replicas));
+        if most >= now.current {
+            raised.wanted_s = now.now_s;
+        } else if now.now_s - raised.wanted_s < BRIEF_DIP_S {
+            most += 1;
+        }
+        wish.at_least(raised.replicas.min(most).min(now.current), Reason::Settled)
     }
 }
