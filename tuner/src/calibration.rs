@@ -9,6 +9,8 @@ use twin::Twin;
 use clumps::ClumpSurvey;
 use shape::ShapeSurvey;
 
+/// Until a queue shows a replica's limit, the twin has this many times the slots that have been proven.
+const UNPROVEN_SLOTS_STEP: f64 = 1.25;
 /// A mean that stays off by more than this, as a logarithm, for so many rounds is another service's.
 const DEPLOY_CHANGE: f64 = 0.15;
 const DEPLOY_ROUNDS: u32 = 3;
@@ -55,14 +57,16 @@ impl Calibration {
         };
         steps.iter().filter(is_of_this_service).for_each(|step| self.shapes.add(step));
         if let Some(shape) = self.shapes.shape(service_s, capacity.shares_cores) {
-            let mut twin = Twin::new(service_s, capacity.slots_at_most, capacity.startup_s, shape);
+            let hoped_slots = (f64::from(capacity.slots) * UNPROVEN_SLOTS_STEP) as u32;
+            let slots = capacity.slots_at_most.min(hoped_slots);
+            let mut twin = Twin::new(service_s, slots, capacity.startup_s, shape);
             (twin.shares_cores, twin.clumping) = (capacity.shares_cores, self.clumps.clumping());
             self.twin = Some(twin).filter(Twin::is_sane);
         }
     }
 
     /// Whether a queue has ever shown a replica's limit.
-    pub(super) fn are_slots_known(&self) -> bool {
+    fn are_slots_known(&self) -> bool {
         self.replica.is_some_and(|replica| replica.0.slots == replica.0.slots_at_most)
     }
 

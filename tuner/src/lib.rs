@@ -65,7 +65,7 @@ impl Tuner {
         let steps: Vec<Step> = self.waiting.drain(..).collect();
         self.calibration.learn(&steps);
         let (twin, search) = (self.calibration.twin(), self.search.as_mut()?);
-        let check = search.watch(&steps, twin.filter(|_| self.calibration.are_slots_known()));
+        let check = search.watch(&steps, twin);
         search.round(&Evidence { steps: &steps, twin: twin?, check, in_force: in_force? })
     }
 

@@ -88,6 +88,11 @@ impl Rule for Auto {
                 now.outlook.ahead_rps + ladder.margin_deviations * now.outlook.spread_rps,
             )),
         };
-        Some(Proposal::new(for_load, reason).at_least(clearing, Reason::Backlog))
+        let by_ladder = Proposal::new(for_load, reason).at_least(clearing, Reason::Backlog);
+        if now.capacity.slots < now.capacity.slots_at_most && by_ladder.replicas > now.current {
+            // The ladder is for the slots proven so far. That is a reason to stay, but not to grow.
+            return Some(by_demand.at_least(now.current, Reason::Hold));
+        }
+        Some(by_ladder)
     }
 }

@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 // Fitted on the two benchmark suites.
 /// The share of the budget that is planned for. Savings are capped at the rest, so that any window keeps it.
 const AIM: f64 = 0.975;
-/// The reserve is so many spells of misses. It is at most this share of the budget so far, and at least
-/// this many seconds of budget.
+/// The reserve is so many spells of misses, and so many standard deviations of their sum. It is at most
+/// this share of the budget so far, and at least this many seconds of budget.
 const RESERVE_SPELLS: f64 = 1.5;
+const RESERVE_DEVIATIONS: f64 = 0.6;
 const MAX_RESERVE_SHARE: f64 = 0.7;
 const LEAST_RESERVE_S: f64 = 150.0;
 /// Savings are spent, and debts repaid, over this time plus this share of the account's age.
@@ -20,6 +21,8 @@ const HORIZON_SHARE: f64 = 0.1;
 /// So that no one spell swings the pace, the horizon also affords so many, in at most this share of the age.
 const HORIZON_SPELLS: f64 = 2.0;
 const MAX_SPELLS_HORIZON_SHARE: f64 = 0.25;
+/// Past this age, debts are repaid up to twice as fast as savings are spent.
+const HASTE_AGE_S: f64 = 10_000.0;
 /// The slowest and the fastest spending, as multiples of the budget.
 const LEAST_PACE: f64 = 0.2;
 const MOST_PACE: f64 = 2.5;
@@ -81,10 +84,11 @@ impl Account {
         self.squared_spells / self.bad.max(1.0)
     }
 
-    /// What must stay affordable: the next spells, and the chance in a count of misses.
+    /// What must stay affordable: the next spells, and the chance in a count of misses and in one of spells.
     fn reserve(&self, spec: &ServiceSpec) -> f64 {
         let allowed = spec.objective.budget * self.units;
-        (RESERVE_SPELLS * self.spell_size() + allowed.sqrt())
+        let spell = self.spell_size();
+        (RESERVE_SPELLS * spell + allowed.sqrt() + RESERVE_DEVIATIONS * (spell * allowed).sqrt())
             .min(MAX_RESERVE_SHARE * allowed)
             .max(LEAST_RESERVE_S * spec.objective.budget * self.units_per_s())
     }
@@ -98,6 +102,8 @@ impl Account {
                 .min(MAX_SPELLS_HORIZON_SHARE * self.age_s);
         let surplus = (self.balance - self.reserve(spec))
             / (budget * self.units_per_s() * horizon_s).max(1e-9);
-        AIM * budget * surplus.exp().clamp(LEAST_PACE, MOST_PACE)
+        // A young account is always short of its reserve, and an old one only if the plans are too bold.
+        let haste = if surplus < 0.0 { 1.0 + self.age_s / (self.age_s + HASTE_AGE_S) } else { 1.0 };
+        AIM * budget * (haste * surplus).exp().clamp(LEAST_PACE, MOST_PACE)
     }
 }

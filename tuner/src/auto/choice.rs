@@ -8,16 +8,16 @@ use control::headroom_of;
 use twin::Twin;
 
 use super::{
-    hold::{Hold, Holds, MARGIN_DEVIATIONS},
+    hold::{Hold, Holds, MARGIN_DEVIATIONS, units_at},
     plan::{Plan, Planner},
     table::CapacityTable,
 };
 use crate::{Candidate, Cause};
 
-// Fitted on the two benchmark suites.
+// Fitted on the two benchmark suites, and on drawn settings of seeds 1 and 7.
 /// A hold's score is `ln(replicas) + CALM_WORTH × ln(turnover) + MISS_WORTH × ln(bad share)`.
 /// The last term evens out what plans with whole replicas leave of the budget.
-const CALM_WORTH: f64 = 0.01;
+const CALM_WORTH: f64 = 0.004;
 const MISS_WORTH: f64 = 0.05;
 /// In starts for each replica and hour. Less than this is calm enough.
 const LEAST_TURNOVER: f64 = 0.05;
@@ -28,6 +28,15 @@ const LEAST_SEEN_S: f64 = 600.0;
 /// Of the time after which the budget affords a start of misses.
 const YOUNG_HOLD_SHARE: f64 = 0.05;
 const MAX_YOUNG_HOLD_S: f64 = 300.0;
+/// Below this budget, a start that has not been timed is taken to last so long.
+const TIGHT_BUDGET: f64 = 0.02;
+const FEARED_STARTUP_S: f64 = 40.0;
+/// An overload counts for this much of its length ÷ the budget saved, up to a limit. It outlasts the start
+/// by its backlog, and the budget of the coming hour counts as saved.
+const AVERSION: f64 = 0.5;
+const MAX_AVERSION: f64 = 10.0;
+const BACKLOG_S: f64 = 10.0;
+const EARNING_AHEAD_S: f64 = 3_600.0;
 
 /// A ladder is worked out again after this share of the tuner's age, but at least this often, and
 /// whenever what is allowed has moved by this logarithm.
@@ -143,14 +152,44 @@ impl Basis<'_> {
     /// A replica that is stopped sooner than another could start is soon missed. And until the budget has
     /// had time to afford one whole start of misses, the traffic is too little known to scale in briskly.
     fn least_hold_s(&self) -> f64 {
-        let affordable_after_s = self.twin.startup_s / self.spec.objective.budget.max(1e-7);
+        let affordable_after_s = self.feared_reaction_s() / self.spec.objective.budget.max(1e-7);
         let is_young = self.holds.age_s < affordable_after_s;
         let young_s = (YOUNG_HOLD_SHARE * affordable_after_s).min(MAX_YOUNG_HOLD_S);
-        self.twin.startup_s.max(if is_young { young_s } else { 0.0 })
+        self.reaction_s().max(if is_young { young_s } else { 0.0 })
+    }
+
+    /// From a rise in load until the replicas for it are ready.
+    fn reaction_s(&self) -> f64 {
+        self.twin.startup_s + self.latest.observation.lag_s()
+    }
+
+    /// As [`Self::reaction_s`], but a tight budget cannot afford to hope that an untimed start is quick.
+    fn feared_reaction_s(&self) -> f64 {
+        let is_known = self.latest.capacity.is_startup_measured || self.spec.startup_s.is_some();
+        let can_hope = is_known || self.spec.objective.budget >= TIGHT_BUDGET;
+        self.reaction_s().max(if can_hope { 0.0 } else { FEARED_STARTUP_S })
     }
 
     fn planner(&self, hold: Hold) -> Planner<'_> {
-        Planner::new(self.spec, self.table, &self.holds.of(hold).record, self.twin, self.correction)
+        Planner::new(
+            self.spec,
+            self.table,
+            &self.holds.of(hold).record,
+            self.twin,
+            self.correction,
+            self.aversion(hold),
+        )
+    }
+
+    /// What a second of overload counts for. It lasts for a start, so it may take many times all that a
+    /// tight budget has saved, above all while the traffic is busier than it has been.
+    fn aversion(&self, hold: Hold) -> f64 {
+        let record = &self.holds.of(hold).record;
+        let mean_rps = record.requests / record.rates.total().max(1.0);
+        let [now, usual] = [self.latest.outlook.rps, mean_rps].map(|rps| units_at(self.spec, rps));
+        let earning_s = self.holds.age_s / (now / usual.max(1e-9)).max(1.0) + EARNING_AHEAD_S;
+        let saved_s = self.spec.objective.budget.max(1e-7) * earning_s;
+        (AVERSION * (self.feared_reaction_s() + BACKLOG_S) / saved_s).min(MAX_AVERSION)
     }
 
     fn candidate(&self, hold: Hold, planner: &Planner<'_>, plan: &Plan) -> Candidate {

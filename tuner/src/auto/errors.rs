@@ -12,11 +12,16 @@ use super::{
 const FIRST_BIN: i32 = -100;
 pub(super) const BINS: usize = 251;
 
-// Fitted on the two benchmark suites, and on drawn settings of seed 1.
+// Fitted on the two benchmark suites, and on drawn settings of seeds 1 and 7.
 const PRIOR_S: f64 = 120.0;
 /// The prior's mean logarithm, for starts of this length or longer. For shorter ones it falls with the cube root.
 const PRIOR_LOG_ERROR: f64 = 0.22;
 const PRIOR_STARTUP_S: f64 = 20.0;
+/// The usual mean is worth so many seconds against this multiple of the service's own mean rise, which
+/// stays within these ratios of it.
+const USUAL_SCALE_S: f64 = 3_600.0;
+const OWN_RISES: f64 = 3.0;
+const OWN_SCALE_RANGE: (f64, f64) = (0.4, 1.3);
 const ALL_BANDS_S: f64 = 200.0;
 const NEIGHBOUR_WEIGHT: f64 = 0.5;
 /// A rise that was seen at a lower rate grows with this power of the rate: 0 would add, and 1 multiply.
@@ -34,7 +39,7 @@ pub(super) type Shares = [f64; BINS];
 
 /// Each band's logarithm of the rate, ascending, with its errors. There is at least one.
 pub(super) fn by_band(record: &HoldRecord, startup_s: f64) -> Vec<(f64, Shares)> {
-    let scale = PRIOR_LOG_ERROR * (startup_s / PRIOR_STARTUP_S).clamp(0.1, 1.0).cbrt();
+    let scale = prior_scale(record, startup_s);
     let prior: Shares = std::array::from_fn(|index| {
         STEP / (2.0 * scale) * (-(f64::from(FIRST_BIN + index as i32) * STEP).abs() / scale).exp()
     });
@@ -52,6 +57,26 @@ pub(super) fn by_band(record: &HoldRecord, startup_s: f64) -> Vec<(f64, Shares)>
     (lowest..=bands.next_back().unwrap_or(lowest))
         .map(|band| (f64::from(band) * BAND, errors_in(band)))
         .collect()
+}
+
+/// The prior's mean logarithm: at first the usual one, and then a multiple of this service's own mean rise.
+fn prior_scale(record: &HoldRecord, startup_s: f64) -> f64 {
+    let usual = PRIOR_LOG_ERROR * (startup_s / PRIOR_STARTUP_S).clamp(0.1, 1.0).cbrt();
+    let lowest = record.errors.keys().next().copied().unwrap_or(0);
+    let seen = mix(record, lowest, |_| 1.0, &[0.0; BINS], 1e-9);
+    let rises = seen.iter().skip(median(&seen)).zip(0..);
+    let mean_rise: f64 = rises.map(|(share, bins)| 2.0 * share * STEP * f64::from(bins)).sum();
+    let own = (OWN_RISES * mean_rise).clamp(OWN_SCALE_RANGE.0 * usual, OWN_SCALE_RANGE.1 * usual);
+    let seconds: f64 = record.errors.values().map(|band| band.seconds).sum();
+    usual * (own / usual).powf(seconds / (seconds + USUAL_SCALE_S))
+}
+
+fn median(errors: &Shares) -> usize {
+    let below = errors.iter().scan(0.0, |sum, error| {
+        *sum += error;
+        Some(*sum)
+    });
+    below.take_while(|sum| *sum < 0.5).count()
 }
 
 /// The errors of the bands, each with its weight and as it would be in `band`, and `usual` as if seen for `usual_s`.
@@ -82,11 +107,7 @@ fn mix(
 }
 
 fn stretched(errors: &Shares) -> Shares {
-    let below = errors.iter().scan(0.0, |sum, error| {
-        *sum += error;
-        Some(*sum)
-    });
-    let median = below.take_while(|sum| *sum < 0.5).count();
+    let median = median(errors);
     let mut moved = [0.0; BINS];
     for (index, error) in errors.iter().enumerate() {
         let further = index.saturating_sub(median) as f64 * (UNSEEN_STRETCH - 1.0);

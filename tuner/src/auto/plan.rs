@@ -33,8 +33,8 @@ pub(super) struct Planner<'a> {
     record: &'a HoldRecord,
     /// The rate that keeps one replica fully busy.
     replica_rps: f64,
-    /// What the table's shares are multiplied by.
-    correction: f64,
+    /// The risk of a count that is certainly overloaded.
+    overload_risk: f64,
     rows: Vec<TableRow>,
     bands: Vec<Band>,
     /// The rates seen, ascending: each with its seconds and its units.
@@ -85,7 +85,11 @@ impl<'a> Planner<'a> {
         record: &'a HoldRecord,
         twin: &Twin,
         correction: f64,
+        aversion: f64,
     ) -> Self {
+        let overload_risk = correction.max(aversion);
+        // The correction is of queueing, and is no discount on an overload.
+        let risk = |share: f64| share * (correction + (overload_risk - correction) * share);
         let bands = errors::by_band(record, twin.startup_s).into_iter().map(|(log_rps, errors)| {
             Band { log_rps, errors, log_risks: vec![OnceCell::new(); table.rows().len()] }
         });
@@ -98,7 +102,7 @@ impl<'a> Planner<'a> {
             replicas: f64::from(row.replicas),
             shares: utilisations
                 .iter()
-                .map(|utilisation| row.log_share(*utilisation).exp())
+                .map(|utilisation| risk(row.log_share(*utilisation).exp()))
                 .collect(),
         });
         let rates = record.rates.bins().map(|(bin, seconds)| {
@@ -109,7 +113,7 @@ impl<'a> Planner<'a> {
             spec,
             record,
             replica_rps: twin.replica_rps(),
-            correction,
+            overload_risk,
             rows: rows.collect(),
             bands: bands.collect(),
             rates: rates.collect(),
@@ -134,7 +138,7 @@ impl<'a> Planner<'a> {
                 between(low, high, more_weight)
             };
             let (lower, upper, upper_weight) = bracket(&self.bands, |band| band.log_rps, log_rps);
-            self.correction * between(in_band(lower), in_band(upper), upper_weight).exp()
+            between(in_band(lower), in_band(upper), upper_weight).exp()
         }
     }
 
@@ -142,7 +146,7 @@ impl<'a> Planner<'a> {
     fn rungs(&self, log_price: f64, top_rps: f64) -> Vec<Rung> {
         let (price, mut rungs) = (log_price.exp(), Vec::<Rung>::new());
         let most_risk =
-            (MAX_RUNG_BURN_RATE * self.spec.objective.budget).min(0.5 * self.correction);
+            (MAX_RUNG_BURN_RATE * self.spec.objective.budget).min(0.5 * self.overload_risk);
         let mut replicas = self.spec.min_replicas.max(1);
         while rungs.last().is_none_or(|top| top.up_to_rps < top_rps)
             && replicas <= common::spec::MAX_REPLICAS
