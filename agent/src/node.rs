@@ -11,7 +11,7 @@ use common::{
     Name,
     bus::{Bus, Delivery, Subscription},
     config::{Config, LiveConfig},
-    message::{Assignment, NodeReport, Usage},
+    message::{AssignmentWithHealing, NodeReport, Usage},
     metrics,
     process::{self, Boot},
 };
@@ -216,7 +216,7 @@ impl Agent {
     fn follow(&mut self, delivery: &Delivery) {
         let name = delivery.subject.rsplit('.').next().and_then(|name| name.parse::<Name>().ok());
         if let Some(service) = name.and_then(|name| self.services.get_mut(&name))
-            && let Some(assignment) = self.bus.decode::<Assignment>(delivery)
+            && let Some(assignment) = self.bus.decode::<AssignmentWithHealing>(delivery)
             && !service.follow(assignment)
         {
             self.bus.count_refused(&delivery.subject, "older_version");
@@ -252,7 +252,7 @@ impl Agent {
             *sequence += 1;
             let report = service.report(self.boot.stamp(*sequence), &samples);
             self.bus.publish(&report);
-            self.gauges.observe(&report);
+            self.gauges.observe(&report.report);
         }
         proxy::close_idle_clients();
         *self.alive.lock() = Instant::now();

@@ -12,6 +12,7 @@ mod headers;
 mod limits;
 mod meter;
 mod occupancy;
+mod outliers;
 mod peer_body;
 mod raw_target;
 mod replica;
@@ -28,7 +29,7 @@ use std::{
 
 use common::{
     config::ServiceConfig,
-    message::{Source, Traffic},
+    message::{Source, Suspect, Traffic},
     units::Seconds,
 };
 use parking_lot::Mutex;
@@ -41,11 +42,14 @@ pub(crate) use limits::raise_descriptor_limit;
 
 use balancer::LoadBalancer;
 use meter::RequestMeter;
+use outliers::OutlierDetector;
 
 pub(crate) struct Proxy {
     balancer: Arc<LoadBalancer>,
     meter: Mutex<RequestMeter>,
     settings: Mutex<ProxySettings>,
+    outliers: Mutex<OutlierDetector>,
+    started: Instant,
     /// Client connections and tunnels.
     clients: TaskTracker,
     /// While above 0, each response tells its client to reconnect.
@@ -67,6 +71,8 @@ impl Proxy {
             balancer: Arc::default(),
             meter: Mutex::new(RequestMeter::new(Instant::now())),
             settings: Mutex::default(),
+            outliers: Mutex::default(),
+            started: Instant::now(),
             clients: TaskTracker::new(),
             drain_calls: AtomicU32::new(0),
         })
@@ -116,6 +122,26 @@ impl Proxy {
         let backends = self.balancer.take_loads();
         let backends = if source == Source::Gateway { backends } else { Vec::new() };
         Traffic { source, backends, ..traffic }
+    }
+
+    /// Ejects and readmits replicas by how their requests have ended. Call it before `take_traffic`.
+    pub(crate) fn review_replicas(&self) -> Vec<Suspect> {
+        if self.settings().source != Source::Gateway {
+            return Vec::new();
+        }
+        let (backends, now_s) = (self.balancer.routed(), self.started.elapsed().as_secs_f64());
+        let timeout_s = self.settings().timeout.unwrap_or(Duration::MAX).as_secs_f64();
+        let latest: Vec<_> = backends.iter().map(|it| (it.address, it.take_outcomes())).collect();
+        let mut outliers = self.outliers.lock();
+        outliers.review(now_s, timeout_s, &latest);
+        let mut suspects = Vec::new();
+        for backend in backends {
+            let address = backend.address;
+            backend.is_ejected.store(outliers.is_ejected(address), Relaxed);
+            let doubt = outliers.doubt(now_s, timeout_s, address);
+            suspects.extend(doubt.map(|doubt| Suspect { address, doubt }));
+        }
+        suspects
     }
 
     /// Sends clients elsewhere, and returns once nothing has been open or arrived for `quiet`.

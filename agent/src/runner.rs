@@ -3,11 +3,14 @@
 //! A replica goes from starting to ready, may be unready for a time, drains and is stopped. Each
 //! has a task that watches it and sends an [`ReplicaEvent`] for each change; all decisions are made here.
 
+mod connections;
 mod launcher;
 mod ledger;
 mod process;
 mod quota;
 mod record;
+mod replica;
+mod succession;
 mod systemd;
 mod watch;
 
@@ -20,10 +23,9 @@ use std::{
 use common::{
     Name,
     config::ServiceConfig,
-    message::{self, Quota, ReplicaState, RunnerReport, Usage},
+    message::{self, Doubt, Quota, ReplicaState, Rollout, RunnerReport, Suspect, Usage},
 };
 use tokio::sync::mpsc;
-use tokio_util::sync::CancellationToken;
 
 pub(crate) use ledger::ReplicaLedger;
 pub(crate) use record::Record;
@@ -31,6 +33,8 @@ pub(crate) use watch::ReplicaEvent;
 
 use launcher::{Instance, Launcher, Prepared};
 use quota::Member;
+use replica::RunningReplica;
+use succession::{Release, Succession};
 use watch::{ReplicaChange, Watch};
 
 use crate::{local_node::LocalNode, usage::UsageSubject};
@@ -41,12 +45,15 @@ const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
 const MAX_BACK_OFF: Duration = Duration::from_secs(30);
 /// A replica that ends sooner than this is part of a crash loop.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
+/// Successors that may end or fail to start, in a row, before that counts as a failed trial.
+const MAX_LOST_SUCCESSORS: u32 = 3;
 
 pub(crate) struct ReplicaRunner {
     config: ServiceConfig,
     host: LocalNode,
     events: mpsc::Sender<ReplicaEvent>,
-    launcher: Option<Launcher>,
+    succession: Succession,
+    lost_successors: u32,
     quotas: BTreeMap<Name, u32>,
     /// Oldest first.
     replicas: Vec<RunningReplica>,
@@ -56,17 +63,6 @@ pub(crate) struct ReplicaRunner {
     crashed: Instant,
     is_short: bool,
     is_retiring: bool,
-}
-
-struct RunningReplica {
-    record: Record,
-    state: ReplicaState,
-    /// When it entered that state.
-    since: Instant,
-    started: Instant,
-    is_adopted: bool,
-    startup_s: Option<f64>,
-    stop: CancellationToken,
 }
 
 impl ReplicaRunner {
@@ -79,7 +75,8 @@ impl ReplicaRunner {
             config: config.clone(),
             host,
             events,
-            launcher: None,
+            succession: Succession::default(),
+            lost_successors: 0,
             quotas: BTreeMap::new(),
             replicas: Vec::new(),
             failed_starts: 0,
@@ -106,16 +103,19 @@ impl ReplicaRunner {
         found: Vec<Record>,
     ) {
         (self.config, self.is_retiring, self.back_off) = (config.clone(), false, Duration::ZERO);
-        self.launcher = None;
-        let Some(prepared) = prepared else { return self.quotas.clear() };
+        self.lost_successors = 0;
+        let Some(prepared) = prepared else {
+            self.succession.configure(None);
+            return self.quotas.clear();
+        };
         let (launcher, running) = prepared.adopt(found, config, &self.host);
-        self.launcher = Some(launcher);
+        self.succession.configure(Some(Release { config: config.clone(), launcher }));
         for (record, instance) in running {
             if !self.has_port(record.address.port()) {
                 tracing::info!(service = %config.name, replica = %record.address, "adopted a replica");
                 *self.quotas.entry(record.owner.clone()).or_default() +=
                     u32::from(!record.is_draining);
-                self.watch(record, instance, true);
+                self.watch(RunningReplica::new(record, true), instance);
             }
         }
     }
@@ -125,6 +125,53 @@ impl ReplicaRunner {
         let limit = self.host.max_replicas.unwrap_or(u32::MAX);
         self.quotas =
             quotas.iter().map(|quota| (quota.owner.clone(), quota.replicas.min(limit))).collect();
+    }
+
+    pub(crate) fn hear_restart(&mut self, restart: u64) {
+        self.succession.hear_restart(restart, &mut self.replicas);
+    }
+
+    /// Takes all that gateways hold against replicas. A successor's trial lasts at least
+    /// `shortest_trial`, which is how long their word on it takes to get here.
+    pub(crate) fn judge(&mut self, suspects: &[Suspect], shortest_trial: Duration) {
+        let mut failure = None;
+        for replica in &mut self.replicas {
+            let address = replica.record.address;
+            let against = suspects.iter().filter(|suspect| suspect.address == address);
+            replica.doubt = against.map(|suspect| suspect.doubt).max();
+            if !replica.is_on_trial {
+                continue;
+            }
+            if let Some(cause) = replica.trial_failure() {
+                failure = Some(format!("the new replica at {address} {cause}"));
+                replica.drain();
+            } else if replica.state == ReplicaState::Ready
+                && replica.doubt.is_none()
+                && replica.since.elapsed() >= shortest_trial
+            {
+                (replica.is_on_trial, self.lost_successors) = (false, 0);
+                self.succession.note_passed_trial();
+            }
+        }
+        if let Some(failure) = failure {
+            self.fail_trial(&failure);
+        }
+    }
+
+    fn fail_trial(&mut self, failure: &str) {
+        let consequence = self.succession.note_failed_trial(&self.replicas);
+        tracing::error!(service = %self.config.name, "{failure}; {consequence}");
+        (self.lost_successors, self.failed_starts, self.back_off) = (0, 0, Duration::ZERO);
+        for replica in self.replicas.iter_mut().filter(|replica| replica.is_on_trial) {
+            replica.drain();
+        }
+    }
+
+    fn lose_successor(&mut self, cause: &str) {
+        self.lost_successors += 1;
+        if self.lost_successors >= MAX_LOST_SUCCESSORS {
+            self.fail_trial(&format!("new replicas keep ending or failing to start ({cause})"));
+        }
     }
 
     pub(crate) fn has_quota(&self) -> bool {
@@ -156,33 +203,52 @@ impl ReplicaRunner {
         }
         let running = self.replicas.iter().map(|replica| &replica.record.owner);
         for owner in running.chain(self.quotas.keys()).cloned().collect::<BTreeSet<_>>() {
-            let recipe = self.launcher.as_ref().map(Launcher::recipe);
-            let is_member = |replica: &&mut RunningReplica| {
-                replica.record.owner == owner && replica.state != ReplicaState::Draining
-            };
-            let mut replicas: Vec<_> = self.replicas.iter_mut().filter(is_member).collect();
-            let members = replicas.iter().map(|replica| Member {
-                state: replica.state,
-                open: open_on(replica.record.address),
-                is_outdated: Some(replica.record.recipe) != recipe,
-            });
-            let wanted = recipe.and(self.quotas.get(&owner)).map_or(0, |count| *count as usize);
-            let plan = quota::plan(&members.collect::<Vec<_>>(), wanted);
-            for index in plan.drain {
-                replicas[index].drain();
+            self.reconcile_owner(&owner, &open_on);
+        }
+        self.succession.finish_if_done(&self.replicas);
+        self.forget_old_failures();
+    }
+
+    fn reconcile_owner(&mut self, owner: &Name, open_on: impl Fn(SocketAddr) -> u32) {
+        let is_member = |replica: &&mut RunningReplica| {
+            replica.record.owner == *owner && replica.state != ReplicaState::Draining
+        };
+        let mut replicas: Vec<_> = self.replicas.iter_mut().filter(is_member).collect();
+        let members = replicas.iter().map(|replica| Member {
+            state: replica.state,
+            open: open_on(replica.record.address),
+            is_outdated: self.succession.is_due(replica),
+            is_faulty: replica.doubt.and_then(Doubt::fault).is_some(),
+            is_on_trial: replica.is_on_trial,
+        });
+        let members: Vec<_> = members.collect();
+        let quota = self.succession.release().and(self.quotas.get(owner));
+        let plan = quota::plan(&members, quota.map_or(0, |count| *count as usize));
+        let is_replacing = (0..members.len())
+            .any(|index| members[index].is_outdated && !plan.drain.contains(&index));
+        for index in plan.drain {
+            if let Some(fault) = replicas[index].fault() {
+                let address = replicas[index].record.address;
+                tracing::warn!(service = %self.config.name, replica = %address, "stopping a replica that {fault}");
             }
-            self.is_short |= plan.start > 0;
-            for _ in 0..plan.start.min(MAX_STARTS_AT_ONCE) {
-                if self.crashed.elapsed() >= self.back_off
-                    && let Err(error) = self.start(&owner)
-                {
-                    self.failed_starts = self.failed_starts.saturating_add(1);
-                    self.grow_back_off();
-                    tracing::error!(service = %self.config.name, "cannot start a replica: {error:#}");
+            replicas[index].drain();
+        }
+        for replica in replicas {
+            replica.is_on_trial &= is_replacing && !self.succession.is_superseded(replica);
+        }
+        self.is_short |= plan.start > 0;
+        for _ in 0..plan.start.min(MAX_STARTS_AT_ONCE) {
+            if self.crashed.elapsed() >= self.back_off
+                && let Err(error) = self.start(owner, is_replacing)
+            {
+                self.failed_starts = self.failed_starts.saturating_add(1);
+                self.grow_back_off();
+                tracing::error!(service = %self.config.name, "cannot start a replica: {error:#}");
+                if is_replacing {
+                    return self.lose_successor(&format!("{error:#}"));
                 }
             }
         }
-        self.forget_old_failures();
     }
 
     /// With nothing left to start, no success would ever clear the count.
@@ -200,8 +266,8 @@ impl ReplicaRunner {
         self.replicas.iter().any(|replica| replica.record.address.port() == port)
     }
 
-    fn start(&mut self, owner: &Name) -> anyhow::Result<()> {
-        let Some(launcher) = &self.launcher else { return Ok(()) };
+    fn start(&mut self, owner: &Name, is_on_trial: bool) -> anyhow::Result<()> {
+        let Some(Release { launcher, .. }) = self.succession.release() else { return Ok(()) };
         // The kernel may offer a port again that a starting replica has yet to bind.
         let address = loop {
             let address = TcpListener::bind((self.host.address, 0))?.local_addr()?;
@@ -211,29 +277,20 @@ impl ReplicaRunner {
         };
         let (record, instance) = launcher.start(&self.config.name, owner, address)?;
         tracing::debug!(service = %self.config.name, replica = %address, "starting a replica");
-        self.watch(record, instance, false);
+        let record = Record { restart: self.succession.restart, ..record };
+        self.watch(RunningReplica { is_on_trial, ..RunningReplica::new(record, false) }, instance);
         Ok(())
     }
 
-    fn watch(&mut self, record: Record, instance: Instance, is_adopted: bool) {
-        let (stop, now) = (CancellationToken::new(), Instant::now());
+    fn watch(&mut self, replica: RunningReplica, instance: Instance) {
         let watch = Watch {
-            config: self.config.clone(),
-            address: record.address,
+            config: self.succession.release().map_or(&self.config, |it| &it.config).clone(),
+            address: replica.record.address,
             events: self.events.clone(),
+            draining: replica.draining.clone(),
         };
-        tokio::spawn(watch.run(instance, stop.clone()));
-        let state =
-            if record.is_draining { ReplicaState::Draining } else { ReplicaState::Starting };
-        self.replicas.push(RunningReplica {
-            record,
-            state,
-            since: now,
-            started: now,
-            is_adopted,
-            startup_s: None,
-            stop,
-        });
+        tokio::spawn(watch.run(instance, replica.stop.clone()));
+        self.replicas.push(replica);
     }
 
     fn grow_back_off(&mut self) {
@@ -251,6 +308,7 @@ impl ReplicaRunner {
         match (&event.change, replica.state) {
             (ReplicaChange::Ended(cause), _) => self.bury(index, cause),
             (ReplicaChange::Running { pid }, _) => replica.record.pid = Some(*pid),
+            (ReplicaChange::Unconnected, _) => replica.is_unconnected = true,
             (_, ReplicaState::Draining) => {}
             (ReplicaChange::Ready, state) => {
                 if state == ReplicaState::Starting && !replica.is_adopted {
@@ -284,11 +342,16 @@ impl ReplicaRunner {
         {
             self.grow_back_off();
         }
+        if replica.is_on_trial {
+            self.lose_successor(cause);
+        }
     }
 
-    pub(crate) fn stop_drained(&mut self, is_unused: impl Fn(&Name, SocketAddr) -> bool) {
-        for replica in self.replicas.iter().filter(|replica| replica.is_waiting_to_stop()) {
-            if is_unused(&replica.record.owner, replica.record.address)
+    /// `is_unused` is also told whether the replica has just been seen without a connection.
+    pub(crate) fn stop_drained(&mut self, is_unused: impl Fn(&Name, SocketAddr, bool) -> bool) {
+        for replica in self.replicas.iter_mut().filter(|replica| replica.is_waiting_to_stop()) {
+            let is_unconnected = std::mem::take(&mut replica.is_unconnected);
+            if is_unused(&replica.record.owner, replica.record.address, is_unconnected)
                 || replica.since.elapsed() >= self.config.drain_timeout.duration()
             {
                 replica.stop.cancel();
@@ -319,6 +382,10 @@ impl ReplicaRunner {
         self.replicas.iter().filter_map(|replica| replica.record.pid).map(UsageSubject::Replica)
     }
 
+    pub(crate) fn rollout(&self) -> Rollout {
+        self.succession.rollout(&self.replicas)
+    }
+
     pub(crate) fn report(
         &self,
         assignment_version: u64,
@@ -331,31 +398,10 @@ impl ReplicaRunner {
             startup_s: replica.startup_s,
             usage: replica.record.pid.map(UsageSubject::Replica).map(&usage_of).unwrap_or_default(),
         };
-        (self.launcher.is_some() || !self.replicas.is_empty()).then(|| RunnerReport {
+        (self.succession.release().is_some() || !self.replicas.is_empty()).then(|| RunnerReport {
             assignment_version,
             replicas: self.replicas.iter().map(describe).collect(),
             failed_starts: self.failed_starts,
         })
-    }
-}
-
-impl RunningReplica {
-    fn enter(&mut self, state: ReplicaState) {
-        (self.state, self.since) = (state, Instant::now());
-    }
-
-    fn drain(&mut self) {
-        // One that was never ready has no requests, unless it served the agent's earlier run.
-        if self.state == ReplicaState::Starting && !self.is_adopted {
-            self.stop.cancel();
-        }
-        if self.state != ReplicaState::Draining {
-            self.enter(ReplicaState::Draining);
-            self.record.is_draining = true;
-        }
-    }
-
-    fn is_waiting_to_stop(&self) -> bool {
-        self.state == ReplicaState::Draining && !self.stop.is_cancelled()
     }
 }

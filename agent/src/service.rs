@@ -7,7 +7,10 @@ use std::{
 
 use common::{
     config::ServiceConfig,
-    message::{Assignment, Report, Stamp, Usage},
+    message::{
+        Assignment, AssignmentWithHealing, Healing, Report, ReportWithHealing, Stamp, Suspect,
+        Usage,
+    },
 };
 use tokio::sync::mpsc;
 
@@ -23,6 +26,9 @@ use crate::{
 const AUTOSCALER_PATIENCE: Duration = Duration::from_secs(3);
 /// After this long a lower version is accepted, so that an autoscaler that lost its state recovers.
 const VERSION_MEMORY: Duration = Duration::from_secs(15);
+/// How long it takes to hear how a new replica serves: from this node's gateway, or from any.
+const OWN_VERDICT_WITHIN: Duration = Duration::from_secs(2);
+const ANY_VERDICT_WITHIN: Duration = Duration::from_secs(7);
 
 pub(crate) struct LocalService {
     config: ServiceConfig,
@@ -34,6 +40,10 @@ pub(crate) struct LocalService {
     assignment: Option<Assignment>,
     /// When the last assignment was accepted, or the service began.
     assigned: Instant,
+    /// By this node's gateway, at its last report.
+    own_suspects: Vec<Suspect>,
+    /// By all gateways, as the last assignment had them.
+    heard_suspects: Vec<Suspect>,
     closing: Option<Closing>,
 }
 
@@ -59,6 +69,8 @@ impl LocalService {
             listener: None,
             assignment: None,
             assigned: Instant::now(),
+            own_suspects: Vec::new(),
+            heard_suspects: Vec::new(),
             closing: None,
         }
     }
@@ -103,7 +115,8 @@ impl LocalService {
     }
 
     /// Returns false for an assignment that is out of date.
-    pub(crate) fn follow(&mut self, assignment: Assignment) -> bool {
+    pub(crate) fn follow(&mut self, sent: AssignmentWithHealing) -> bool {
+        let AssignmentWithHealing { assignment, restart, suspects } = sent;
         let is_older =
             self.assignment.as_ref().is_some_and(|last| assignment.version < last.version);
         if is_older && self.assigned.elapsed() < VERSION_MEMORY {
@@ -112,6 +125,8 @@ impl LocalService {
         if let Some(quotas) = assignment.nodes.get(&self.host.node) {
             self.runner.set_quotas(quotas);
         }
+        self.runner.hear_restart(restart);
+        self.heard_suspects = suspects;
         (self.assignment, self.assigned) = (Some(assignment), Instant::now());
         true
     }
@@ -136,14 +151,41 @@ impl LocalService {
         // Routes change first, so that nothing is sent to a replica after it is found idle.
         self.proxy.route_to(&self.targets());
         let (host, assignment) = (&self.host, self.assignment.as_ref());
-        let is_only_gateway = assignment
-            .is_none_or(|assignment| assignment.gateways.iter().all(|node| *node == host.node));
+        let is_only_gateway = self.is_only_gateway();
         let is_given_up = self.closing.is_some() && self.has_finished_requests();
-        self.runner.stop_drained(|owner, address| {
+        let is_unheard = self.assigned.elapsed() >= AUTOSCALER_PATIENCE;
+        self.runner.stop_drained(|owner, address, is_unconnected| {
+            // A release needs the autoscaler and, for another cluster's replica, the coordinator.
+            let is_own = *owner == host.cluster;
             (is_given_up || self.proxy.open_on(address) == 0)
-                && (*owner == host.cluster && is_only_gateway
+                && (is_own && is_only_gateway
+                    || is_unconnected && (is_unheard || !is_own)
                     || assignment.is_some_and(|assignment| assignment.released.contains(&address)))
         });
+    }
+
+    fn is_only_gateway(&self) -> bool {
+        let mut gateways = self.assignment.iter().flat_map(|assignment| &assignment.gateways);
+        gateways.all(|node| *node == self.host.node)
+    }
+
+    fn judge_replicas(&mut self) {
+        let suspects = self.proxy.review_replicas();
+        for suspect in suspects.iter().filter(|suspect| !self.own_suspects.contains(suspect)) {
+            if let Some(fault) = suspect.doubt.fault() {
+                tracing::warn!(service = %self.config.name, replica = %suspect.address, "a replica {fault}");
+            }
+        }
+        self.own_suspects = suspects;
+        if self.is_only_gateway() {
+            self.runner.judge(&self.own_suspects, OWN_VERDICT_WITHIN);
+        } else {
+            if self.assigned.elapsed() >= VERSION_MEMORY {
+                self.heard_suspects.clear();
+            }
+            let all = [&self.own_suspects[..], &self.heard_suspects].concat();
+            self.runner.judge(&all, ANY_VERDICT_WITHIN);
+        }
     }
 
     fn serve_without_autoscaler(&mut self) {
@@ -203,14 +245,15 @@ impl LocalService {
         self.runner.subjects().chain(self.config.cgroup.clone().map(UsageSubject::Cgroup))
     }
 
-    pub(crate) fn report(&mut self, stamp: Stamp, samples: &Samples) -> Report {
+    pub(crate) fn report(&mut self, stamp: Stamp, samples: &Samples) -> ReportWithHealing {
+        self.judge_replicas();
         let usage_of = |subject: UsageSubject| {
             let usage = samples.get(&subject).copied().unwrap_or_default();
             let limit = usage.cpu_limit_cores.or(self.config.cpu).unwrap_or(self.host.cores);
             Usage { cpu_limit_cores: Some(limit), ..usage }
         };
         let version = self.assignment.as_ref().map_or(0, |assignment| assignment.version);
-        Report {
+        let report = Report {
             cluster: self.host.cluster.clone(),
             service: self.config.name.clone(),
             node: self.host.node.clone(),
@@ -219,6 +262,11 @@ impl LocalService {
             runner: self.runner.report(version, usage_of),
             usage: self.config.cgroup.clone().map(UsageSubject::Cgroup).map(usage_of),
             leaving: self.has_closed(),
+        };
+        let rollout = report.runner.as_ref().map(|_| self.runner.rollout());
+        ReportWithHealing {
+            report,
+            healing: Healing { suspects: self.own_suspects.clone(), rollout },
         }
     }
 }
@@ -248,6 +296,11 @@ mod tests {
             routes: Vec::new(),
             gateways: Vec::new(),
             released: Vec::new(),
+        };
+        let assignment = |version| AssignmentWithHealing {
+            assignment: assignment(version),
+            restart: 0,
+            suspects: Vec::new(),
         };
         let mut service = LocalService::new(&config.services[0], host, mpsc::channel(1).0);
         assert_eq!(

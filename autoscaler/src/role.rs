@@ -7,8 +7,8 @@ use common::{
     bus::{Bus, Delivery},
     config::{Config, LiveConfig},
     message::{
-        self, ClusterStatus, Grant, LabelledThresholds, NodeReport, Overrides, Report, Resend,
-        TunedFor,
+        self, ClusterStatus, Grant, Healing, LabelledThresholds, NodeReport, Overrides, Report,
+        Resend, TunedFor,
     },
     metrics::{self, ServiceMetrics},
     process::{self, Boot},
@@ -197,6 +197,11 @@ impl Autoscaler {
                     .feed(&mut self.context, Input::Report(Box::new(report.clone())))
                     .then_some(())?;
                 self.context.cluster.fleet.hear_report(now_s, &report);
+                let is_gateway = report.traffic.as_ref().is_some_and(|it| !it.backends.is_empty());
+                if is_gateway || report.runner.is_some() {
+                    let healing = Healing::in_report(&delivery.payload);
+                    self.context.cluster.fleet.hear_healing(&report, healing);
+                }
                 service.step_if_due(&mut self.context, self.is_leading);
             }
             "node" => self.context.cluster.fleet.hear_node(

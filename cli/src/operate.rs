@@ -4,6 +4,7 @@ mod client;
 mod doctor;
 mod explain;
 mod orders;
+mod restart;
 mod status;
 mod text;
 mod watch;
@@ -32,6 +33,8 @@ pub(crate) enum OperateCommand {
     Watch(watch::WatchArgs),
     /// Check bus, permissions, clocks, agents and targets, and name the remedies
     Doctor(doctor::DoctorArgs),
+    /// Replace every replica, one at a time, and stop if a new one fails
+    Restart(restart::RestartArgs),
     #[command(flatten)]
     Order(orders::OrderCommand),
 }
@@ -45,6 +48,7 @@ impl OperateCommand {
             Self::WhatIf { target, question } => what_if::run(&target, Some(question.into()))?,
             Self::Watch(args) => watch::run(&args)?,
             Self::Doctor(args) => return doctor::run(&args),
+            Self::Restart(args) => restart::run(&args)?,
             Self::Order(command) => command.run()?,
         }
         Ok(ExitCode::SUCCESS)

@@ -40,6 +40,9 @@ fn version_1_decodes_whole() {
     assert_decodes_whole::<LabelledThresholds>("thresholds");
     assert_decodes_whole::<ClusterStatus>("cluster-status");
     assert_decodes_whole::<Assignment>("assignment");
+    assert_decodes_whole::<AssignmentWithHealing>("assignment");
+    assert_decodes_whole::<AssignmentWithHealing>("assignment-with-healing");
+    assert_decodes_whole::<ReportWithHealing>("report");
     assert_decodes_whole::<Thresholds>("thresholds");
     assert_decodes_whole::<Overrides>("overrides");
     assert_decodes_whole::<Grant>("grant");

@@ -21,6 +21,7 @@ const LISTEN_FIRST_S: f64 = 2.0;
 /// For this long after a start or a loss of sight, the controller takes on the replicas that it hears of.
 const ADOPT_FOR_S: f64 = 10.0;
 const MAX_SKEW_S: f64 = 5.0;
+const MAX_REPLICAS_NAMED: usize = 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -226,7 +227,7 @@ impl Controller {
         let may_write = is_in_charge && !target.is_relayed;
         let actual = target.desired.unwrap_or(target.counts.alive());
         let mut seen = self.intake.observe(now_s, &spec, target);
-        seen.startup_s = self.startup_s.take();
+        (seen.startup_s, seen.rollout) = (self.startup_s.take(), target.rollout);
         if now_s - self.started_s < LISTEN_FIRST_S {
             seen.sight = Sight::Blind;
         }
@@ -264,6 +265,8 @@ impl Controller {
         let raised = [
             (skew_s.abs() > MAX_SKEW_S, Condition::ClockSkew),
             (self.intake.is_throttled(now_s), Condition::Throttled),
+            (!target.faulty.is_empty(), Condition::FaultyReplica),
+            (target.rollout.is_some_and(|rollout| rollout.is_stopped), Condition::RolloutStopped),
             (target.unplaced > 0, Condition::NoRoom),
             (target.owner.is_some(), Condition::OwnedByAnother),
             (self.ownership.is_in_conflict(now_s), Condition::Conflict),
@@ -277,11 +280,14 @@ impl Controller {
             (skew_s.abs() > MAX_SKEW_S)
                 .then(|| format!("an agent's clock is off by {skew_s:+.0} s")),
         ];
+        let faults = target.faulty.iter().take(MAX_REPLICAS_NAMED).map(|suspect| {
+            Some(format!("the replica at {} {}", suspect.address, suspect.doubt.fault()?))
+        });
         (self.current, self.wrote_last) = (verdict.replicas, may_write);
         TickOutcome {
             step,
             writes: may_write && !self.ownership.is_set_to_zero,
-            notes: notes.into_iter().flatten().collect(),
+            notes: notes.into_iter().chain(faults).flatten().collect(),
         }
     }
 }

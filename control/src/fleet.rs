@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use common::{
     Name,
-    message::{Assignment, Grant, NodeReport, NodeStatus, Report, ServiceRoom},
+    message::{Assignment, Grant, Healing, NodeReport, NodeStatus, Report, ServiceRoom, Suspect},
 };
 
 pub use global::{ClusterLink, ClusterLink as Link, grants};
@@ -115,6 +115,18 @@ impl Fleet {
         if let Some(placement) = self.services.get_mut(&report.service) {
             placement.hear(now_s, report, &mut self.nodes);
         }
+    }
+
+    /// Takes what came with a report that has just been heard.
+    pub fn hear_healing(&mut self, report: &Report, healing: Healing) {
+        if let Some(placement) = self.services.get_mut(&report.service) {
+            placement.hear_healing(&report.node, healing);
+        }
+    }
+
+    /// The worst that any gateway holds against each of a service's replicas.
+    pub fn suspects(&self, service: &Name) -> Vec<Suspect> {
+        self.services.get(service).map_or(Vec::new(), |placement| placement.suspects(&self.nodes))
     }
 
     pub fn hear_grant(&mut self, grant: Grant) {

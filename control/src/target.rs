@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use common::{
     Name,
-    message::{Counts, ReplicaState},
+    message::{Counts, ReplicaState, Rollout, Suspect},
 };
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +28,11 @@ pub struct Target {
     pub is_relayed: bool,
     /// How often someone else has changed `desired` while we watched.
     pub foreign_writes: u32,
+    /// The replicas that gateways have found at fault.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub faulty: Vec<Suspect>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Rollout>,
 }
 
 impl Target {

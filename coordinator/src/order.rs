@@ -34,6 +34,8 @@ pub enum Order {
     /// Goes back to the thresholds before the last change, and pins them.
     RollBackThresholds,
     UnpinThresholds,
+    /// Replaces every replica, one at a time on each node, and stops if a new one fails.
+    Restart,
 }
 
 impl Order {
@@ -94,6 +96,15 @@ impl Order {
                 }
                 orders.schedule = spans.clone();
                 format!("set the schedule; spans: {}", spans.len())
+            }
+            Self::Restart => {
+                let rollout = latest.step.observation.rollout.ok_or(
+                    "only replicas that agents of this release run can be restarted here; on \
+                     Kubernetes use `kubectl rollout restart`, and on Heat update the stack",
+                )?;
+                // By the clock too, so that it still rises after the orders have been lost.
+                orders.restart = (orders.restart.max(rollout.restart) + 1).max(unix_s as u64);
+                "ordered a restart".to_owned()
             }
             Self::PinThresholds { .. } | Self::RollBackThresholds | Self::UnpinThresholds => {
                 return Ok(None);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use common::{
     Name,
-    message::{Capacity, Counts, Orders, Outlook, Tuning},
+    message::{Capacity, Counts, Orders, Outlook, Rollout, Tuning},
     spec::{Balancer, ServiceSpec},
 };
 use formats::history::PeriodTotals;
@@ -39,6 +39,8 @@ pub struct ServiceView {
     pub account: Option<AccountView>,
     pub replicas: Counts,
     pub desired_replicas: u32,
+    /// Only where agents run the replicas.
+    pub rollout: Option<Rollout>,
     /// What the policy asked for, before guards and bounds.
     pub proposed_replicas: u32,
     pub reason: Explained,

@@ -10,13 +10,14 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from rig.checks import check, eventually, suite, wait_for
-from rig.hosts import SIMUSCALE, Daemon, output
+from rig.hosts import REPOSITORY, SIMUSCALE, Daemon, attempt, output
 from rig.nats import serve
-from rig.roles import Role, Table, demo_process, only_writer, writers
+from rig.roles import Endpoint, Role, Table, demo_process, only_writer, writers
 from rig.traffic import Traffic, failures, play
 from rig.up import Up
 
 KILL_ROUNDS = 6
+REPLICA = REPOSITORY / "cli/tests/agent/replica.py"
 
 
 class Case:
@@ -221,6 +222,64 @@ def failing_starts(case: Case) -> None:
         traffic.finish()
 
 
+def answers(gateway: str) -> set[str]:
+    """What the replicas behind a gateway say: each its process id and its release."""
+    return {Endpoint(gateway).get("/") for _ in range(12)}
+
+
+def restarts(case: Case) -> None:
+    """The command stays the same, and the code behind it changes."""
+    script = case.folder / f"{case.name}.sh"
+
+    def release(variables: str) -> None:
+        script.write_text(f"{variables} exec python3 {REPLICA}")
+
+    release("WORD=first")
+    process = {"command": ["sh", script], "ready_path": "/0"}
+    service = case.service(replicas={"min": 2, "max": 2}, process=process)
+    with Up(case.folder, case.name, service) as up:
+        up.wait_until_ready(2)
+        release("WORD=second")
+        traffic = Traffic(case.gateway, 10)
+        up.order("restart", "api")
+        check("restart: no request failed", not failures(traffic.finish()))
+        good = answers(case.gateway)
+        check("restart: all run the new code", [it.split()[1] for it in good] == ["second"] * 2)
+        for fault, variables in {"answers 500": "FAULT=500", "crashes": "exit 3;"}.items():
+            release(variables)
+            traffic = Traffic(case.gateway, 10)
+            done = attempt(SIMUSCALE, "restart", "api", "--coordinator", up.address)
+            traffic.finish()
+            has_stopped = done.returncode != 0 and "stopped with 2 to replace" in done.stderr
+            check(f"restart: it stops at a release that {fault}", has_stopped, done)
+            check("restart: the old replicas serve", answers(case.gateway) == good)
+            check("restart: doctor says so", any("old ones stay" in it for it in up.doctor()))
+
+
+def remote_outlier(case: Case) -> None:
+    """The gateway is on one node, and the replicas on another."""
+    case.brokers()
+    process = {"command": ["python3", REPLICA], "dir": case.folder, "ready_path": "/0"}
+    service = case.service(replicas={"min": 3, "max": 3}, process=process)
+    for node, left_out in {"front": "process", "back": "listen"}.items():
+        part = {key: value for key, value in service.items() if key != left_out}
+        case.role("agent", [part], {"name": node})
+    _, coordinator = (case.role(kind, [service]) for kind in ("autoscaler", "coordinator"))
+    wait_for("R8: three serve", lambda: len(answers(case.gateway)) == 3)
+    before = answers(case.gateway)
+    victim = min(before)
+    (case.folder / f"fault-{victim.strip()}").write_text("500")
+    traffic = Traffic(case.gateway, 15)
+    eventually(
+        "R8: doctor names the replica",
+        lambda: any("the replica at 127.0.0.1:" in text for text in coordinator.doctor()),
+    )
+    eventually("R8: its node stops it", lambda: not Path(f"/proc/{victim.strip()}").exists())
+    traffic.finish()
+    after = answers(case.gateway)
+    check("R8: and has replaced it alone", len(after) == 3 and before - after == {victim}, after)
+
+
 def two_autoscalers(case: Case) -> None:
     """They disagree, so that the count shows whose word holds."""
     case.brokers()
@@ -289,7 +348,7 @@ def _all_have(agent: Role, services: list[str], count: int) -> Callable[[], bool
 
 def main() -> None:
     cases = [zero_and_back, kills, full_disk, two_autoscalers, two_coordinators]
-    cases += [paused_restart, damaged_state, failing_starts]
+    cases += [paused_restart, damaged_state, failing_starts, restarts, remote_outlier]
     with suite("faults") as folder, ThreadPoolExecutor(len(cases)) as pool:
         runs = [
             pool.submit(run, Case(folder, run.__name__, f"127.0.0.{number}"))

@@ -17,6 +17,9 @@ from deployment import Deployment, get, stop, until
 LINK = 'link = [{ between = ["edge", "cloud"], latency = "10ms" }]'
 # This run uses `auto`, and its load is too light for a clump, or to be sure of a ladder.
 NOT_PROVOKED = (
+    "Report.suspects",
+    "Assignment.suspects",
+    "Suspect.",
     "Orders.paused_at",
     "Tuning.threshold_s",
     "Observation.clumps",

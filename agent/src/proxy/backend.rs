@@ -21,6 +21,7 @@ use tokio::{
 use super::{
     balancer::LoadBalancer,
     occupancy::OccupancyClock,
+    outliers::Outcomes,
     replica::{Http1, Http2Pool, Http2Stream, ReplicaSocket},
 };
 
@@ -45,6 +46,13 @@ pub(super) struct Backend {
     pub(super) streams: AtomicU32,
     /// Sent since the last report.
     pub(super) requests: AtomicU32,
+    /// Since the last review, like the four that follow.
+    pub(super) served: AtomicU32,
+    pub(super) failed: AtomicU32,
+    pub(super) unanswered: AtomicU32,
+    pub(super) timed_out: AtomicU32,
+    pub(super) has_answered: AtomicBool,
+    pub(super) is_ejected: AtomicBool,
     is_up: AtomicBool,
     is_refusing: AtomicBool,
     is_probed: AtomicBool,
@@ -76,6 +84,12 @@ impl Backend {
             occupancy: OccupancyClock::default(),
             streams: 0.into(),
             requests: 0.into(),
+            served: 0.into(),
+            failed: 0.into(),
+            unanswered: 0.into(),
+            timed_out: 0.into(),
+            has_answered: false.into(),
+            is_ejected: false.into(),
             is_up: true.into(),
             is_refusing: false.into(),
             is_probed: false.into(),
@@ -91,6 +105,19 @@ impl Backend {
 
     pub(super) fn is_up(&self) -> bool {
         self.is_up.load(Relaxed)
+    }
+
+    /// Call it before `requests` is reset.
+    pub(super) fn take_outcomes(&self) -> Outcomes {
+        Outcomes {
+            sent: self.requests.load(Relaxed),
+            served: self.served.swap(0, Relaxed),
+            failed: self.failed.swap(0, Relaxed),
+            unanswered: self.unanswered.swap(0, Relaxed),
+            timed_out: self.timed_out.swap(0, Relaxed),
+            open: self.outstanding.load(Relaxed),
+            has_answered: self.has_answered.swap(false, Relaxed),
+        }
     }
 
     pub(super) fn is_refusing(&self) -> bool {

@@ -84,7 +84,14 @@ impl BalancerState {
 
     fn is_usable(&self, index: usize, is_remote: bool) -> bool {
         let (target, backend) = &self.routed[index];
-        target.is_remote == is_remote && backend.is_up()
+        target.is_remote == is_remote
+            && backend.is_up()
+            && (!backend.is_ejected.load(Relaxed) || self.has_only_ejected())
+    }
+
+    /// The others may have gone since the last review.
+    fn has_only_ejected(&self) -> bool {
+        self.routed.iter().all(|(_, backend)| backend.is_ejected.load(Relaxed) || !backend.is_up())
     }
 
     fn choose(&self) -> Option<usize> {
@@ -199,6 +206,10 @@ impl LoadBalancer {
             .filter(|backend| backend.address == address)
             .map(|backend| backend.open())
             .sum()
+    }
+
+    pub(super) fn routed(&self) -> Vec<Arc<Backend>> {
+        self.0.lock().routed.iter().map(|(_, backend)| backend.clone()).collect()
     }
 
     /// Those that are draining too.

@@ -2,6 +2,7 @@
 
 use std::{
     pin::Pin,
+    sync::atomic::Ordering::Relaxed,
     task::{Context, Poll},
     time::{Duration, Instant},
 };
@@ -86,6 +87,9 @@ impl TimedBody {
                 });
             }
         }
+        if self.status == StatusClass::ServerError {
+            self.timing.blame_replica();
+        }
         self.timing.end(self.status == StatusClass::Success);
     }
 
@@ -120,7 +124,13 @@ impl Body for TimedBody {
                     this.end();
                 }
             }
-            Poll::Ready(Some(Err(_))) => this.timing.end(false),
+            Poll::Ready(Some(Err(_))) => {
+                if !this.open.client.has_hung_up.load(Relaxed) && !this.upload.progress().is_broken
+                {
+                    this.timing.blame_replica();
+                }
+                this.timing.end(false);
+            }
             Poll::Ready(None) => this.end(),
             Poll::Pending => this.notice_grpc_stream(context),
         }

@@ -114,6 +114,9 @@ impl<F: Fn(Response<()>) + Sync> Exchange<'_, F> {
                 }
                 Err(miss) => miss,
             };
+            if miss != Miss::Unprocessed && (miss == Miss::NewConnectionBroke || !is_repeatable) {
+                self.timing.blame_replica();
+            }
             sends += 1;
             broken_new_connections += u32::from(miss == Miss::NewConnectionBroke);
             if sends == MAX_SENDS

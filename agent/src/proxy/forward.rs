@@ -3,7 +3,7 @@
 use std::{
     future::poll_fn,
     pin::pin,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Poll, ready},
     time::{Duration, Instant},
 };
@@ -130,8 +130,18 @@ impl Proxy {
                 Err(ForwardFailure::TimedOut) if timing.lease.is_none() => {
                     return ForwardFailure::NoReplica.reply(is_grpc).map(Either::Right);
                 }
-                Err(failure) => return failure.reply(is_grpc).map(Either::Right),
+                Err(failure) => {
+                    let progress = upload.progress();
+                    if progress.waits_for_client || progress.is_broken {
+                        timing.excuse_replica();
+                    } else if let (ForwardFailure::TimedOut, Some(lease)) = (failure, &timing.lease)
+                    {
+                        lease.backend.timed_out.fetch_add(1, Relaxed);
+                    }
+                    return failure.reply(is_grpc).map(Either::Right);
+                }
             };
+            timing.note_answer();
             upload.forget_start();
             if response.status() == StatusCode::SWITCHING_PROTOCOLS {
                 return self.tunnel(response, client_upgrade, timing, open).map(Either::Right);

@@ -2,7 +2,7 @@
 
 use std::{
     mem,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -109,6 +109,7 @@ pub(super) struct Timing {
     arrival_report: u32,
     stage: Stage,
     pub(super) lease: Option<Lease>,
+    is_owed_answer: bool,
 }
 
 #[derive(PartialEq)]
@@ -129,7 +130,7 @@ impl Timing {
             meter.enter(&lease.backend);
         }
         drop(meter);
-        Self { proxy, arrived, arrival_report, stage: Stage::InFlight, lease }
+        Self { proxy, arrived, arrival_report, stage: Stage::InFlight, lease, is_owed_answer: true }
     }
 
     pub(super) fn dispatch(&mut self, lease: Lease) -> &Lease {
@@ -146,6 +147,26 @@ impl Timing {
             meter.advance(Instant::now());
             meter.leave(&lease.backend, false);
         }
+    }
+
+    /// The replica's answer has begun.
+    pub(super) fn note_answer(&mut self) {
+        self.is_owed_answer = false;
+        if let Some(lease) = &self.lease {
+            lease.backend.has_answered.store(true, Relaxed);
+        }
+    }
+
+    /// The request is failing by its replica's fault. Call it before `end`.
+    pub(super) fn blame_replica(&self) {
+        if let Some(lease) = &self.lease {
+            lease.backend.failed.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// The request is failing by its client's fault, so the lack of an answer is not the replica's.
+    pub(super) fn excuse_replica(&mut self) {
+        self.is_owed_answer = false;
     }
 
     /// Times the request up to its headers, and counts it as a stream from now on.
@@ -173,6 +194,11 @@ impl Timing {
         meter.end(now);
         if let Some(lease) = &self.lease {
             meter.leave(&lease.backend, succeeded_at.is_some());
+            if succeeded_at.is_some() {
+                lease.backend.served.fetch_add(1, Relaxed);
+            } else if self.is_owed_answer {
+                lease.backend.unanswered.fetch_add(1, Relaxed);
+            }
         }
         meter.streams += u32::from(is_stream);
         match (succeeded_at, &self.lease) {

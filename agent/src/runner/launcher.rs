@@ -72,6 +72,7 @@ impl Launcher {
             owner: owner.clone(),
             address,
             recipe: self.recipe(),
+            restart: None,
             is_draining: false,
             pid,
             kind,

@@ -9,8 +9,11 @@ pub(super) struct Member {
     pub(super) state: ReplicaState,
     /// The requests and streams that are open on it.
     pub(super) open: u32,
-    /// Started from a command or unit that is no longer the configured one.
+    /// To be replaced: it runs an older release, or is faulty.
     pub(super) is_outdated: bool,
+    pub(super) is_faulty: bool,
+    /// Started to replace another, and not yet shown to serve.
+    pub(super) is_on_trial: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -20,17 +23,19 @@ pub(super) struct QuotaPlan {
 }
 
 /// `members` are oldest first. Outdated ones are replaced one at a time: a replica is started
-/// beyond the quota, and an outdated one drains once that is ready.
+/// beyond the quota, and an outdated one drains once that has passed its trial.
 pub(super) fn plan(members: &[Member], quota: usize) -> QuotaPlan {
     let mut first_to_go: Vec<_> = (0..members.len()).collect();
     first_to_go.sort_by_key(|index| {
-        let Member { state, open, .. } = members[*index];
-        (state != ReplicaState::Starting, state == ReplicaState::Ready, open, Reverse(*index))
+        let Member { state, open, is_faulty, is_on_trial, .. } = members[*index];
+        let (has_started, is_ready) =
+            (state != ReplicaState::Starting, state == ReplicaState::Ready);
+        (has_started, is_ready, !is_faulty, !is_on_trial, open, Reverse(*index))
     });
     let (outdated, current): (Vec<_>, Vec<_>) =
         first_to_go.into_iter().partition(|index| members[*index].is_outdated);
-    let ready =
-        current.iter().filter(|index| members[**index].state == ReplicaState::Ready).count();
+    let is_proven = |member: &Member| member.state == ReplicaState::Ready && !member.is_on_trial;
+    let ready = current.iter().filter(|index| is_proven(&members[**index])).count();
     let outdated_kept = outdated.len().min(quota.saturating_sub(ready));
     let current_wanted = quota - outdated_kept.saturating_sub(1);
     let surplus = &current[..current.len().saturating_sub(current_wanted)];
@@ -45,7 +50,7 @@ mod tests {
     use super::{ReplicaState::*, *};
 
     fn member(state: ReplicaState, open: u32, is_outdated: bool) -> Member {
-        Member { state, open, is_outdated }
+        Member { state, open, is_outdated, is_faulty: false, is_on_trial: false }
     }
 
     #[test]
@@ -57,12 +62,14 @@ mod tests {
     }
 
     #[test]
-    fn an_outdated_replica_stays_until_its_replacement_is_ready() {
+    fn an_outdated_replica_stays_until_its_replacement_is_proven() {
         let mut members = vec![member(Ready, 0, true), member(Ready, 1, true)];
         assert_eq!(plan(&members, 2), QuotaPlan { start: 1, drain: vec![] });
         members.push(member(Starting, 0, false));
         assert_eq!(plan(&members, 2), QuotaPlan { start: 0, drain: vec![] });
-        members[2].state = Ready;
+        (members[2].state, members[2].is_on_trial) = (Ready, true);
+        assert_eq!(plan(&members, 2), QuotaPlan { start: 0, drain: vec![] });
+        members[2].is_on_trial = false;
         assert_eq!(plan(&members, 2), QuotaPlan { start: 1, drain: vec![0] });
     }
 }

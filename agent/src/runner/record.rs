@@ -12,6 +12,9 @@ pub(crate) struct Record {
     pub(super) address: SocketAddr,
     /// A digest of the command or unit that it was started from.
     pub(super) recipe: u64,
+    /// The last restart that had been ordered when it started; `None` if no autoscaler had said.
+    #[serde(default)]
+    pub(super) restart: Option<u64>,
     pub(super) is_draining: bool,
     pub(super) pid: Option<u32>,
     pub(super) kind: Kind,

@@ -1,6 +1,7 @@
 //! One replica's task: checks its readiness, notices its end, and stops it when told.
 
 use std::{
+    convert::Infallible,
     net::SocketAddr,
     time::{Duration, Instant},
 };
@@ -13,7 +14,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::launcher::Instance;
+use super::{connections, launcher::Instance};
 use crate::fetch;
 
 const FIRST_POLL: Duration = Duration::from_millis(20);
@@ -21,6 +22,8 @@ const SLOWEST_POLL: Duration = Duration::from_millis(500);
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// Long, since a check waits in the same queue as requests.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+/// By then the gateways that can be told of a drain have been.
+const LOOK_FOR_CONNECTIONS_AFTER: Duration = Duration::from_secs(4);
 const FAILED_CHECKS_TO_UNREADY: u32 = 3;
 
 pub(crate) struct ReplicaEvent {
@@ -35,6 +38,8 @@ pub(super) enum ReplicaChange {
     },
     Ready,
     Unready,
+    /// It is draining, and has just been seen without a connection.
+    Unconnected,
     /// Nothing of it runs any more.
     Ended(String),
 }
@@ -43,6 +48,7 @@ pub(super) struct Watch {
     pub(super) config: ServiceConfig,
     pub(super) address: SocketAddr,
     pub(super) events: mpsc::Sender<ReplicaEvent>,
+    pub(super) draining: CancellationToken,
 }
 
 impl Watch {
@@ -57,6 +63,7 @@ impl Watch {
         let cause = tokio::select! {
             cause = ended => cause,
             () = self.follow_readiness() => "it was not ready within start_timeout".into(),
+            never = self.follow_connections() => match never {},
             () = stop.cancelled() => "it was stopped".into(),
             () = self.events.closed() => return,
         };
@@ -92,6 +99,9 @@ impl Watch {
         let mut failures = 0_u32;
         loop {
             sleep(CHECK_INTERVAL).await;
+            if self.draining.is_cancelled() {
+                return std::future::pending().await;
+            }
             let was_ready = failures < FAILED_CHECKS_TO_UNREADY;
             failures = if self.is_ready().await { 0 } else { failures.saturating_add(1) };
             match (was_ready, failures < FAILED_CHECKS_TO_UNREADY) {
@@ -99,6 +109,19 @@ impl Watch {
                 (false, true) => self.send(ReplicaChange::Ready).await,
                 _ => {}
             }
+        }
+    }
+
+    async fn follow_connections(&self) -> Infallible {
+        self.draining.cancelled().await;
+        sleep(LOOK_FOR_CONNECTIONS_AFTER).await;
+        loop {
+            let port = self.address.port();
+            let looked = tokio::task::spawn_blocking(move || connections::is_unconnected(port));
+            if looked.await.unwrap_or(false) {
+                self.send(ReplicaChange::Unconnected).await;
+            }
+            sleep(CHECK_INTERVAL).await;
         }
     }
 

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use common::{Name, config::ServiceConfig, message::Decision};
+use common::{
+    Name,
+    config::ServiceConfig,
+    message::{AssignmentWithHealing, Decision},
+};
 use control::{Target, scheduler::Resources};
 
 use crate::{
@@ -65,7 +69,9 @@ impl ServiceReplicas for FleetReplicas {
         let desired = decision.writes.then_some(decision.step.verdict.replicas);
         let assignment = cluster.fleet.assign(decision.stamp.uptime_s, &self.service, desired);
         if is_leading && let Some(assignment) = assignment {
-            cluster.bus.publish(&assignment);
+            let (restart, suspects) =
+                (decision.orders.restart, cluster.fleet.suspects(&self.service));
+            cluster.bus.publish(&AssignmentWithHealing { assignment, restart, suspects });
         }
     }
 

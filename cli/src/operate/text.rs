@@ -67,6 +67,9 @@ pub(super) fn overrulings(view: &ServiceView) -> Vec<String> {
         view.thresholds.as_ref().filter(|thresholds| thresholds.pinned).map(|thresholds| {
             format!("thresholds pinned at {}", output::printable(&thresholds.text))
         }),
+        view.rollout
+            .filter(|rollout| rollout.outdated > 0)
+            .map(|rollout| format!("{} to replace", rollout.outdated)),
         (!view.orders.schedule.is_empty()).then(|| "scheduled minimum".to_owned()),
     ];
     all.into_iter().flatten().collect()

@@ -4,6 +4,7 @@ mod clients;
 mod differential;
 mod gateway;
 mod harness;
+mod healing;
 mod http;
 mod lifecycle;
 mod sidecar;
@@ -16,6 +17,12 @@ fn _slow_cases_side_by_side() {
         clients::a_connection_stays_for_the_idle_timeout,
         clients::clients_that_stop_reading_are_cut_off,
         clients::r11_idle_clients_cannot_use_up_the_descriptors,
+        healing::a_fault_that_all_share_restarts_nothing,
+        healing::a_guest_is_stopped_without_the_coordinators_word,
+        healing::a_reload_stops_at_a_release_that_answers_500,
+        healing::r8_a_replica_that_answers_500_is_ejected_named_and_replaced,
+        healing::r9_a_stopped_replica_with_a_ready_path_is_replaced,
+        healing::r9_the_only_replica_hangs_and_is_replaced,
         transparency::a_gateways_deadline_runs_from_the_last_byte_or_is_the_calls_own,
         transparency::r10_a_sidecar_sets_no_deadline,
     ];

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Condition, LoadBin, MAX_CORES, MAX_COUNTER, MAX_REQUESTS, MAX_TIME_S, MAX_UNIX_S, Message,
-    Occupancy, Orders, Reason, Stamp, Tuning, up_to,
+    Occupancy, Orders, Reason, Rollout, Stamp, Tuning, up_to,
 };
 use crate::{
     Name, Sketch,
@@ -73,6 +73,9 @@ pub struct Observation {
     /// The start-up time of a replica that has just become ready.
     pub startup_s: Option<f64>,
     pub failed_starts: u32,
+    /// `None` unless agents that can replace replicas run them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Rollout>,
     /// The busiest ready replica's share of this second's requests.
     pub busiest_share: Option<f64>,
     /// Set when all of this is spread from a histogram, which tells nothing of single seconds or of queues.

@@ -30,6 +30,9 @@ pub struct Orders {
     /// Replaces the configured mode.
     pub mode: Option<Mode>,
     pub schedule: Vec<ScheduledMinimum>,
+    /// Rises with each restart that is ordered. Replicas that began under a lower one are replaced.
+    #[serde(default)]
+    pub restart: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,6 +76,7 @@ impl Orders {
         self.pin
             .is_none_or(|pin| pin.replicas <= MAX_REPLICAS && up_to(MAX_UNIX_S, [pin.until_unix_s]))
             && self.paused_at <= Some(MAX_REPLICAS)
+            && self.restart < MAX_COUNTER
             && self.schedule.len() <= 64
             && self.schedule.iter().all(span_is_sane)
     }

@@ -85,6 +85,8 @@ explained! {
         Imbalance => "one replica takes most requests; check sticky sessions and long-lived connections",
         Unready => "replicas that were ready fail their readiness check",
         FailingStarts => "new replicas do not become ready; check their command, image and log",
+        FaultyReplica => "a replica fails where others serve, or answers nothing; it is replaced once a new one does better, so if this lasts, check what they depend on",
+        RolloutStopped => "a new replica failed, so the old ones stay; see the agent's log, mend the release, then reload or run `simuscale restart`",
         Throttled => "replicas run out of CPU quota; raise their limit",
         AtMaximum => "the load needs more than replicas.max",
         NoRoom => "no node has room for the wanted replicas; add nodes or link another cluster",

@@ -8,8 +8,8 @@ use std::{
 use common::{
     Name,
     message::{
-        Assignment, Grant, Quota, Replica, ReplicaState, Report, Route, RunnerReport, ServiceRoom,
-        Source,
+        Assignment, Grant, Healing, Quota, Replica, ReplicaState, Report, Rollout, Route,
+        RunnerReport, ServiceRoom, Source, Suspect,
     },
     spec::MAX_REPLICAS,
 };
@@ -43,6 +43,7 @@ struct KnownRunner {
     /// Its replicas have been replaced. It is told nothing, since it may still be serving.
     is_given_up: bool,
     report: RunnerReport,
+    rollout: Option<Rollout>,
     /// How many replicas it is to run for each cluster. Their resources are reserved on the node.
     quotas: BTreeMap<Name, u32>,
 }
@@ -50,6 +51,7 @@ struct KnownRunner {
 struct KnownGateway {
     heard_s: f64,
     in_use: Vec<SocketAddr>,
+    suspects: Vec<Suspect>,
 }
 
 impl KnownRunner {
@@ -135,7 +137,10 @@ impl ServicePlacement {
         match &report.traffic {
             Some(traffic) if traffic.source == Source::Gateway && !report.leaving => {
                 let in_use = traffic.backends.iter().map(|backend| backend.address).collect();
-                self.gateways.insert(report.node.clone(), KnownGateway { heard_s: now_s, in_use });
+                self.gateways.insert(
+                    report.node.clone(),
+                    KnownGateway { heard_s: now_s, in_use, suspects: Vec::new() },
+                );
             }
             _ => drop(self.gateways.remove(&report.node)),
         }
@@ -151,6 +156,7 @@ impl ServicePlacement {
             is_leaving: false,
             is_given_up: false,
             report: latest.clone(),
+            rollout: None,
             quotas: BTreeMap::new(),
         });
         let was_started = |replica: &Replica| {
@@ -169,6 +175,37 @@ impl ServicePlacement {
         if is_new || was_lost || !self.is_writing {
             runner.set_quotas(&report.node, runner.running(), self.request, nodes);
         }
+    }
+
+    pub(super) fn hear_healing(&mut self, node: &Name, healing: Healing) {
+        if let Some(runner) = self.runners.get_mut(node) {
+            runner.rollout = healing.rollout;
+        }
+        if let Some(gateway) = self.gateways.get_mut(node) {
+            gateway.suspects = healing.suspects;
+        }
+    }
+
+    pub(super) fn suspects(&self, nodes: &KnownNodes) -> Vec<Suspect> {
+        let is_heard = |gateway: &&KnownGateway| nodes.silence_s(gateway.heard_s) <= LOST_AFTER_S;
+        let mut worst = BTreeMap::new();
+        for suspect in self.gateways.values().filter(is_heard).flat_map(|it| &it.suspects) {
+            let doubt = worst.entry(suspect.address).or_insert(suspect.doubt);
+            *doubt = suspect.doubt.max(*doubt);
+        }
+        worst.into_iter().map(|(address, doubt)| Suspect { address, doubt }).collect()
+    }
+
+    /// Of all live nodes together; `None` if one of them does not say.
+    fn rollout(&self, nodes: &KnownNodes) -> Option<Rollout> {
+        let alive = self.runners.values().filter(|runner| runner.is_alive(nodes));
+        alive.map(|runner| runner.rollout).reduce(|all, one| {
+            all.zip(one).map(|(all, one)| Rollout {
+                restart: all.restart.min(one.restart),
+                outdated: all.outdated.saturating_add(one.outdated),
+                is_stopped: all.is_stopped || one.is_stopped,
+            })
+        })?
     }
 
     pub(super) fn take_grant(&mut self, grant: Grant) {
@@ -213,6 +250,8 @@ impl ServicePlacement {
         let in_use =
             self.runners.values().filter(|runner| runner.is_alive(nodes) && runner.total() > 0);
         target.failed_starts = in_use.map(|runner| runner.report.failed_starts).min().unwrap_or(0);
+        (target.rollout, target.faulty) = (self.rollout(nodes), self.suspects(nodes));
+        target.faulty.retain(|suspect| suspect.doubt.fault().is_some());
         Some(target)
     }
 

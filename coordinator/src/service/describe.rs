@@ -102,6 +102,7 @@ impl TrackedService {
             account,
             replicas: step.observation.replicas,
             desired_replicas: step.verdict.replicas,
+            rollout: step.observation.rollout,
             proposed_replicas: step.verdict.proposed,
             reason: explained(step.verdict.reason.name(), step.verdict.reason.explanation()),
             conditions: step
