@@ -173,7 +173,8 @@ impl Intake {
         };
         seen.violated = (window.0 > 0.0).then(|| spec.objective.is_violated(window.0, window.1));
         (seen.judged_requests, seen.slow_requests) = (window.0, (window.0 - window.1).max(0.0));
-        seen.clumps = clumps::find(arrivals_by_phase);
+        seen.clumps = clumps::take(&mut arrivals_by_phase);
+        seen.is_evenly_spaced = clumps::is_evenly_spaced(&arrivals_by_phase);
         seen.cpu = (!cpu_shares.is_empty()).then(|| Cpu {
             mean_share: cpu_shares.iter().sum::<f64>() / cpu_shares.len() as f64,
             replicas: cpu_shares.len() as u32,

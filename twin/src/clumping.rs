@@ -9,12 +9,16 @@ use crate::Rng;
 
 /// Gaps between clumps are the sum of this many exponential ones, since most clumps come from timers.
 const GAP_STAGES: u32 = 4;
+/// Even gaps, in units of their mean.
+const EVEN_GAPS: std::ops::Range<f64> = 0.8..1.2;
 
-/// A share of all requests comes in clumps like the samples, and the rest one by one at random.
+/// A share of all requests comes in clumps like the samples, and the rest one by one: at random, or evenly.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Clumping {
     pub share: f64,
     pub samples: Vec<Clump>,
+    #[serde(default)]
+    pub is_rest_even: bool,
 }
 
 impl Clumping {
@@ -29,7 +33,9 @@ impl Clumping {
         let mut times_s = Vec::with_capacity((1.05 * rps * duration_s) as usize);
         let mut time_s = 0.0;
         loop {
-            time_s += rng.sample::<f64, _>(Exp1) / (rps * (1.0 - share));
+            let gap: f64 =
+                if self.is_rest_even { rng.random_range(EVEN_GAPS) } else { rng.sample(Exp1) };
+            time_s += gap / (rps * (1.0 - share));
             if time_s >= duration_s {
                 break;
             }

@@ -68,6 +68,9 @@ pub struct Observation {
     /// Requests that came together, far beyond chance.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub clumps: Vec<Clump>,
+    /// The other requests came at even intervals, as from a timer or a rate limiter.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_evenly_spaced: bool,
     pub replicas: Counts,
     pub cpu: Option<Cpu>,
     /// The start-up time of a replica that has just become ready.

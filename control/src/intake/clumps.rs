@@ -15,11 +15,25 @@ const LEAST_DENSITY_RATIO: f64 = 3.0;
 /// Fewer than this never reach the deviance.
 const LEAST_REQUESTS: u64 = 4;
 const MAX_CLUMPS: usize = 16;
+/// Fewer arrivals are often evenly spaced by chance.
+const LEAST_EVEN_REQUESTS: f64 = 32.0;
+/// Of the way from the least variance that whole counts can have to that of Poisson arrivals.
+const MAX_EVEN_VARIANCE_SHARE: f64 = 0.25;
 
-pub(super) fn find(mut arrivals: [u64; PHASES]) -> Vec<Clump> {
+pub(super) fn is_evenly_spaced(arrivals: &[u64; PHASES]) -> bool {
+    let counts = || arrivals.iter().map(|count| *count as f64);
+    let mean = counts().sum::<f64>() / PHASES as f64;
+    let variance = counts().map(|count| (count - mean).powi(2)).sum::<f64>() / PHASES as f64;
+    let least = mean.fract() * (1.0 - mean.fract());
+    mean * PHASES as f64 >= LEAST_EVEN_REQUESTS
+        && variance - least < MAX_EVEN_VARIANCE_SHARE * (mean - least)
+}
+
+/// Takes the clumps out of `arrivals`.
+pub(super) fn take(arrivals: &mut [u64; PHASES]) -> Vec<Clump> {
     let mut clumps = Vec::new();
     while clumps.len() < MAX_CLUMPS {
-        let Some((first, width)) = densest_window(&arrivals) else { break };
+        let Some((first, width)) = densest_window(arrivals) else { break };
         let window = || (first..first + width).map(|phase| phase % PHASES);
         let inside: u64 = window().map(|phase| arrivals[phase]).sum();
         let usual = (arrivals.iter().sum::<u64>() - inside) / (PHASES - width) as u64;
@@ -67,7 +81,8 @@ mod tests {
         let mut arrivals = [2; PHASES];
         (arrivals[63], arrivals[0], arrivals[30]) = (22, 22, 20);
         let clump = |requests, phases| Clump { requests, span_s: phases / 64.0 };
-        assert_eq!(find(arrivals), [clump(40, 1.0), clump(18, 0.0)]);
+        assert_eq!(take(&mut arrivals), [clump(40, 1.0), clump(18, 0.0)]);
+        assert!(is_evenly_spaced(&arrivals));
     }
 
     #[test]
@@ -76,8 +91,9 @@ mod tests {
         for rps in [3.0, 40.0, 1_000.0] {
             let phase = Poisson::new(rps / 64.0).unwrap();
             let mut second = || std::array::from_fn(|_| phase.sample(&mut rng) as u64);
-            let found: usize = (0..3_000).map(|_| find(second()).len()).sum();
-            assert!(found <= 4, "{found} at {rps} requests/s");
+            let found: usize = (0..3_000).map(|_| take(&mut second()).len()).sum();
+            let even = (0..3_000).filter(|_| is_evenly_spaced(&second())).count();
+            assert!(found <= 4 && even <= 150, "{found} and {even} at {rps} requests/s");
         }
     }
 }

@@ -161,3 +161,18 @@ fn a_tight_budget_keeps_room_for_a_burst_that_it_could_not_afford() {
     let measures = run(&Setup { initial: 30, ..setup }, &traffic, |_| {});
     assert!(measures.keeps_objective() && measures.mean_replicas < 30.0, "{measures:?}");
 }
+
+#[test]
+fn evenly_spaced_arrivals_get_fewer_replicas_than_random_ones() {
+    let mut setup = setup(0.1, 5.0, 14);
+    (setup.spec.objective.latency_s, setup.service_time) =
+        (0.13, ServiceTime::lognormal(0.1, 0.05));
+    let times_s = (0..60_000).map(|index| f64::from(index) / 100.0).collect();
+    let [even, random] =
+        [Traffic::Requests { times_s, service_s: Vec::new() }, Traffic::steady(100.0, 600.0)]
+            .map(|traffic| run(&setup, &traffic, |_| {}));
+    assert!(
+        even.keeps_objective() && even.mean_replicas + 2.0 < random.mean_replicas,
+        "{even:?} {random:?}"
+    );
+}

@@ -160,6 +160,7 @@ impl CapacityTable {
             && is_near(MAX_TAIL_DRIFT, |twin| twin.quantile_s(0.99))
             && is_near(MAX_CLUMP_DRIFT, |twin| twin.clumping.mean_requests())
             && is_near(MAX_CLUMP_DRIFT, |twin| twin.clumping.share + 0.02)
+            && self.twin.clumping.is_rest_even == twin.clumping.is_rest_even
     }
 
     /// Ascending, and not empty once [`Self::refine`] has been called.
