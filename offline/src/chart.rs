@@ -17,7 +17,7 @@ const COLOURS: [RGBColor; 7] = [
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Mark {
+pub enum Mark {
     Line,
     Dots,
     /// Large dots, for the few points that matter most.
@@ -26,22 +26,22 @@ pub(crate) enum Mark {
     Limit,
 }
 
-pub(crate) struct Series {
-    pub(crate) name: String,
-    pub(crate) mark: Mark,
-    pub(crate) points: Vec<(f64, f64)>,
+pub struct Series {
+    pub name: String,
+    pub mark: Mark,
+    pub points: Vec<(f64, f64)>,
 }
 
-pub(crate) struct Chart<'a> {
-    pub(crate) x_label: &'a str,
-    pub(crate) y_label: &'a str,
+pub struct Chart<'a> {
+    pub x_label: &'a str,
+    pub y_label: &'a str,
     /// Higher points are drawn at this height.
-    pub(crate) y_ceiling: f64,
-    pub(crate) series: Vec<Series>,
+    pub y_ceiling: f64,
+    pub series: Vec<Series>,
 }
 
 impl Series {
-    pub(crate) fn new(
+    pub fn new(
         name: impl Into<String>,
         mark: Mark,
         points: impl IntoIterator<Item = (f64, f64)>,
@@ -70,7 +70,7 @@ pub(crate) fn stacked(charts: &[&Chart<'_>]) -> anyhow::Result<String> {
 }
 
 impl Chart<'_> {
-    pub(crate) fn to_svg(&self) -> anyhow::Result<String> {
+    pub fn to_svg(&self) -> anyhow::Result<String> {
         stacked(&[self])
     }
 

@@ -5,6 +5,7 @@ mod benchmark;
 mod chart;
 mod experiment;
 mod fit;
+pub mod page;
 mod peers;
 mod run_args;
 mod scenario;

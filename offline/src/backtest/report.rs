@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     chart::{Chart, Mark, Series},
+    page::{self, tagged},
     peers::{FAMILIES, Trial, cheapest_within},
 };
 
@@ -22,16 +23,8 @@ pub(super) struct Page<'a> {
     pub(super) counts_requests: bool,
 }
 
-fn tagged(tag: &str, texts: &[impl AsRef<str>]) -> String {
-    texts.iter().map(|text| format!("<{tag}>{}</{tag}>", encode_text(text))).collect()
-}
-
 fn table(rows: &[Row], counts_requests: bool) -> String {
-    let body: String = rows
-        .iter()
-        .map(|row| format!("<tr>{}</tr>\n", tagged("td", &row.cells(counts_requests))))
-        .collect();
-    format!("<table>\n<tr>{}</tr>\n{body}</table>", tagged("th", &Row::headings(counts_requests)))
+    page::table(&Row::headings(counts_requests), rows.iter().map(|row| row.cells(counts_requests)))
 }
 
 impl Page<'_> {
@@ -50,6 +43,7 @@ impl Page<'_> {
         };
         Ok(format!(
             include_str!("report.html"),
+            style = page::STYLE,
             source = encode_text(self.source),
             verdict = tagged("p", self.verdict),
             table = table(self.rows, self.counts_requests),
