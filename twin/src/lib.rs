@@ -3,6 +3,7 @@
 
 mod clumping;
 pub mod fit;
+pub mod fluid;
 mod gateway;
 mod measures;
 mod meter;
@@ -13,6 +14,7 @@ pub mod pool;
 mod sampler;
 mod scorekeeper;
 mod shape;
+pub mod slow_table;
 mod steady;
 mod traffic;
 
