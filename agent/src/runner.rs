@@ -6,6 +6,7 @@
 mod connections;
 mod launcher;
 mod ledger;
+mod ports;
 mod process;
 mod quota;
 mod record;
@@ -16,7 +17,7 @@ mod watch;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::{SocketAddr, TcpListener},
+    net::SocketAddr,
     time::{Duration, Instant},
 };
 
@@ -268,13 +269,8 @@ impl ReplicaRunner {
 
     fn start(&mut self, owner: &Name, is_on_trial: bool) -> anyhow::Result<()> {
         let Some(Release { launcher, .. }) = self.succession.release() else { return Ok(()) };
-        // The kernel may offer a port again that a starting replica has yet to bind.
-        let address = loop {
-            let address = TcpListener::bind((self.host.address, 0))?.local_addr()?;
-            if !self.has_port(address.port()) {
-                break address;
-            }
-        };
+        let range = self.config.ports.as_ref();
+        let address = ports::free_address(self.host.address, range, |port| self.has_port(port))?;
         let (record, instance) = launcher.start(&self.config.name, owner, address)?;
         tracing::debug!(service = %self.config.name, replica = %address, "starting a replica");
         let record = Record { restart: self.succession.restart, ..record };

@@ -15,6 +15,7 @@ use common::{
 use tokio::sync::mpsc;
 
 use crate::{
+    load_balancer::OwnLoadBalancer,
     local_node::LocalNode,
     proxy::{Listener, Proxy, RouteTarget},
     runner::{Record, ReplicaEvent, ReplicaLedger, ReplicaRunner},
@@ -35,6 +36,7 @@ pub(crate) struct LocalService {
     host: LocalNode,
     pub(crate) proxy: Arc<Proxy>,
     listener: Option<Listener>,
+    load_balancer: OwnLoadBalancer,
     telemetry: Telemetry,
     runner: ReplicaRunner,
     assignment: Option<Assignment>,
@@ -67,6 +69,7 @@ impl LocalService {
             telemetry: Telemetry::new(&proxy),
             proxy,
             listener: None,
+            load_balancer: OwnLoadBalancer::default(),
             assignment: None,
             assigned: Instant::now(),
             own_suspects: Vec::new(),
@@ -89,6 +92,7 @@ impl LocalService {
         config: &ServiceConfig,
         ledger: &mut ReplicaLedger,
     ) -> anyhow::Result<()> {
+        crate::check(config)?;
         let is_moving = config.listen != self.listener.as_ref().map(|listener| listener.address);
         let launcher = self.runner.launcher_for(config).await?;
         if self.listener.is_none() {
@@ -102,6 +106,7 @@ impl LocalService {
             }
         }
         self.proxy.configure(config);
+        self.load_balancer.configure(config);
         self.telemetry.configure(config);
         self.runner.configure(config, launcher, ledger.take_found(&config.name));
         self.config = config.clone();
@@ -142,14 +147,16 @@ impl LocalService {
                 self.runner.retire(closing.keeps_units)
             }
             Some(_) => {}
-            None if self.config.has_gateway() && self.assigned.elapsed() >= AUTOSCALER_PATIENCE => {
+            None if self.is_routing() && self.assigned.elapsed() >= AUTOSCALER_PATIENCE => {
                 self.serve_without_autoscaler();
             }
             None => {}
         }
         self.runner.reconcile(|address| self.proxy.open_on(address));
         // Routes change first, so that nothing is sent to a replica after it is found idle.
-        self.proxy.route_to(&self.targets());
+        let targets = self.targets();
+        self.proxy.route_to(&targets);
+        self.load_balancer.route_to(targets.iter().map(|target| target.address));
         let (host, assignment) = (&self.host, self.assignment.as_ref());
         let is_only_gateway = self.is_only_gateway();
         let is_given_up = self.closing.is_some() && self.has_finished_requests();
@@ -158,10 +165,15 @@ impl LocalService {
             // A release needs the autoscaler and, for another cluster's replica, the coordinator.
             let is_own = *owner == host.cluster;
             (is_given_up || self.proxy.open_on(address) == 0)
+                && !self.load_balancer.is_using(address)
                 && (is_own && is_only_gateway
                     || is_unconnected && (is_unheard || !is_own)
                     || assignment.is_some_and(|assignment| assignment.released.contains(&address)))
         });
+    }
+
+    fn is_routing(&self) -> bool {
+        self.config.has_gateway() || self.config.load_balancer.is_some()
     }
 
     fn is_only_gateway(&self) -> bool {
@@ -258,7 +270,7 @@ impl LocalService {
             service: self.config.name.clone(),
             node: self.host.node.clone(),
             stamp,
-            traffic: self.telemetry.take_traffic(),
+            traffic: self.load_balancer.as_gateway(self.telemetry.take_traffic()),
             runner: self.runner.report(version, usage_of),
             usage: self.config.cgroup.clone().map(UsageSubject::Cgroup).map(usage_of),
             leaving: self.has_closed(),

@@ -1,5 +1,7 @@
 //! Where a service's requests are learned of. A source is one file here, and one entry in [`KINDS`].
 
+mod access_log;
+mod followed_file;
 mod proxy;
 mod scrape;
 
@@ -7,10 +9,12 @@ use std::sync::Arc;
 
 use common::{config::ServiceConfig, message::Traffic};
 
+pub(crate) use access_log::check as check_access_log;
+
 use crate::proxy::Proxy;
 
 /// Best first. Where several observe a service, only the first reports, so that no request counts twice.
-const KINDS: [SourceKind; 2] = [proxy::KIND, scrape::KIND];
+const KINDS: [SourceKind; 3] = [proxy::KIND, access_log::KIND, scrape::KIND];
 
 /// One way to learn of one service's requests.
 trait TelemetrySource: Send + Sync {

@@ -74,6 +74,10 @@ pub(crate) async fn run_together(
 
 pub(crate) fn check(path: &Path) -> anyhow::Result<()> {
     let config = Config::load(path)?;
+    for service in &config.services {
+        agent::check(service)
+            .map_err(|error| error.context(format!("service {}", service.name)))?;
+    }
     let bus = if config.bus.url.is_some() { "NATS" } else { "the in-process bus" };
     println!("{} is valid: cluster {}, on {bus}", path.display(), config.cluster);
     for service in &config.services {

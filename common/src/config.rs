@@ -1,6 +1,7 @@
 //! The configuration file. One file serves every role; each reads the parts that concern it.
 
 mod load;
+mod load_balancer;
 mod prometheus;
 mod service;
 
@@ -13,6 +14,7 @@ use std::{
 
 use serde::Deserialize;
 
+pub use load_balancer::{AccessLogConfig, LoadBalancerConfig, LoadBalancerKind, PortRange};
 pub use prometheus::{PrometheusServer, PrometheusSource, is_prometheus_name};
 pub use service::*;
 

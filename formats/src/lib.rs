@@ -1,5 +1,6 @@
 //! Readers of other programs' logs, exports and metrics, and the format of our own history.
 
+pub mod access_line;
 pub mod exposition;
 
 #[cfg(feature = "files")]

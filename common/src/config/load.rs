@@ -70,6 +70,12 @@ impl Config {
             if let Some(process) = &mut service.process {
                 process.dir = base.join(&process.dir);
             }
+            if let Some(log) = &mut service.access_log {
+                log.path = base.join(&log.path);
+            }
+            if let Some(balancer) = &mut service.load_balancer {
+                (balancer.file, balancer.dir) = (base.join(&balancer.file), base.to_owned());
+            }
             let model = service
                 .service_time
                 .as_ref()
@@ -139,6 +145,20 @@ impl Config {
                 "service[{index}].name: {} is used twice; rename one",
                 service.name
             );
+            for earlier in &self.services[..index] {
+                let ports = service.ports.as_ref().zip(earlier.ports.as_ref());
+                ensure!(
+                    ports.is_none_or(|(own, other)| !own.overlaps(other)),
+                    "service[{index}].ports: {} has some of them; give each service its own range",
+                    earlier.name
+                );
+                let files = service.load_balancer.as_ref().zip(earlier.load_balancer.as_ref());
+                ensure!(
+                    files.is_none_or(|(own, other)| own.file != other.file),
+                    "service[{index}].load_balancer.file: {} has it too; give each service its own",
+                    earlier.name
+                );
+            }
             if let Some(listen) =
                 service.listen.filter(|listen| listen.port() != 0 && !listeners.insert(*listen))
             {

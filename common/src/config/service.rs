@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 
 use serde::{Deserialize, Deserializer};
 
+use super::{AccessLogConfig, LoadBalancerConfig, PortRange};
 use crate::{
     Name,
     service_time::ServiceTime,
@@ -79,6 +80,10 @@ pub struct ServiceConfig {
     pub scrape: Option<ScrapeConfig>,
     pub prometheus: Option<super::PrometheusSource>,
     pub heat: Option<HeatConfig>,
+    pub access_log: Option<AccessLogConfig>,
+    pub load_balancer: Option<LoadBalancerConfig>,
+    /// The ports that replicas may get; any free one when left out.
+    pub ports: Option<PortRange>,
 }
 
 /// Replicas as child processes, each listening on `$PORT`.
@@ -275,6 +280,22 @@ impl ServiceConfig {
                         .is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https")))
                 }),
                 "scrape.url: give http://HOST:PORT/PATH, or the same with https",
+            ),
+            (
+                self.access_log.is_none() || self.listen.is_none() && self.scrape.is_none(),
+                "access_log: give only one of it, `listen` and `scrape`, or requests count twice",
+            ),
+            (
+                self.load_balancer.is_none() || self.access_log.is_some(),
+                "load_balancer: give its `access_log` too, from which the timings come",
+            ),
+            (
+                self.load_balancer.is_none() || self.heat.is_none(),
+                "load_balancer: a stack balances its own replicas; leave it out",
+            ),
+            (
+                self.load_balancer.as_ref().is_none_or(|balancer| !balancer.reload.is_empty()),
+                "load_balancer.reload: give the program and its arguments",
             ),
             (self.timeout.0 > 0.0, "timeout: give a time above 0"),
             (self.idle_timeout.0 > 0.0, "idle_timeout: give a time above 0"),

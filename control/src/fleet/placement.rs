@@ -142,6 +142,8 @@ impl ServicePlacement {
                     KnownGateway { heard_s: now_s, in_use, suspects: Vec::new() },
                 );
             }
+            // A gateway that cannot tell its traffic just now still routes.
+            None if !report.leaving => {}
             _ => drop(self.gateways.remove(&report.node)),
         }
         // Reservations need the node's heartbeat, which comes within a second.
