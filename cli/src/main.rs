@@ -26,6 +26,9 @@ struct Cli {
 enum Command {
     /// Watch the whole loop scale real processes; needs no set-up
     Demo(demo::DemoArgs),
+    /// See what each service of a Kubernetes cluster needs, from its Prometheus alone
+    #[cfg(feature = "kubernetes")]
+    Survey(Box<survey::SurveyArgs>),
     /// Run every role on this host
     Up { config: PathBuf },
     /// Run a cluster's autoscaler
@@ -79,6 +82,8 @@ fn main() -> ExitCode {
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Demo(args) => demo::run(args)?,
+        #[cfg(feature = "kubernetes")]
+        Command::Survey(args) => args.run()?,
         Command::Up { config } => roles::run(config, &Role::ALL)?,
         Command::Autoscaler { config } => roles::run(config, &[Role::Autoscaler])?,
         Command::Coordinator { config } => roles::run(config, &[Role::Coordinator])?,

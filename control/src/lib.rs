@@ -29,7 +29,7 @@ pub use held_load::HeldLoad;
 pub use intake::{HistogramReading, Intake, MAX_SCRAPE_INTERVAL_S, WindowLedger};
 pub use learn::ForecastMemory;
 pub use learning_policy::LearningPolicy;
-pub use policy::{demand::headroom_of, fuzzy::workload_sets};
+pub use policy::{demand::headroom_of, fuzzy::workload_sets, hpa::hpa_advice};
 pub use rule::{Needs, Situation};
 pub use target::Target;
 pub use window::TrailingMax;

@@ -58,6 +58,16 @@ pub(crate) fn run(args: &BenchmarkArgs) -> anyhow::Result<()> {
     }
 }
 
+/// The settings of `--draws`, without end, over the folder's traces or else over the built-in patterns.
+pub fn drawn_settings(
+    dir: Option<&Path>,
+    seed: u64,
+) -> anyhow::Result<impl Iterator<Item = anyhow::Result<(sim::Setup, sim::Traffic)>>> {
+    let traces = dir.map_or(Ok(Vec::new()), |dir| long_traces(dir, seed))?;
+    let cases = (1..).map(move |number| draw::draw(seed, number, &traces));
+    Ok(cases.map(move |case| case.map(|case| (case.setting.setup(seed), case.traffic))))
+}
+
 /// Sorted, and not empty.
 fn trace_files(dir: &Path) -> anyhow::Result<Vec<PathBuf>> {
     let listing =

@@ -14,6 +14,7 @@ mod sweep;
 
 use std::process::ExitCode;
 
+pub use benchmark::drawn_settings;
 pub use formats::traffic::read_traffic;
 use formats::{input, traffic};
 

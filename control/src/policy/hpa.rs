@@ -78,6 +78,12 @@ impl Rule for Hpa {
     }
 }
 
+/// One evaluation, before its window and its limits. `cpu_pct` is the mean of the ready pods.
+pub fn hpa_advice(ready: u32, starting: u32, cpu_pct: f64, target_pct: f64) -> u32 {
+    Pods { current: ready + starting, measured: ready, unready: starting, mean_percent: cpu_pct }
+        .advice(target_pct)
+}
+
 impl Pods {
     fn advice(&self, target_percent: f64) -> u32 {
         // The controller works in whole percents.

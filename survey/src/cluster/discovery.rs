@@ -1,0 +1,113 @@
+//! Which histograms time which workloads.
+
+use std::collections::BTreeSet;
+
+use prometheus::{Convention, Series};
+use regex::Regex;
+
+use super::{ClusterReader, inventory::ListedWorkload};
+use crate::finding::LeftOut;
+
+/// A histogram that counts less than this share of what another does misses some of the requests,
+/// as an ingress misses those from within the cluster.
+const LEAST_COVERAGE: f64 = 0.8;
+const MAX_NAMED_STRAYS: usize = 20;
+
+pub(crate) struct Discovered<'a> {
+    pub(crate) workload: ListedWorkload,
+    /// Best first, and not empty. Only one is used, so that a request counts once.
+    pub(super) sightings: Vec<Sighting<'a>>,
+}
+
+/// One convention's series of one workload.
+pub(super) struct Sighting<'a> {
+    pub(super) convention: &'a Convention,
+    pub(super) first_s: f64,
+    pub(super) last_s: f64,
+    /// Sampled rates, added up.
+    volume: f64,
+}
+
+/// Returns the workloads that have a histogram, and what is left out.
+pub(crate) fn discover<'a>(
+    reader: &ClusterReader,
+    conventions: &'a [Convention],
+) -> anyhow::Result<(Vec<Discovered<'a>>, Vec<LeftOut>)> {
+    let progress = output::progress("Finding services", conventions.len() as u64 + 1);
+    let workloads = reader.workloads()?.into_iter();
+    let mut all: Vec<_> =
+        workloads.map(|workload| Discovered { workload, sightings: Vec::new() }).collect();
+    let mut left_out = Vec::new();
+    for convention in progress.wrap_iter(conventions.iter()) {
+        let labels = convention.workload_labels().collect::<Vec<_>>().join(", ");
+        let counts = reader.in_cluster(convention.every_workload("_count"));
+        let rates = reader.sampled(&format!("sum by ({labels}) (rate({counts}[10m]))"))?;
+        let mut strays: BTreeSet<usize> = (0..rates.len()).collect();
+        for found in all.iter_mut().filter(|_| !rates.is_empty()) {
+            let own = series_of(&found.workload, convention, &rates)?;
+            strays.retain(|index| own.binary_search(index).is_err());
+            let points = || own.iter().flat_map(|index| &rates[*index].points);
+            found.sightings.extend((!own.is_empty()).then(|| Sighting {
+                convention,
+                first_s: points().map(|point| point.0).fold(f64::MAX, f64::min),
+                last_s: points().map(|point| point.0).fold(f64::MIN, f64::max),
+                volume: points().map(|point| point.1).sum(),
+            }));
+        }
+        let strays = strays.iter().map(|index| &rates[*index]);
+        left_out.extend(unclaimed(reader, convention, strays));
+    }
+    for found in &mut all {
+        let most = found.sightings.iter().map(|sighting| sighting.volume).fold(0.0, f64::max);
+        found.sightings.sort_by_key(|sighting| sighting.volume < LEAST_COVERAGE * most);
+    }
+    let untimed = all.extract_if(.., |found| found.sightings.is_empty());
+    left_out.extend(untimed.map(|found| LeftOut {
+        service: found.workload.path(),
+        reason: "No known latency histogram is its alone. If it has one, name it with --conventions."
+            .to_owned(),
+    }));
+    Ok((all, left_out))
+}
+
+/// Ascending indices into `all`.
+fn series_of(
+    workload: &ListedWorkload,
+    convention: &Convention,
+    all: &[Series],
+) -> anyhow::Result<Vec<usize>> {
+    let mut own: Vec<usize> = (0..all.len()).collect();
+    for (label, pattern) in convention.workload_patterns(&workload.names) {
+        if !own.is_empty() {
+            let whole = Regex::new(&format!("^(?:{pattern})$"))?;
+            own.retain(|index| whole.is_match(all[*index].label(label)));
+        }
+    }
+    Ok(own)
+}
+
+/// Series with requests that belong to no listed workload, such as a DaemonSet's.
+fn unclaimed<'a>(
+    reader: &ClusterReader,
+    convention: &Convention,
+    strays: impl Iterator<Item = &'a Series>,
+) -> Vec<LeftOut> {
+    let names: BTreeSet<String> = strays
+        .filter(|series| series.points.iter().any(|point| point.1 > 0.0))
+        .map(|series| {
+            let mut labels: Vec<_> = series.labels.iter().collect();
+            labels.sort_by_key(|(label, _)| !label.contains("namespace"));
+            labels.iter().map(|label| label.1.as_str()).collect::<Vec<_>>().join("/")
+        })
+        .map(|name| if name.is_empty() { "series without labels".to_owned() } else { name })
+        .filter(|name| reader.covers(name))
+        .collect();
+    let more = names.len().saturating_sub(MAX_NAMED_STRAYS);
+    let named = names.iter().take(MAX_NAMED_STRAYS).map(|name| output::printable(name));
+    let reason = format!(
+        "Its requests, as {} counts them, belong to no single Deployment or StatefulSet.",
+        output::printable(&convention.name)
+    );
+    let all = named.chain((more > 0).then(|| format!("{more} more")));
+    all.map(|service| LeftOut { service, reason: reason.clone() }).collect()
+}

@@ -1,0 +1,1 @@
+"""Suites of `simuscale survey`, on a real Prometheus."""
