@@ -182,7 +182,13 @@ impl Slowdown {
 
     pub(crate) fn guard(&self, now: &Situation<'_>, wish: Proposal) -> Proposal {
         let busy = now.outlook.rps * self.proven_s.unwrap_or(0.0);
+        // A log or a scrape counts requests as they end, so by it even an overload would seem to fit.
+        // A coarse view adds the backlog's growth, and its backlog may be older than the new replicas.
+        let sees_only_ends = now.seen.by_load.is_empty()
+            && now.seen.latency.count() > 0
+            && now.seen.coarse.is_none();
         let fits_once_warm = self.grown.is_some()
+            && !sees_only_ends
             && busy < f64::from(now.seen.replicas.ready) * f64::from(now.capacity.slots);
         match self.state {
             State::Normal if wish.reason == Reason::Backlog && fits_once_warm => {

@@ -1,7 +1,8 @@
 //! The guards against a burning budget, noise and a slowdown, each by itself.
 
 use common::{
-    message::{Capacity, Condition, Counts, Observation, Outlook, Reason},
+    Sketch,
+    message::{Capacity, Condition, Counts, LoadBin, Observation, Outlook, Reason},
     spec::{Objective, ServiceSpec},
 };
 
@@ -107,4 +108,24 @@ fn after_a_slowdown_a_step_is_at_most_a_doubling() {
     scene.after(60, 10, &mut guard);
     scene.service_s = 0.5;
     assert_eq!(scene.after(3, 60, &mut guard), 20);
+}
+
+#[test]
+fn a_backlog_waits_for_new_replicas_only_if_arrivals_show_that_they_will_do() {
+    for (by_load, expected) in [(vec![LoadBin::default()], 11), (Vec::new(), 20)] {
+        let (mut scene, mut slowdown) = (Scene::new(), Slowdown::default());
+        let mut latency = Sketch::default();
+        latency.record(3.0);
+        let mut guard = |now: &Situation<'_>, wish: Proposal| {
+            let (by_load, latency) = (by_load.clone(), latency.clone());
+            let now =
+                Situation { seen: &Observation { by_load, latency, ..now.seen.clone() }, ..*now };
+            slowdown.observe(&now, &mut Vec::new());
+            slowdown.guard(&now, Proposal::new(wish.replicas, Reason::Backlog))
+        };
+        assert_eq!(
+            [scene.after(1, 11, &mut guard), scene.after(5, 20, &mut guard)],
+            [11, expected]
+        );
+    }
 }
