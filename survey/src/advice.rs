@@ -33,6 +33,8 @@ const MOST_EXTRAPOLATION: f64 = 1.75;
 const HPA_REPLICAS_ERROR: f64 = 1.05;
 const AUTO_REPLICAS_ERROR: f64 = 1.2;
 const SPENT_ERROR: f64 = 1.4;
+/// A replay of today's target further than this factor from what ran is of another rule than the one in force.
+const MAX_REPLAY_BIAS: f64 = 1.15;
 const MAX_EXACT_REQUESTS: f64 = 2e9;
 const CHART_POINTS: usize = 240;
 
@@ -198,13 +200,31 @@ impl Adviser<'_> {
         )
     }
 
+    /// What makes a replay of today's target cost what really ran, so that its error is not shown as a saving.
+    fn replay_scale(&self, finding: &mut Finding, replay: &HpaReplay<'_>, today_pct: f64) -> f64 {
+        let replayed = replay.runs(&self.ensemble.twins, today_pct)[0].mean_replicas;
+        let ran = finding.ran.likely.mean_replicas;
+        if (ran / replayed).max(replayed / ran) <= MAX_REPLAY_BIAS {
+            return ran / replayed;
+        }
+        finding.notes.push(format!(
+            "A stock HPA at its {today_pct}% would have run {replayed:.1} replicas, but {ran:.1} ran. So \
+             the target has changed, or other metrics or a `behavior` count too, which the advice leaves out."
+        ));
+        1.0
+    }
+
     fn advise_hpa(&self, finding: &mut Finding, cpu: CpuLine, request_cores: f64) {
         let replay = HpaReplay { history: self.history, cpu, request_cores, seed: self.seed };
         let today_pct = self.history.hpa.cpu_target_pct;
         let highest_pct = HIGHEST_TARGET_PCT.max(today_pct.map_or(0, |pct| pct.min(1e3) as u32));
+        let scale = today_pct.map_or(1.0, |pct| self.replay_scale(finding, &replay, pct));
         let (mut best, mut is_any_kept) = (None, false);
         for hpa_target_pct in (LOWEST_TARGET_PCT..=highest_pct).step_by(TARGET_STEP_PCT) {
             let mut runs = replay.runs(&self.ensemble.twins, f64::from(hpa_target_pct));
+            for run in &mut runs {
+                run.mean_replicas *= scale;
+            }
             let outcome = self.outcome(&runs, HPA_REPLICAS_ERROR);
             let tried = HpaOutcome { hpa_target_pct, outcome };
             finding.targets.push(tried);

@@ -48,6 +48,7 @@ fn resource(service: &Finding) -> anyhow::Result<String> {
             "minReplicas": spec.min_replicas,
             "maxReplicas": spec.max_replicas,
             "mode": "shadow",
+            "prometheus": {},
         },
     });
     // A figure in the resource overrides what would be learned, so only a checked one goes there.

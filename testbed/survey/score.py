@@ -77,6 +77,25 @@ def score(cluster: Path, found: Any) -> tuple[int, float]:
     return over, taken / possible
 
 
+def say_how_often_ranges_hold(cluster: Path, found: Any) -> None:
+    truth = {(row["service"], row["hpa_target_pct"]): row for row in rows(cluster / "truth.csv")}
+    advised = [
+        (
+            it["advice"],
+            truth[f"{it['namespace']}/{it['name']}", str(it["advice"]["hpa_target_pct"])],
+        )
+        for it in found["services"]
+        if it["advice"]
+    ]
+    for figure in ["mean_replicas", "budget_spent"]:
+        # The truth has three decimals.
+        held = sum(
+            advice["low"][figure] - 1e-3 <= float(row[figure]) <= advice["high"][figure] + 1e-3
+            for advice, row in advised
+        )
+        say(f"the range of {figure} holds the truth for {held} of {len(advised)}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draw", type=int, metavar="SEED", help="score a drawn cluster instead")
@@ -92,6 +111,7 @@ def main() -> None:
             (folder / "survey.json").write_text(json.dumps(found))
             output(*draw, "--survey", folder / "survey.json")
         check_what_ran(cluster, found)
+        say_how_often_ranges_hold(cluster, found)
         over, share = score(cluster, found)
         check(f"at most one is left above {MOST_SPENT} times its budget: {over}", over <= 1)
         check(f"it takes at least a third of the possible saving: {share:.0%}", share >= 1 / 3)

@@ -64,7 +64,7 @@ pub(crate) fn discover<'a>(
     let untimed = all.extract_if(.., |found| found.sightings.is_empty());
     left_out.extend(untimed.map(|found| LeftOut {
         service: found.workload.path(),
-        reason: "No known latency histogram is its alone. If it has one, name it with --conventions."
+        reason: "No known latency histogram belongs to it alone. If it has one, name it with --conventions."
             .to_owned(),
     }));
     Ok((all, left_out))
