@@ -1,7 +1,8 @@
 //! Stopping, killing and reloading the agent, and replicas that will not start.
 
-use std::{fs, net::TcpListener};
+use std::{fs, net::TcpListener, os::unix::process::ExitStatusExt, process::Command};
 
+use common::process;
 use nix::sys::signal::Signal;
 
 use crate::{harness::*, http::get};
@@ -113,4 +114,26 @@ fn a_port_in_use_is_an_error_at_once() {
     assert!(
         String::from_utf8_lossy(&output.stderr).contains(&format!("cannot listen on {address}"))
     );
+}
+
+/// It runs itself again, to be a process that is set up as a role is.
+#[test]
+fn a_panic_ends_a_role_unless_the_work_can_be_spared() {
+    if std::env::var_os("AS_A_ROLE").is_some() {
+        process::abort_on_panic();
+        let task = async {
+            let error = process::survive_panic::<()>(|| panic!("in the tuner")).unwrap_err();
+            println!("survived {error}");
+            panic!("in a gateway");
+        };
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        return drop(runtime.block_on(runtime.spawn(task)));
+    }
+    let (folder, mut role) =
+        (tempfile::tempdir().unwrap(), Command::new(std::env::current_exe().unwrap()));
+    role.args(["--nocapture", "a_panic_ends_a_role"]).env("AS_A_ROLE", "1").current_dir(&folder);
+    let output = role.output().unwrap();
+    let said = String::from_utf8_lossy(&output.stdout);
+    assert!(said.contains("survived a bug in SimuScale: in the tuner"), "{said}");
+    assert_eq!(output.status.signal(), Some(Signal::SIGABRT as i32));
 }

@@ -84,9 +84,11 @@ impl Health {
     pub(crate) fn guard(&mut self, now: &Situation<'_>, mut wish: Proposal) -> Proposal {
         let (counts, current) = (now.seen.replicas, now.current);
         if now.seen.failed_starts >= FAILED_STARTS_LIMIT && current > 0 {
-            // Only a start that succeeds ends this, so there is always room for one.
+            // Only a start that succeeds ends this, so there is room for one if none is pending.
+            let ceiling =
+                if counts.starting == 0 { current.max(counts.ready + 1) } else { current };
             return wish
-                .at_most(current.max(counts.ready + 1), Reason::FailingStarts)
+                .at_most(ceiling, Reason::FailingStarts)
                 .at_least(current.min(counts.ready + 1), Reason::FailingStarts);
         }
         if counts.unready > counts.ready {

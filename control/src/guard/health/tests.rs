@@ -128,6 +128,10 @@ fn three_failed_starts_stop_scale_out_and_keep_one_replica_trying() {
     assert_eq!(guarded.after(1, 20), (10, Reason::FailingStarts));
     assert_eq!(guarded.after(1, 2), (7, Reason::FailingStarts));
     assert_eq!(guarded.conditions, [Condition::FailingStarts]);
+    guarded.seen.replicas = Counts { ready: 10, starting: 1, ..Counts::default() };
+    assert_eq!(guarded.after(1, 20).0, 10, "a rolling update's surge is the one that tries");
+    guarded.seen.replicas.starting = 0;
+    assert_eq!(guarded.after(1, 20).0, 11);
 }
 
 #[test]
