@@ -1,0 +1,49 @@
+#!/usr/bin/env python3
+"""A server with one worker and 100 ms of work, which keeps a histogram of its own latency."""
+
+import os
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+WORK_S = 0.1
+EDGES = ["0.05", "0.1", "0.25", "0.5", "1", "2.5", "5", "10", "+Inf"]
+METRIC = "http_request_duration_seconds"
+
+worker = threading.Lock()
+latencies_s: list[float] = []
+
+
+def metrics() -> str:
+    seen_s = latencies_s.copy()
+    lines = [
+        f'{METRIC}_bucket{{code="200",le="{edge}"}} {sum(each <= float(edge) for each in seen_s)}'
+        for edge in EDGES
+    ]
+    lines += [f'{METRIC}_sum{{code="200"}} {sum(seen_s)}', f'{METRIC}_count{{code="200"}} {len(seen_s)}']
+    return "\n".join(lines) + "\n"
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self) -> None:
+        if self.path == "/":
+            began_s = time.monotonic()
+            with worker:
+                time.sleep(WORK_S)
+            latencies_s.append(time.monotonic() - began_s)
+        body = metrics().encode() if self.path == "/metrics" else b""
+        self.send_response(200)
+        self.send_header("Content-Type", "text/plain; version=0.0.4")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 1024
+
+
+Server(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
