@@ -9,8 +9,6 @@ use twin::Twin;
 use clumps::ClumpSurvey;
 use shape::ShapeSurvey;
 
-/// Until a queue shows a replica's limit, the twin has this many times the slots that have been proven.
-const UNPROVEN_SLOTS_STEP: f64 = 1.25;
 /// A mean that stays off by more than this, as a logarithm, for so many rounds is another service's.
 const DEPLOY_CHANGE: f64 = 0.15;
 const DEPLOY_ROUNDS: u32 = 3;
@@ -57,9 +55,8 @@ impl Calibration {
         };
         steps.iter().filter(is_of_this_service).for_each(|step| self.shapes.add(step));
         if let Some(shape) = self.shapes.shape(service_s, capacity.shares_cores) {
-            let hoped_slots = (f64::from(capacity.slots) * UNPROVEN_SLOTS_STEP) as u32;
-            let slots = capacity.slots_at_most.min(hoped_slots);
-            let mut twin = Twin::new(service_s, slots, capacity.startup_s, shape);
+            // Until a queue shows the limit, these are the slots proven so far, and they grow as the count falls.
+            let mut twin = Twin::new(service_s, capacity.slots, capacity.startup_s, shape);
             (twin.shares_cores, twin.clumping) = (capacity.shares_cores, self.clumps.clumping());
             self.twin = Some(twin).filter(Twin::is_sane);
         }
