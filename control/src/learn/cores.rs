@@ -4,6 +4,8 @@
 //! `S(k) = Σ seconds × min(n, k) ÷ departures`. If requests wait their turn for `k` slots, one that
 //! finds a free slot takes `S(k)`. If they share cores, later arrivals slow it down, and it takes longer
 //! for every `k`. The cores are then the `k` under which the departures are likeliest as Poisson counts.
+//! Regular arrivals and work make that too many, so `k` must also pass a test: in crowded moments, the
+//! requests that found the least company take no less than `S(k)`. Past the latency's knee, doubt counts against `k`.
 
 use std::ops::RangeInclusive;
 
@@ -17,6 +19,8 @@ use super::slots::{
 /// A free slot's time ÷ `S(k)`: above the first, cores are shared; below the second, they are not.
 const SHARED_STRETCH: f64 = 1.05;
 const UNSHARED_STRETCH: f64 = 1.03;
+/// No request is quicker than its work, but for this much error.
+const LEAST_STRETCH: f64 = 0.97;
 const STANDARD_ERRORS: f64 = 2.5;
 const MEMORY_REQUESTS: f64 = 5_000.0;
 /// Requests open ÷ requests at full speed. Below this, sharing and waiting look alike.
@@ -40,11 +44,36 @@ pub(super) struct CoreEstimator {
 struct Evidence {
     /// Of the departures, less the best candidate's.
     deviance: f64,
-    /// The requests that took one of the top quarter of this many slots: their number, the sum of
-    /// their times in units of `S(k)`, and its variance.
+    /// Of the requests that took one of the top quarter of this many slots, and of those well below the knee in crowded slices.
+    #[serde(default)]
+    upper: Stretch,
+    #[serde(default)]
+    lower: Stretch,
+}
+
+/// Requests, the sum of their times in units of `S(k)`, and its variance.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Stretch {
     requests: f64,
-    stretches: f64,
+    sum: f64,
     variance: f64,
+}
+
+impl Stretch {
+    fn add<'a>(&mut self, bins: impl Iterator<Item = &'a LoadBin>, work_s: f64, dispersion: f64) {
+        let (count, sum_s) =
+            bins.fold((0.0, 0.0), |sums, bin| (sums.0 + bin.count, sums.1 + bin.sum_s));
+        let kept = (-count / MEMORY_REQUESTS).exp();
+        self.requests = self.requests * kept + count;
+        self.sum = self.sum * kept + sum_s / work_s;
+        self.variance = self.variance * kept * kept + count * dispersion;
+    }
+
+    /// The mean, plus so many of its standard errors.
+    fn bound(&self, standard_errors: f64) -> Option<f64> {
+        (self.requests > 0.0)
+            .then(|| (self.sum + standard_errors * self.variance.sqrt()) / self.requests)
+    }
 }
 
 /// Whether the second's occupancy measures work. A request also leaves a replica when it becomes a
@@ -54,6 +83,10 @@ pub(super) fn has_clean_occupancy(seen: &Observation) -> bool {
     !seen.occupancy.is_empty()
         && seen.failed_rps <= MAX_FAILED_SHARE * seen.succeeded_rps
         && seen.occupancy.departures() <= (1.0 + MAX_FAILED_SHARE) * served + seen.failed_rps
+}
+
+fn is_crowded(occupancy: &Occupancy, servers: u32) -> bool {
+    occupancy.work_s(u32::MAX) > TELLING_CROWDING * occupancy.work_s(servers)
 }
 
 impl Default for CoreEstimator {
@@ -84,15 +117,14 @@ impl CoreEstimator {
         self.slice_s = 0;
         let (occupancy, by_load) =
             (std::mem::take(&mut self.occupancy), std::mem::take(&mut self.by_load));
-        let is_crowded =
-            |cores| occupancy.work_s(u32::MAX) > TELLING_CROWDING * occupancy.work_s(cores);
-        if occupancy.work_s(1) > 0.0 && self.cores.is_none_or(is_crowded) {
-            self.weigh(&occupancy, &by_load);
+        if occupancy.work_s(1) > 0.0 && self.cores.is_none_or(|cores| is_crowded(&occupancy, cores))
+        {
+            self.weigh(&occupancy, &by_load, knee);
             knee.into_iter().for_each(|knee| self.conclude(knee));
         }
     }
 
-    fn weigh(&mut self, occupancy: &Occupancy, by_load: &[LoadBin]) {
+    fn weigh(&mut self, occupancy: &Occupancy, by_load: &[LoadBin], knee: Option<u32>) {
         let (departures, dispersion) = (occupancy.departures(), dispersion(by_load));
         let busiest = occupancy.bins().last().map_or(1, |bin| bin.outstanding);
         let deviance_of = |servers: u32| {
@@ -107,36 +139,43 @@ impl CoreEstimator {
             self.evidence.iter_mut().zip(CANDIDATES).take_while(|pair| pair.1 / 2 < busiest);
         for (evidence, servers) in reached {
             evidence.deviance += deviance_of(servers) - unlimited;
-            let upper = by_load
-                .iter()
-                .filter(|bin| (servers * 3 / 4 + 1..=servers).contains(&bin.outstanding));
-            let (count, sum_s) =
-                upper.fold((0.0, 0.0), |sums, bin| (sums.0 + bin.count, sums.1 + bin.sum_s));
-            let kept = (-count / MEMORY_REQUESTS).exp();
-            evidence.requests = evidence.requests * kept + count;
-            evidence.stretches =
-                evidence.stretches * kept + sum_s * departures / occupancy.work_s(servers);
-            evidence.variance = evidence.variance * kept * kept + count * dispersion;
+            let work_s = occupancy.work_s(servers) / departures;
+            let within = |counts: RangeInclusive<u32>| {
+                by_load.iter().filter(move |bin| counts.contains(&bin.outstanding))
+            };
+            evidence.upper.add(within(servers * 3 / 4 + 1..=servers), work_s, dispersion);
+            if let Some(knee) = knee.filter(|knee| is_crowded(occupancy, *knee)) {
+                evidence.lower.add(within(1..=(knee / 2).max(1)), work_s, dispersion);
+            }
         }
-        let best = self.evidence.iter().map(|each| each.deviance).fold(f64::INFINITY, f64::min);
+        let best = self
+            .candidates(knee.unwrap_or(u32::MAX))
+            .map(|pair| pair.0.deviance)
+            .fold(f64::INFINITY, f64::min);
         for evidence in &mut self.evidence {
-            evidence.deviance = (evidence.deviance - best).min(MAX_DEVIANCE);
+            evidence.deviance = (evidence.deviance - best).clamp(-MAX_DEVIANCE, MAX_DEVIANCE);
         }
     }
 
+    /// The counts of cores that may be believed, with their evidence. The first is always among them.
+    fn candidates(&self, knee: u32) -> impl Iterator<Item = (&Evidence, u32)> {
+        let is_credible = move |each: &Evidence, servers: u32| {
+            if servers <= knee || Some(servers) == self.cores {
+                each.lower.bound(STANDARD_ERRORS).is_none_or(|stretch| stretch > LEAST_STRETCH)
+            } else {
+                each.lower.bound(-STANDARD_ERRORS).is_some_and(|stretch| stretch > LEAST_STRETCH)
+            }
+        };
+        self.evidence.iter().zip(CANDIDATES).filter(move |&(each, servers)| {
+            servers == 1 || (servers <= knee.saturating_mul(2) && is_credible(each, servers))
+        })
+    }
+
     fn conclude(&mut self, knee: u32) {
-        let candidates = || self.evidence.iter().zip(CANDIDATES).filter(|pair| pair.1 <= 2 * knee);
         // The least stretch of any count of `slots`.
         let least_stretch = |slots: RangeInclusive<u32>, standard_errors: f64| {
-            let near = self
-                .evidence
-                .iter()
-                .zip(CANDIDATES)
-                .filter(|pair| slots.contains(&pair.1) && pair.0.requests > 0.0);
-            near.map(|(each, _)| {
-                (each.stretches + standard_errors * each.variance.sqrt()) / each.requests
-            })
-            .reduce(f64::min)
+            let near = self.evidence.iter().zip(CANDIDATES).filter(|pair| slots.contains(&pair.1));
+            near.filter_map(|pair| pair.0.upper.bound(standard_errors)).reduce(f64::min)
         };
         let is_sharing = match self.cores {
             None => least_stretch(knee.div_ceil(2)..=2 * knee, -STANDARD_ERRORS)
@@ -147,7 +186,8 @@ impl CoreEstimator {
         let handicapped = |pair: &(&Evidence, u32)| {
             pair.0.deviance - if Some(pair.1) == self.cores { REJECTED_DEVIANCE } else { 0.0 }
         };
-        let likeliest = candidates().min_by(|a, b| handicapped(a).total_cmp(&handicapped(b)));
+        let likeliest =
+            self.candidates(knee).min_by(|a, b| handicapped(a).total_cmp(&handicapped(b)));
         self.cores = likeliest.map(|pair| pair.1).filter(|_| is_sharing);
     }
 }

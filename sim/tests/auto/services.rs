@@ -176,3 +176,16 @@ fn evenly_spaced_arrivals_get_fewer_replicas_than_random_ones() {
         "{even:?} {random:?}"
     );
 }
+
+#[test]
+fn regular_arrivals_and_work_are_not_taken_for_more_cores() {
+    for cores in [1, 2] {
+        let mut setup = sharing(f64::from(cores), on_requests(1.0, 0.95, Balancer::RoundRobin));
+        setup.service_time = ServiceTime::lognormal(0.1, 0.3);
+        (setup.spec.min_replicas, setup.spec.max_replicas) = (11, 11);
+        setup.spec.policy = Policy::Demand;
+        let (_, steps) = steps_of(&setup, &Traffic::steady(88.0 * f64::from(cores), 600.0));
+        let most = steps[100..].iter().map(|step| step.capacity.slots).max();
+        assert_eq!(most, Some(cores));
+    }
+}
