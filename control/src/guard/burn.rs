@@ -2,7 +2,7 @@
 //!
 //! Time is cut into blocks. A block strikes if it burns faster than the budget while that is overspent,
 //! or at any time faster than [`MAX_BURN_RATE`]. Strikes in a row raise a floor under the count, which
-//! sinks again once the debt is repaid.
+//! sinks again once the debt is repaid and a little is saved.
 
 use common::{
     message::{Capacity, Condition, Judged, Observation, Reason, Sight},
@@ -23,11 +23,12 @@ const LEAST_BLOCK_S: f64 = 10.0;
 const BLOCK_LATENCIES: f64 = 10.0;
 /// A block goes on until it has, or is allowed, this many bad requests or seconds.
 const LEAST_BLOCK_BAD: f64 = 3.0;
-/// In seconds of budget: the debt that counts as overspent, the most debt, and the most savings.
+/// In seconds of budget: the debt that counts as overspent, the savings that pay for sinking too far, the most debt, and the most savings.
 const TOLERATED_DEBT_S: f64 = 300.0;
+const RESERVE_S: f64 = 600.0;
 const MAX_DEBT_S: f64 = 3_600.0;
 const MAX_SAVINGS_S: f64 = 6.0 * 3_600.0;
-/// What the floor is multiplied by: after a slow burn, after a fast one, and in each second out of debt.
+/// What the floor is multiplied by: after a slow burn, after a fast one, and in each second with savings.
 const SMALL_STEP: f64 = 1.08;
 const LARGE_STEP: f64 = 1.25;
 const EASING_PER_S: f64 = 0.9997;
@@ -106,8 +107,8 @@ impl Burn {
             .min(MAX_SAVINGS_S * allowed_per_s)
             .max(-MAX_DEBT_S * allowed_per_s);
 
-        if let Some(floor) = self.floor.as_mut().filter(|_| self.balance > 0.0 && self.strikes == 0)
-        {
+        let has_reserve = self.balance > RESERVE_S * allowed_per_s;
+        if let Some(floor) = self.floor.as_mut().filter(|_| has_reserve && self.strikes == 0) {
             floor.replicas *= EASING_PER_S;
         }
 

@@ -126,7 +126,7 @@ fn d15_a_twin_with_the_wrong_balancer_is_corrected() {
         ServiceSpec { balancer: Balancer::LeastOutstanding, ..service.setup.spec.clone() };
     service.tuner = Some(Tuner::new(&believed, 1));
     service.run(900);
-    let spent = service.run(3_600);
+    let spent = service.run(7_200);
     assert!(spent <= 1.0 && service.replicas() < 24, "{spent}, {}", service.replicas());
     assert!(
         service
