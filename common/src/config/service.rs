@@ -286,8 +286,10 @@ impl ServiceConfig {
                 "access_log: give only one of it, `listen` and `scrape`, or requests count twice",
             ),
             (
-                self.load_balancer.is_none() || self.access_log.is_some(),
-                "load_balancer: give its `access_log` too, from which the timings come",
+                self.load_balancer.is_none()
+                    || self.access_log.is_some()
+                    || self.prometheus.is_some(),
+                "load_balancer: give its `access_log` too, or `prometheus`, from which the timings come",
             ),
             (
                 self.load_balancer.is_none() || self.heat.is_none(),
