@@ -70,6 +70,8 @@ def take_step(folder: Path) -> None:
             90,
         )
 
+        check("a queue is not taken for a slow service", "OutOfReach" not in up.said())
+
         prometheus.stop()
         eventually("it is blind without Prometheus", lambda: not is_served_to_keda())
         traffic.rps, peak = 6, up.service()["desired_replicas"]
@@ -77,7 +79,7 @@ def take_step(folder: Path) -> None:
         check("it keeps its count", up.service()["desired_replicas"] == peak, peak)
         check("explain names the cause", "Prometheus" in up.order("explain", "api"))
 
-        prometheus = start_prometheus(folder, server)
+        prometheus.start()
         eventually("it sees again", is_served_to_keda)
         eventually("it scales in", lambda: up.service()["replicas"]["ready"] < peak, 120)
         time.sleep(3)

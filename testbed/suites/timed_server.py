@@ -20,7 +20,10 @@ def metrics() -> str:
         f'{METRIC}_bucket{{code="200",le="{edge}"}} {sum(each <= float(edge) for each in seen_s)}'
         for edge in EDGES
     ]
-    lines += [f'{METRIC}_sum{{code="200"}} {sum(seen_s)}', f'{METRIC}_count{{code="200"}} {len(seen_s)}']
+    lines += [
+        f'{METRIC}_sum{{code="200"}} {sum(seen_s)}',
+        f'{METRIC}_count{{code="200"}} {len(seen_s)}',
+    ]
     return "\n".join(lines) + "\n"
 
 
@@ -37,6 +40,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
+
+    do_POST = do_GET
 
     def log_message(self, *_: object) -> None:
         pass

@@ -76,8 +76,8 @@ explained! {
 explained! {
     /// Something that an operator should know, with its remedy.
     Condition {
-        NoData => "no fresh telemetry; check the bus and the agents",
-        PartialData => "some agents are silent; check their nodes",
+        NoData => "no fresh telemetry; check the bus and the agents, or Prometheus",
+        PartialData => "some agents or scrape targets are silent; check their nodes",
         ClockSkew => "an agent's clock is off by more than 5 s; decisions ignore it, but check NTP",
         Failing => "more requests fail than the objective allows; check the service's log",
         OutOfReach => "even unqueued requests miss the objective, so the count follows load alone; check dependencies or relax the objective",

@@ -7,13 +7,17 @@ use common::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    cores::CoreEstimator, queue_fit::QueueFit, reach::Reach, service_time::ServiceTimeEstimator,
+    cores::CoreEstimator,
+    queue_fit::{FittedReplica, QueueFit},
+    reach::Reach,
+    service_time::ServiceTimeEstimator,
     slots::SlotEstimator,
 };
 
 const UNMEASURED_STARTUP_S: f64 = 10.0;
-/// Latencies that queueing stretches by less than this are as good as unqueued.
+/// Latencies that queueing stretches by less than this are as good as unqueued: over a window, and in one reading.
 const UNQUEUED_STRETCH: f64 = 1.05;
+const NOISY_UNQUEUED_STRETCH: f64 = 1.25;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct CapacityEstimator {
@@ -123,7 +127,13 @@ impl CapacityEstimator {
     ) -> (Capacity, bool) {
         let has_jumped = self.queue_fit.observe(spec, seen);
         let fitted = self.queue_fit.replica;
-        if fitted.is_some_and(|fitted| fitted.stretch < UNQUEUED_STRETCH) {
+        // The fit's last window may be from before a queue formed.
+        let is_unqueued = |fitted: FittedReplica| {
+            fitted.stretch < UNQUEUED_STRETCH
+                && seen.concurrency
+                    <= NOISY_UNQUEUED_STRETCH * fitted.service_s * seen.succeeded_rps
+        };
+        if fitted.is_some_and(is_unqueued) {
             seen.unqueued = seen.latency.clone();
         }
         let learned = fitted.filter(|_| learns_cores).map(|fitted| fitted.slots);
