@@ -7,7 +7,7 @@ from pathlib import Path
 
 from deployment import free_address
 from rig.checks import check, eventually, say, suite, wait_for
-from rig.hosts import Daemon
+from rig.hosts import SIMUSCALE, Daemon, output
 from rig.roles import Endpoint, Table
 from rig.traffic import Traffic, failures, p95
 from rig.up import Up
@@ -19,7 +19,10 @@ PORTS = range(22_000, 22_030)
 
 
 def start_prometheus(folder: Path, address: str) -> Daemon:
-    targets = [{"targets": [f"127.0.0.1:{port}" for port in PORTS]}]
+    targets = [
+        {"targets": [f"127.0.0.1:{port}"], "labels": {"namespace": "shop", "pod": f"api-{port}"}}
+        for port in PORTS
+    ]
     job = {"job_name": "api", "scrape_interval": "2s", "static_configs": targets}
     (folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
     flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb"]
@@ -37,7 +40,7 @@ def take_step(folder: Path) -> None:
         "balancer": "round-robin",
         "process": {"command": [sys.executable, Path(__file__).with_name("timed_server.py")]},
         "ports": f"{PORTS[0]}-{PORTS[-1]}",
-        "prometheus": {"metric": "http_request_duration_seconds", "labels": {"job": "api"}},
+        "prometheus": {"workload": "shop/api"},
         "load_balancer": {
             "kind": "nginx",
             "file": home / "replicas",
@@ -45,7 +48,12 @@ def take_step(folder: Path) -> None:
         },
     }
     prometheus = start_prometheus(folder, server)
-    with Up(folder, "up", service, prometheus={"url": f"http://{server}"}) as up:
+    recording = folder / "inputs.jsonl"
+    settings: Table = {
+        "prometheus": {"url": f"http://{server}"},
+        "autoscaler": {"record": recording},
+    }
+    with Up(folder, "up", service, **settings) as up:
 
         def wanted() -> int:
             return int(up.api("services/default/api/replicas")["replicas"])
@@ -57,10 +65,15 @@ def take_step(folder: Path) -> None:
                 return False
 
         up.wait_until_ready(1)
+        source = {"metric": "http_server_request_duration_seconds", "labels": {"job": "api"}}
+        named = {key: service[key] for key in ["slo", "replicas"]}
+        up.config["service"].append({**named, "name": "named", "prometheus": source})
+        up.reload()
         proxy = start("nginx", home, address)
         wait_for("nginx answers", lambda: Endpoint(address).get("/healthz") or True)
         traffic = Traffic(address, 4)
-        eventually("it finds the histogram", lambda: (up.service()["rps"] or 0) > 2)
+        eventually("it finds the workload's histogram", lambda: (up.service()["rps"] or 0) > 2)
+        eventually("and a named one", lambda: (up.api("services/default/named")["rps"] or 0) > 2)
         wait_for("it has timed a replica", lambda: len(traffic.requests) > 50)
         traffic.rps = 30
         eventually("it scales out", lambda: wanted() >= 4)
@@ -87,6 +100,11 @@ def take_step(folder: Path) -> None:
         say(f"{peak} replicas at the peak, and {wanted()} now")
         failed = failures(requests)
         check(f"none of {len(requests)} requests fails", not failed, failed[:3])
+    check("the pods' CPU was read", '"cpu_share":0.' in recording.read_text())
+    check(
+        "the run replays",
+        json.loads(output(SIMUSCALE, "replay", "--json", recording))["differences"] == 0,
+    )
     proxy.stop()
     prometheus.stop()
 

@@ -8,7 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 WORK_S = 0.1
 EDGES = ["0.05", "0.1", "0.25", "0.5", "1", "2.5", "5", "10", "+Inf"]
-METRIC = "http_request_duration_seconds"
+METRIC = "http_server_request_duration_seconds"
+STATUS = 'http_response_status_code="200"'
 
 worker = threading.Lock()
 latencies_s: list[float] = []
@@ -17,12 +18,15 @@ latencies_s: list[float] = []
 def metrics() -> str:
     seen_s = latencies_s.copy()
     lines = [
-        f'{METRIC}_bucket{{code="200",le="{edge}"}} {sum(each <= float(edge) for each in seen_s)}'
+        f'{METRIC}_bucket{{{STATUS},le="{edge}"}} {sum(each <= float(edge) for each in seen_s)}'
         for edge in EDGES
     ]
     lines += [
-        f'{METRIC}_sum{{code="200"}} {sum(seen_s)}',
-        f'{METRIC}_count{{code="200"}} {len(seen_s)}',
+        f"{METRIC}_sum{{{STATUS}}} {sum(seen_s)}",
+        f"{METRIC}_count{{{STATUS}}} {len(seen_s)}",
+        # As cAdvisor and kube-state-metrics would have it, if the work were that of a CPU.
+        f'container_cpu_usage_seconds_total{{container="app"}} {WORK_S * len(seen_s)}',
+        'kube_pod_container_resource_limits{container="app",resource="cpu"} 1',
     ]
     return "\n".join(lines) + "\n"
 
