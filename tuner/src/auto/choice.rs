@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{Candidate, Cause};
 
-// Fitted on the two benchmark suites, and on drawn settings of seeds 1 and 7.
+// Fitted on the two benchmark suites, and on drawn settings.
 /// A hold's score is `ln(replicas) + CALM_WORTH × ln(turnover) + MISS_WORTH × ln(bad share)`.
 /// The last term evens out what plans with whole replicas leave of the budget.
 const CALM_WORTH: f64 = 0.004;

@@ -12,7 +12,7 @@ use super::{
 const FIRST_BIN: i32 = -100;
 pub(super) const BINS: usize = 251;
 
-// Fitted on the two benchmark suites, and on drawn settings of seeds 1 and 7.
+// Fitted on the two benchmark suites, and on drawn settings.
 const PRIOR_S: f64 = 120.0;
 /// The prior's mean logarithm, for starts of this length or longer. For shorter ones it falls with the cube root.
 const PRIOR_LOG_ERROR: f64 = 0.22;
