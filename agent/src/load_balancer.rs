@@ -19,7 +19,7 @@ use anyhow::{Context, ensure};
 use common::{
     Name,
     config::{LoadBalancerConfig, ServiceConfig},
-    message::{BackendLoad, Source, Traffic},
+    message::{BackendLoad, Source, TrafficReport},
     spec::Balancer,
 };
 use parking_lot::Mutex;
@@ -122,7 +122,7 @@ impl OwnLoadBalancer {
     /// Reports as a gateway does, so that other nodes wait before they stop a replica that is in use.
     ///
     /// While reloads fail, new replicas get no requests, so the traffic says nothing of the count.
-    pub(crate) fn as_gateway(&self, traffic: Option<Traffic>) -> Option<Traffic> {
+    pub(crate) fn as_gateway(&self, traffic: Option<TrafficReport>) -> Option<TrafficReport> {
         if self.task.is_none() {
             return traffic;
         }
@@ -130,7 +130,7 @@ impl OwnLoadBalancer {
         let load = |address| BackendLoad { address, requests: 0, outstanding: 0 };
         let backends = state.in_use().collect::<BTreeSet<_>>().into_iter().map(load).collect();
         let traffic = traffic.filter(|_| state.has_reloaded && !state.is_failing)?;
-        Some(Traffic { source: Source::Gateway, backends, ..traffic })
+        Some(TrafficReport { source: Source::Gateway, backends, ..traffic })
     }
 }
 
@@ -258,7 +258,8 @@ mod tests {
         until(|| balancer.state.lock().is_failing).await;
         balancer.route_to([].into_iter());
         assert!(
-            balancer.is_using(address) && balancer.as_gateway(Some(Traffic::default())).is_none()
+            balancer.is_using(address)
+                && balancer.as_gateway(Some(TrafficReport::default())).is_none()
         );
 
         let connection = (TcpStream::connect(address).unwrap(), replica.accept().unwrap());
@@ -268,7 +269,7 @@ mod tests {
         assert!(loaded.contains("upstream api") && !loaded.contains(&address.to_string()));
         sleep(QUIET + 2 * CONNECTIONS_POLL).await;
         assert_eq!(
-            balancer.as_gateway(Some(Traffic::default())).unwrap().backends[0].address,
+            balancer.as_gateway(Some(TrafficReport::default())).unwrap().backends[0].address,
             address
         );
 

@@ -29,7 +29,7 @@ use std::{
 
 use common::{
     config::ServiceConfig,
-    message::{Source, Suspect, Traffic},
+    message::{Source, Suspect, TrafficReport},
     units::Seconds,
 };
 use parking_lot::Mutex;
@@ -116,12 +116,12 @@ impl Proxy {
     }
 
     /// What happened since the last call.
-    pub(crate) fn take_traffic(&self) -> Traffic {
+    pub(crate) fn take_traffic(&self) -> TrafficReport {
         let (source, backends) = (self.settings().source, self.balancer.backends());
         let traffic = self.meter.lock().take(Instant::now(), &backends);
         let backends = self.balancer.take_loads();
         let backends = if source == Source::Gateway { backends } else { Vec::new() };
-        Traffic { source, backends, ..traffic }
+        TrafficReport { source, backends, ..traffic }
     }
 
     /// Ejects and readmits replicas by how their requests have ended. Call it before `take_traffic`.

@@ -7,7 +7,7 @@ mod scrape;
 
 use std::sync::Arc;
 
-use common::{config::ServiceConfig, message::Traffic};
+use common::{config::ServiceConfig, message::TrafficReport};
 
 pub(crate) use access_log::check as check_access_log;
 
@@ -24,7 +24,7 @@ trait TelemetrySource: Send + Sync {
     fn is_observing(&self) -> bool;
 
     /// What happened since the last call. `None` is traffic that is unknown, which is not zero.
-    fn take_traffic(&mut self) -> Option<Traffic>;
+    fn take_traffic(&mut self) -> Option<TrafficReport>;
 }
 
 struct SourceKind {
@@ -79,7 +79,7 @@ impl Telemetry {
         }
     }
 
-    pub(crate) fn take_traffic(&mut self) -> Option<Traffic> {
+    pub(crate) fn take_traffic(&mut self) -> Option<TrafficReport> {
         let mut reported = None;
         for source in &mut self.sources {
             // Every source is emptied, so that one that takes over brings no backlog.
@@ -108,8 +108,8 @@ mod tests {
             self.is_observing
         }
 
-        fn take_traffic(&mut self) -> Option<Traffic> {
-            self.arrivals.map(|arrivals| Traffic { arrivals, ..Traffic::default() })
+        fn take_traffic(&mut self) -> Option<TrafficReport> {
+            self.arrivals.map(|arrivals| TrafficReport { arrivals, ..TrafficReport::default() })
         }
     }
 

@@ -30,7 +30,7 @@ pub struct Bus {
 #[derive(Clone)]
 enum Transport {
     Local(local::Exchange),
-    Nats(nats::Link),
+    Nats(nats::NatsLink),
 }
 
 #[derive(Clone, Debug)]
@@ -57,7 +57,7 @@ impl Bus {
     pub async fn open(config: &BusConfig, client_name: &str) -> anyhow::Result<Self> {
         let counters = Arc::new(Counters::default());
         let transport = if config.url.is_some() {
-            Transport::Nats(nats::Link::open(config, client_name, &counters).await?)
+            Transport::Nats(nats::NatsLink::open(config, client_name, &counters).await?)
         } else {
             counters.connected.set(1);
             Transport::Local(local::Exchange::default())

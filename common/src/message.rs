@@ -23,6 +23,8 @@ pub use ladder::{Ladder, Rung};
 pub use occupancy::{Occupancy, OccupancyBin};
 pub use overrides::*;
 pub use reason::*;
+/// Its name in release 0.1.
+pub use telemetry::TrafficReport as Traffic;
 pub use telemetry::*;
 pub use thresholds::*;
 

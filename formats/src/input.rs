@@ -30,7 +30,7 @@ const OTHER_MAGIC: [&[u8]; 3] = [b"BZh9", b"\xfd7zX", b"\x28\xb5\x2f\xfd"];
 const SHOWN_SKIPS: usize = 3;
 
 /// Text that is read once, from start to end.
-pub struct Input {
+pub struct InputFile {
     /// Its beginning, which `reader` gives again.
     pub head: String,
     reader: Box<dyn Read>,
@@ -42,7 +42,7 @@ fn peek(mut reader: Box<dyn Read>, bytes: u64) -> std::io::Result<(Vec<u8>, Box<
     Ok((head.clone(), Box::new(Cursor::new(head).chain(reader))))
 }
 
-impl Input {
+impl InputFile {
     /// `-` is standard input.
     pub fn open(source: &str) -> anyhow::Result<Self> {
         if source == "-" {

@@ -3,7 +3,7 @@
 use anyhow::{Context, bail, ensure};
 
 use crate::{
-    input::{Fault, Input, Layout, Table, Unit, field_name},
+    input::{Fault, InputFile, Layout, Table, Unit, field_name},
     traffic::{self, LogArgs},
 };
 
@@ -53,7 +53,7 @@ impl ColumnArgs {
     /// As `read`, with the flags for a source that is a log.
     pub fn read_with(&self, source: &str, log: &LogArgs) -> anyhow::Result<Timings> {
         let read = || {
-            let input = Input::open(source)?.with_json_as_lines()?;
+            let input = InputFile::open(source)?.with_json_as_lines()?;
             let has_log_flags = log.asks_for_requests() || log.service.is_some();
             // A column's number counts a table's cells, even in a log.
             let is_numbered =
@@ -72,7 +72,7 @@ impl ColumnArgs {
         Self { column: None, unit: self.unit }
     }
 
-    fn parse_log(&self, input: Input, source: &str, log: &LogArgs) -> anyhow::Result<Timings> {
+    fn parse_log(&self, input: InputFile, source: &str, log: &LogArgs) -> anyhow::Result<Timings> {
         let mut log = log.clone();
         log.latency_field = log.latency_field.or(self.column.clone());
         log.latency_unit = log.latency_unit.or(self.unit);
@@ -81,7 +81,7 @@ impl ColumnArgs {
         Timings::new(latencies.times_s, latencies.skipped_lines)
     }
 
-    fn parse(&self, input: Input, source: &str) -> anyhow::Result<Timings> {
+    fn parse(&self, input: InputFile, source: &str) -> anyhow::Result<Timings> {
         let table = Table::new(input);
         let column = self.find_column(&table.layout)?;
         let name = table.layout.names.get(column).cloned().unwrap_or_default();
@@ -174,7 +174,7 @@ mod tests {
         unit: Option<Unit>,
     ) -> Result<f64, String> {
         let text = format!("{header}\n{}", format!("{row}\n").repeat(12));
-        let input = Input::new(Box::new(std::io::Cursor::new(text))).unwrap();
+        let input = InputFile::new(Box::new(std::io::Cursor::new(text))).unwrap();
         let timings = ColumnArgs { column: column.map(str::to_owned), unit }.parse(input, "");
         timings
             .inspect(|timings| assert_eq!(timings.times_s.len(), 12))

@@ -21,7 +21,7 @@ use anyhow::{Context, bail, ensure};
 use common::{service_time::ServiceTime, units::Seconds};
 use sim::{Pattern, Traffic};
 
-use crate::input::{Input, Layout};
+use crate::input::{InputFile, Layout};
 pub use args::{LogArgs, TrafficArgs};
 use reading::Reading;
 use requests::{Entry, Requests};
@@ -93,7 +93,7 @@ impl Recording {
                 _ => {
                     let mut reading = Reading::new(args);
                     match &files(sources)?[..] {
-                        [only] => reading.add(only, Input::open(only)?)?,
+                        [only] => reading.add(only, InputFile::open(only)?)?,
                         several => reading.add_files(several)?,
                     }
                     reading.finish(seed)?
@@ -191,7 +191,7 @@ pub(crate) struct Latencies {
     pub(crate) account: Vec<String>,
 }
 
-pub(crate) fn latencies(input: Input, log: LogArgs) -> anyhow::Result<Latencies> {
+pub(crate) fn latencies(input: InputFile, log: LogArgs) -> anyhow::Result<Latencies> {
     let args = TrafficArgs { log, ..TrafficArgs::default() };
     let mut reading = Reading::new(&args);
     reading.add("", input)?;

@@ -26,7 +26,7 @@ pub enum Mark {
     Limit,
 }
 
-pub struct Series {
+pub struct ChartSeries {
     pub name: String,
     pub mark: Mark,
     pub points: Vec<(f64, f64)>,
@@ -37,10 +37,10 @@ pub struct Chart<'a> {
     pub y_label: &'a str,
     /// Higher points are drawn at this height.
     pub y_ceiling: f64,
-    pub series: Vec<Series>,
+    pub series: Vec<ChartSeries>,
 }
 
-impl Series {
+impl ChartSeries {
     pub fn new(
         name: impl Into<String>,
         mark: Mark,

@@ -2,7 +2,7 @@
 
 use html_escape::encode_text;
 
-pub use crate::chart::{Chart, Mark, Series};
+pub use crate::chart::{Chart, ChartSeries, Mark};
 
 pub const STYLE: &str = include_str!("page.css");
 

@@ -18,7 +18,7 @@ use sim::{
 };
 
 use crate::{
-    input::Input,
+    input::InputFile,
     traffic::{self, Recording},
 };
 use file::{ScenarioFile, ServiceTable, TrafficTable};
@@ -32,7 +32,7 @@ const UNLIMITED: Resources = Resources { cpu_cores: 1e9, memory_bytes: 1e21 };
 pub(crate) fn read(source: &str, seed: u64) -> anyhow::Result<Scenario> {
     let read = || {
         parse(
-            &Input::open(source)?.into_text(MAX_FILE_MIB)?,
+            &InputFile::open(source)?.into_text(MAX_FILE_MIB)?,
             Path::new(source).parent().unwrap_or(Path::new("")),
             seed,
         )

@@ -13,7 +13,7 @@ use serde::Serialize;
 use sim::{Measures, Traffic, scenario::Scenario};
 
 use crate::{
-    chart::{self, Chart, Mark, Series},
+    chart::{self, Chart, ChartSeries, Mark},
     run_args::RunArgs,
     scenario, traffic,
 };
@@ -211,7 +211,7 @@ fn plot(points: &[Point], counts: &[f64], objective_s: f64) -> anyhow::Result<St
     let chart = |y_label, figure: fn(&Measures) -> f64| {
         let line = |count: &f64| {
             let points = points.iter().filter(|point| f64::from(point.replicas) == *count);
-            Series::new(
+            ChartSeries::new(
                 format!("replicas: {count}"),
                 Mark::Line,
                 points.map(|point| (point.rps, figure(&point.measures))),

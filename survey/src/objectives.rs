@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use common::spec::{DEFAULT_REQUEST_WINDOW_S, Objective, ServiceSpec};
-use formats::input::{Fault, Input, Layout, Table, Unit};
+use formats::input::{Fault, InputFile, Layout, Table, Unit};
 
 use crate::{SurveyArgs, histogram::Histogram};
 
@@ -78,7 +78,7 @@ impl Wishes {
         let in_flags = |fault: String| fault.replace("slo.latency", "--slo").replace("slo.", "--");
         let of_all = of_all.checked().map_err(|fault| anyhow!(in_flags(fault)))?;
         let listed = args.objectives.as_deref().map(|source| {
-            Input::open(source).and_then(read_table).with_context(|| source.to_owned())
+            InputFile::open(source).and_then(read_table).with_context(|| source.to_owned())
         });
         Ok(Self { of_all, listed: listed.transpose()?.unwrap_or_default() })
     }
@@ -92,7 +92,7 @@ impl Wishes {
     }
 }
 
-fn read_table(input: Input) -> anyhow::Result<BTreeMap<String, Wish>> {
+fn read_table(input: InputFile) -> anyhow::Result<BTreeMap<String, Wish>> {
     let table = Table::new(input);
     let layout = &table.layout;
     let latency =
@@ -154,7 +154,7 @@ mod tests {
     use super::*;
 
     fn read(text: &'static str) -> anyhow::Result<Vec<(String, Objective)>> {
-        let wishes = read_table(Input::new(Box::new(text.as_bytes()))?)?;
+        let wishes = read_table(InputFile::new(Box::new(text.as_bytes()))?)?;
         let complete = |wish: Wish| wish.objective(&Histogram::default());
         Ok(wishes.into_iter().map(|(name, wish)| (name, complete(wish))).collect())
     }

@@ -1,7 +1,7 @@
 //! The survey as one HTML page that needs nothing else.
 
 use html_escape::encode_text;
-use offline::page::{self, Chart, Mark, Series, tagged};
+use offline::page::{self, Chart, ChartSeries, Mark, tagged};
 
 use crate::{
     finding::{Figures, Finding, FoundTwin, HpaOutcome, Survey},
@@ -32,7 +32,8 @@ fn details(service: &Finding) -> anyhow::Result<String> {
     let lines = [seen].into_iter().chain(service.twin.as_ref().map(describe_twin));
     let lines: Vec<_> = lines.chain(service.notes.iter().cloned()).collect();
     let courses = service.courses.iter();
-    let series = courses.map(|it| Series::new(&it.name, Mark::Line, it.points.iter().copied()));
+    let series =
+        courses.map(|it| ChartSeries::new(&it.name, Mark::Line, it.points.iter().copied()));
     let replicas = Chart {
         x_label: "hours",
         y_label: "replicas",
@@ -72,7 +73,7 @@ fn budget_by_target(service: &Finding) -> Chart<'static> {
         (f64::from(tried.hpa_target_pct), 100.0 * figures.budget_spent)
     };
     let line = |name: &str, end: fn(&HpaOutcome) -> Figures| {
-        Series::new(name, Mark::Line, service.targets.iter().map(|it| point(it, end(it))))
+        ChartSeries::new(name, Mark::Line, service.targets.iter().map(|it| point(it, end(it))))
     };
     let today = service.hpa_target_pct.map(|pct| (pct, 100.0 * service.ran.likely.budget_spent));
     let budget = service.targets.iter().map(|it| (f64::from(it.hpa_target_pct), 100.0));
@@ -80,13 +81,13 @@ fn budget_by_target(service: &Finding) -> Chart<'static> {
         line("likely", |it| it.outcome.likely),
         line("at most", |it| it.outcome.high),
         line("at least", |it| it.outcome.low),
-        Series::new("today", Mark::Highlight, today),
-        Series::new(
+        ChartSeries::new("today", Mark::Highlight, today),
+        ChartSeries::new(
             "advised",
             Mark::Highlight,
             service.advice.map(|it| point(&it, it.outcome.likely)),
         ),
-        Series::new("budget", Mark::Limit, budget),
+        ChartSeries::new("budget", Mark::Limit, budget),
     ];
     Chart { x_label: "HPA target, %", y_label: "budget spent, %", y_ceiling: 300.0, series }
 }

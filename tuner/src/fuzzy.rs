@@ -19,7 +19,7 @@ use crate::{
     Cause, Round,
     search::{Evidence, Search},
 };
-use workload::{MAX_SECONDS, Workload, table_of};
+use workload::{MAX_SECONDS, TrainingWorkload, table_of};
 
 const LEARNERS: u32 = 4;
 /// A twin whose capacity has moved by more than this needs another table, at most every few rounds.
@@ -92,12 +92,15 @@ impl Trainer {
         let (spec, rng) = (&self.spec, &mut self.rng);
         let mut candidates = Vec::new();
         let (cause, mut chosen) = if needs_training {
-            let (training, validation) =
-                (Workload::new(spec, twin, &[], rng), Workload::new(spec, twin, &[], rng));
+            let (training, validation) = (
+                TrainingWorkload::new(spec, twin, &[], rng),
+                TrainingWorkload::new(spec, twin, &[], rng),
+            );
             candidates = validation.evaluate_all(training.train(LEARNERS));
             (Cause::Trained, validation.improve(validation.best_of(&candidates)?.clone()))
         } else {
-            let validation = Workload::new(spec, twin, self.seen_rps.make_contiguous(), rng);
+            let validation =
+                TrainingWorkload::new(spec, twin, self.seen_rps.make_contiguous(), rng);
             candidates.push(validation.evaluate(in_force.clone()));
             let improved = if spec.fuzzy.pretrain {
                 validation.improve(candidates[0].clone())

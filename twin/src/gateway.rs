@@ -4,7 +4,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use common::{
     Name,
-    message::{BackendLoad, Replica, ReplicaState, Report, RunnerReport, Stamp, Traffic, Usage},
+    message::{
+        BackendLoad, Replica, ReplicaState, Report, RunnerReport, Stamp, TrafficReport, Usage,
+    },
     spec::ServiceSpec,
 };
 use control::Target;
@@ -16,7 +18,7 @@ pub struct Gateway {
     name: Name,
     second_end_s: f64,
     sequence: u64,
-    traffic: Traffic,
+    traffic: TrafficReport,
     coarse: Option<CoarseLatencies>,
     before: Integrals,
 }
@@ -37,7 +39,7 @@ impl Gateway {
             name: Name::sanitized("simulated"),
             second_end_s: now_s + 1.0,
             sequence: 0,
-            traffic: Traffic::default(),
+            traffic: TrafficReport::default(),
             coarse: (!is_detailed).then_some(coarse),
             before: Integrals::default(),
         }
@@ -79,7 +81,7 @@ impl Gateway {
     pub fn report(&mut self, pool: &mut Pool) -> (Report, Target) {
         let now = pool.integrals();
         let before = std::mem::replace(&mut self.before, now);
-        let mut traffic = Traffic {
+        let mut traffic = TrafficReport {
             interval_s: 1.0,
             in_flight: pool.open_requests(),
             concurrency: (now.request_s - before.request_s).max(0.0),

@@ -13,7 +13,7 @@ use common::{
     spec::Balancer,
 };
 use occupancy::OccupancyClock;
-use replica::{Due, Job, Phase, Replica};
+use replica::{Due, Job, Phase, SimulatedReplica};
 use rotation::Rotation;
 use slab::Slab;
 
@@ -91,7 +91,7 @@ pub struct Pool {
     timeout_s: f64,
     rng: Rng,
     now_s: f64,
-    replicas: Vec<Replica>,
+    replicas: Vec<SimulatedReplica>,
     rotation: Rotation,
     /// `(ready_s, replica)`, oldest first.
     starting: VecDeque<(f64, u32)>,
@@ -342,7 +342,7 @@ impl Pool {
         let index =
             self.replicas.iter().rposition(|replica| replica.phase == Phase::Gone).unwrap_or_else(
                 || {
-                    self.replicas.push(Replica::default());
+                    self.replicas.push(SimulatedReplica::default());
                     self.replicas.len() - 1
                 },
             );

@@ -6,12 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use common::{message::Traffic, process};
+use common::{message::TrafficReport, process};
 
 use super::{Proxy, backend::Backend, balancer::Lease};
 
 pub(super) struct RequestMeter {
-    traffic: Traffic,
+    traffic: TrafficReport,
     /// How many reports have been taken.
     report: u32,
     began: Instant,
@@ -30,7 +30,7 @@ pub(super) struct RequestMeter {
 impl RequestMeter {
     pub(super) fn new(now: Instant) -> Self {
         Self {
-            traffic: Traffic::default(),
+            traffic: TrafficReport::default(),
             report: 0,
             began: now,
             began_unix_s: process::unix_s(),
@@ -84,7 +84,7 @@ impl RequestMeter {
         self.in_flight + self.streams == 0 && self.last_ended.elapsed() >= time
     }
 
-    pub(super) fn take(&mut self, now: Instant, backends: &[Arc<Backend>]) -> Traffic {
+    pub(super) fn take(&mut self, now: Instant, backends: &[Arc<Backend>]) -> TrafficReport {
         self.advance(now);
         for backend in backends {
             backend.occupancy.advance(self.changed_ns, false, &mut self.traffic.occupancy);
@@ -92,7 +92,7 @@ impl RequestMeter {
         self.report = self.report.wrapping_add(1);
         self.began_unix_s = process::unix_s();
         let interval_s = (now - mem::replace(&mut self.began, now)).as_secs_f64().max(1e-3);
-        Traffic {
+        TrafficReport {
             interval_s,
             in_flight: self.in_flight,
             concurrency: mem::take(&mut self.request_time_ns) as f64 / 1e9 / interval_s,

@@ -8,7 +8,7 @@ use std::{
 use anyhow::ensure;
 use common::{
     config::{AccessLogConfig, ServiceConfig},
-    message::{Source, Traffic},
+    message::{Source, TrafficReport},
 };
 use formats::access_line::{AccessFormat, AccessLine};
 use parking_lot::Mutex;
@@ -33,7 +33,7 @@ pub(super) const KIND: SourceKind = SourceKind {
 #[derive(Default)]
 struct AccessLogSource {
     config: Option<AccessLogConfig>,
-    unreported: Arc<Mutex<Option<Traffic>>>,
+    unreported: Arc<Mutex<Option<TrafficReport>>>,
     task: Option<AbortOnDropHandle<()>>,
 }
 
@@ -66,7 +66,7 @@ impl TelemetrySource for AccessLogSource {
         self.task.is_some()
     }
 
-    fn take_traffic(&mut self) -> Option<Traffic> {
+    fn take_traffic(&mut self) -> Option<TrafficReport> {
         self.unreported.lock().take()
     }
 }
@@ -74,7 +74,7 @@ impl TelemetrySource for AccessLogSource {
 async fn follow(
     mut follower: LogFollower,
     service: common::Name,
-    unreported: Arc<Mutex<Option<Traffic>>>,
+    unreported: Arc<Mutex<Option<TrafficReport>>>,
 ) {
     let mut failures = 0_u64;
     loop {
@@ -102,7 +102,7 @@ impl LogFollower {
     }
 
     /// Adds nothing if the log cannot be read or understood, since that is not the same as no requests.
-    fn read_into(&mut self, unreported: &Mutex<Option<Traffic>>) -> anyhow::Result<()> {
+    fn read_into(&mut self, unreported: &Mutex<Option<TrafficReport>>) -> anyhow::Result<()> {
         let interval_s =
             std::mem::replace(&mut self.last_read, Instant::now()).elapsed().as_secs_f64();
         let mut requests = Vec::new();
@@ -162,7 +162,7 @@ mod tests {
             let unreported = Mutex::default();
             log.write_all(lines.as_bytes()).unwrap();
             follower.read_into(&unreported).ok();
-            unreported.into_inner().map(|traffic: Traffic| (traffic.arrivals, traffic.failed))
+            unreported.into_inner().map(|traffic: TrafficReport| (traffic.arrivals, traffic.failed))
         };
         assert_eq!(counts_after(""), Some((0, 0)));
         assert_eq!(counts_after("200 0.100\nreloaded\n502 0.000\n"), Some((2, 1)));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use common::{config::ServiceConfig, message::Traffic};
+use common::{config::ServiceConfig, message::TrafficReport};
 
 use super::{SourceKind, TelemetrySource, Tells};
 use crate::proxy::Proxy;
@@ -29,7 +29,7 @@ impl TelemetrySource for ProxySource {
         self.is_listening || self.proxy.has_clients()
     }
 
-    fn take_traffic(&mut self) -> Option<Traffic> {
+    fn take_traffic(&mut self) -> Option<TrafficReport> {
         Some(self.proxy.take_traffic())
     }
 }

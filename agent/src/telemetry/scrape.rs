@@ -9,7 +9,7 @@ use std::{
 
 use common::{
     config::{ScrapeConfig, ServiceConfig},
-    message::Traffic,
+    message::TrafficReport,
 };
 use formats::exposition::Histogram;
 use parking_lot::Mutex;
@@ -34,7 +34,7 @@ pub(super) const KIND: SourceKind = SourceKind {
 struct Scraper {
     config: Option<ScrapeConfig>,
     /// What has been learned since the last report. A failed scrape or a counter reset adds nothing.
-    unreported: Arc<Mutex<Option<Traffic>>>,
+    unreported: Arc<Mutex<Option<TrafficReport>>>,
     task: Option<AbortOnDropHandle<()>>,
 }
 
@@ -51,12 +51,12 @@ impl TelemetrySource for Scraper {
         self.task.is_some()
     }
 
-    fn take_traffic(&mut self) -> Option<Traffic> {
+    fn take_traffic(&mut self) -> Option<TrafficReport> {
         self.unreported.lock().take()
     }
 }
 
-async fn scrape(config: Arc<ScrapeConfig>, unreported: Arc<Mutex<Option<Traffic>>>) {
+async fn scrape(config: Arc<ScrapeConfig>, unreported: Arc<Mutex<Option<TrafficReport>>>) {
     let mut ticks = interval(INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let (mut last, mut failures) = (None::<(Histogram, Instant)>, 0_u64);
@@ -121,7 +121,7 @@ mod tests {
 
     #[test]
     fn growth_of_the_chosen_series_becomes_traffic() {
-        let mut traffic = Traffic::default();
+        let mut traffic = TrafficReport::default();
         Pacer::default().add(&mut traffic, &page(3).since(&page(2)).unwrap(), 2.0);
         assert_eq!((traffic.arrivals, traffic.failed, traffic.concurrency), (101, 1, 3.0));
         let latency = &traffic.finished[0].latency;
@@ -129,7 +129,7 @@ mod tests {
     }
 
     /// The traffic of each second, from a page that has `count(second)` requests of 40 units in each series.
-    fn seconds(metric: &str, series: &[&str], count: fn(u32) -> u32) -> Vec<Traffic> {
+    fn seconds(metric: &str, series: &[&str], count: fn(u32) -> u32) -> Vec<TrafficReport> {
         let page = |second| {
             let count = count(second);
             let lines = series.iter().map(|labels| {
@@ -145,7 +145,7 @@ mod tests {
         };
         let mut pacer = Pacer::default();
         let traffic_of = |second| {
-            let mut traffic = Traffic::default();
+            let mut traffic = TrafficReport::default();
             pacer.add(&mut traffic, &page(second + 1).since(&page(second)).unwrap(), 1.0);
             traffic
         };

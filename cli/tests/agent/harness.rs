@@ -12,7 +12,7 @@ use common::{
     Name,
     bus::Bus,
     config::BusConfig,
-    message::{Assignment, Quota, Replica, ReplicaState, Report, Route, Traffic},
+    message::{Assignment, Quota, Replica, ReplicaState, Report, Route, TrafficReport},
 };
 use nix::{
     sys::signal::{Signal, kill},
@@ -216,7 +216,7 @@ impl AgentProcess {
     /// The sum over all reports, once `count` requests have ended: failed ones, and successful ones.
     pub async fn outcomes(&self, count: u64) -> (u64, u64) {
         eventually("every request's report", || {
-            let traffic: Vec<Traffic> =
+            let traffic: Vec<TrafficReport> =
                 self.reports().into_iter().filter_map(|report| report.traffic).collect();
             let failed: u64 = traffic.iter().map(|traffic| u64::from(traffic.failed)).sum();
             let cohorts = traffic.iter().flat_map(|traffic| &traffic.finished);

@@ -17,7 +17,7 @@ const MAX_RECONNECT_DELAY: Duration = Duration::from_secs(1);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub(super) struct Link {
+pub(super) struct NatsLink {
     pub(super) client: Client,
     outbox: Sender<Delivery>,
     counters: Arc<Counters>,
@@ -36,7 +36,7 @@ impl BusConfig {
     }
 }
 
-impl Link {
+impl NatsLink {
     pub(super) async fn open(
         config: &BusConfig,
         client_name: &str,

@@ -21,7 +21,7 @@ pub struct Report {
     pub node: Name,
     pub stamp: Stamp,
     /// `None` when this agent does not time the service's requests, or could not this time.
-    pub traffic: Option<Traffic>,
+    pub traffic: Option<TrafficReport>,
     /// `None` when this agent does not run the service's replicas.
     pub runner: Option<RunnerReport>,
     /// The replica that a sidecar stands beside.
@@ -53,7 +53,7 @@ pub enum Source {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Traffic {
+pub struct TrafficReport {
     pub source: Source,
     pub interval_s: f64,
     /// Requests that began, refused ones and streams included.
@@ -233,7 +233,7 @@ impl Usage {
     }
 }
 
-impl Traffic {
+impl TrafficReport {
     /// The latencies of the successful requests that arrived `age` reports ago.
     pub fn cohort(&mut self, age: u32) -> &mut Sketch {
         let index =
@@ -284,7 +284,7 @@ impl Message for Report {
 
     fn is_sane(&self) -> bool {
         self.stamp.is_sane()
-            && self.traffic.iter().all(Traffic::is_sane)
+            && self.traffic.iter().all(TrafficReport::is_sane)
             && self.usage.iter().all(Usage::is_sane)
             && self.runner.iter().all(|runner| runner.assignment_version < MAX_COUNTER)
             && self.runner.iter().flat_map(|runner| &runner.replicas).all(Replica::is_sane)

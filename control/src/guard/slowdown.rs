@@ -46,7 +46,7 @@ enum State {
     Warming {
         until_s: f64,
     },
-    Trial(Trial),
+    Trial(TrialStep),
     Saturated {
         ceiling: u32,
         until_s: f64,
@@ -55,7 +55,7 @@ enum State {
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct Trial {
+struct TrialStep {
     vain_steps: u32,
     replicas_before: u32,
     rps_before: f64,
@@ -98,7 +98,7 @@ impl Slowdown {
         let rps = self.throughput.mean().unwrap_or(0.0);
         let proven_rps_each = f64::from(now.capacity.slots) / proven_s;
         let trial = |vain_steps| {
-            State::Trial(Trial {
+            State::Trial(TrialStep {
                 vain_steps,
                 // A scale-out that is under way is part of the first step.
                 replicas_before: now.current.min(now.seen.replicas.ready.max(1)),
@@ -135,12 +135,12 @@ impl Slowdown {
             (State::Warming { until_s }, _) if now.now_s >= until_s => trial(1),
             (State::Normal | State::Warming { .. }, _) => trial(0),
             (State::Trial(step), _) if now.seen.replicas.starting > 0 => {
-                State::Trial(Trial { serving_s: 0.0, ..step })
+                State::Trial(TrialStep { serving_s: 0.0, ..step })
             }
             (State::Trial(step), _) if step.serving_s < PROOF_S + 2.0 * now.seen.lag_s() => {
                 let rps_before =
                     if now.current > step.replicas_before { step.rps_before } else { rps };
-                State::Trial(Trial { serving_s: step.serving_s + 1.0, rps_before, ..step })
+                State::Trial(TrialStep { serving_s: step.serving_s + 1.0, rps_before, ..step })
             }
             (State::Trial(step), _) => {
                 let growth = f64::from(now.current) / f64::from(step.replicas_before.max(1)) - 1.0;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use common::{
     Sketch,
-    message::{LoadBin, Observation, Occupancy, PHASES, Report, Source, Stamp, Traffic},
+    message::{LoadBin, Observation, Occupancy, PHASES, Report, Source, Stamp, TrafficReport},
 };
 use serde::{Deserialize, Serialize};
 
@@ -85,7 +85,7 @@ pub(super) struct Reporter {
     pub(super) timeline: Timeline,
     pub(super) is_leaving: bool,
     /// The last report's figures; `None` if it had none.
-    pub(super) latest: Option<Traffic>,
+    pub(super) latest: Option<TrafficReport>,
     pub(super) source: Option<Source>,
     pub(super) cpu_shares: Vec<f64>,
     pub(super) is_throttled: bool,
@@ -146,7 +146,7 @@ impl Reporter {
         self.latest = report.traffic.as_ref().map(|traffic| {
             self.source = Some(traffic.source);
             self.add(traffic, limit_s);
-            Traffic {
+            TrafficReport {
                 finished: Vec::new(),
                 unqueued: Sketch::default(),
                 by_load: Vec::new(),
@@ -158,7 +158,7 @@ impl Reporter {
         });
     }
 
-    fn add(&mut self, traffic: &Traffic, limit_s: f64) {
+    fn add(&mut self, traffic: &TrafficReport, limit_s: f64) {
         let pending = &mut self.pending;
         pending.interval_s += traffic.interval_s;
         pending.counts[0] += f64::from(traffic.arrivals);

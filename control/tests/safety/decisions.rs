@@ -1,12 +1,14 @@
 use common::{
-    message::{Condition, DemandTuning, Reason, ReplicaState, Report, Thresholds, Traffic, Tuning},
+    message::{
+        Condition, DemandTuning, Reason, ReplicaState, Report, Thresholds, TrafficReport, Tuning,
+    },
     spec::ServiceSpec,
 };
 use simuscale_control::{Controller, Input, Rejection};
 
 use crate::world::{World, name, spec};
 
-fn each_traffic(change: impl Fn(&mut Traffic)) -> impl FnMut(&mut Vec<Report>) {
+fn each_traffic(change: impl Fn(&mut TrafficReport)) -> impl FnMut(&mut Vec<Report>) {
     move |reports| reports.iter_mut().flat_map(|report| &mut report.traffic).for_each(&change)
 }
 
@@ -72,7 +74,7 @@ fn d2_absurd_figures_are_refused_and_move_nothing() {
 }
 
 /// Lets 4% of the requests succeed.
-fn keep_few(traffic: &mut Traffic) {
+fn keep_few(traffic: &mut TrafficReport) {
     let few = traffic.arrivals.div_ceil(25);
     traffic.finished[0].latency.clear();
     traffic.finished[0].latency.record_many(0.05, few);

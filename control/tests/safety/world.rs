@@ -2,7 +2,9 @@
 
 use common::{
     Name,
-    message::{Cohort, Condition, LoadBin, ReplicaState, Report, Source, Stamp, Traffic, Verdict},
+    message::{
+        Cohort, Condition, LoadBin, ReplicaState, Report, Source, Stamp, TrafficReport, Verdict,
+    },
     spec::{Objective, ServiceSpec},
 };
 use simuscale_control::{Controller, Input, Outcome, Target};
@@ -29,7 +31,7 @@ pub fn serve(
     queued: &mut f64,
     capacity_rps: f64,
     service_s: f64,
-) -> Traffic {
+) -> TrafficReport {
     let waited_s = *queued / capacity_rps.max(1e-9);
     let served = (*queued + f64::from(arrivals)).min(capacity_rps);
     let left = *queued + f64::from(arrivals) - served;
@@ -39,7 +41,7 @@ pub fn serve(
     cohort.latency.record_many(latency_s, count as u32);
     let outstanding = LoadBin::level(1 + (waited_s / service_s).round() as u32);
     let seen_s = service_s * if outstanding == 1 { 1.0 } else { f64::from(outstanding) - 0.5 };
-    Traffic {
+    TrafficReport {
         source,
         interval_s: 1.0,
         arrivals,
@@ -54,11 +56,11 @@ pub fn serve(
         finished: vec![cohort],
         in_flight: (*queued + served * service_s).round() as u32,
         concurrency: *queued + served * service_s,
-        ..Traffic::default()
+        ..TrafficReport::default()
     }
 }
 
-pub fn report(node: Name, stamp: Stamp, traffic: Option<Traffic>) -> Report {
+pub fn report(node: Name, stamp: Stamp, traffic: Option<TrafficReport>) -> Report {
     Report {
         cluster: name("edge"),
         service: name("api"),

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use anyhow::ensure;
 
-use super::{Clock, Fault, Input, MAX_LINE_BYTES, Skipped, Unit, field_name, number};
+use super::{Clock, Fault, InputFile, MAX_LINE_BYTES, Skipped, Unit, field_name, number};
 
 /// In order of preference: a comma may also be a decimal mark, and a space part of a date.
 const SEPARATORS: [u8; 5] = [b'\t', b';', b'|', b',', b' '];
@@ -16,7 +16,7 @@ const HEADER_NAMES: [&str; 7] =
 
 pub struct Table {
     pub layout: Layout,
-    input: Input,
+    input: InputFile,
 }
 
 pub struct Layout {
@@ -93,7 +93,7 @@ fn splits_evenly(head: &str, separator: u8) -> bool {
 }
 
 impl Table {
-    pub fn new(input: Input) -> Self {
+    pub fn new(input: InputFile) -> Self {
         Self { layout: Layout::of(&input.head), input }
     }
 

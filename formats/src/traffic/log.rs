@@ -27,7 +27,7 @@ use super::{
     selection::{Aside, Selection},
     wording::{list, quoted},
 };
-use crate::input::{Clock, Fault, Input};
+use crate::input::{Clock, Fault, InputFile};
 pub(super) use detect::Sample;
 use meaning::Meaning;
 use record::{Notation, Record, Splitter};
@@ -104,7 +104,7 @@ impl Shape {
 impl LogReader {
     pub(super) fn read(
         &self,
-        input: Input,
+        input: InputFile,
         args: &LogArgs,
         selection: &mut Selection,
     ) -> anyhow::Result<Account> {

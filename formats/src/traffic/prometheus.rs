@@ -9,7 +9,7 @@ use super::{
     reading::Account,
     series::{SeriesName, SeriesSet},
 };
-use crate::input::{Fault, Input};
+use crate::input::{Fault, InputFile};
 
 const MAX_ANSWER_MIB: u64 = 64;
 
@@ -41,7 +41,7 @@ pub(super) fn is_answer(head: &str) -> bool {
             && (head.contains("\"resultType\"") || head.contains("\"errorType\""))
 }
 
-pub(super) fn read(input: Input, set: &mut SeriesSet) -> anyhow::Result<Account> {
+pub(super) fn read(input: InputFile, set: &mut SeriesSet) -> anyhow::Result<Account> {
     let text = input.into_text(MAX_ANSWER_MIB)?;
     let all: Vec<Series> = if text.trim_start().starts_with('[') {
         serde_json::from_str(&text)?

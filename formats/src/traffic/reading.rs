@@ -13,7 +13,7 @@ use super::{
     series::SeriesSet,
     wording::{counted, list},
 };
-use crate::input::{Input, Layout, NoContent, Skipped, Table};
+use crate::input::{InputFile, Layout, NoContent, Skipped, Table};
 
 const SHOWN_FILES_WITH_SKIPS: usize = 3;
 
@@ -59,7 +59,7 @@ impl<'a> Reading<'a> {
     pub(super) fn add_files(&mut self, files: &[String]) -> anyhow::Result<()> {
         let (mut beginnings, mut empty, mut copies) = (HashSet::new(), Vec::new(), Vec::new());
         for file in files {
-            let added = Input::open(file).and_then(|input| {
+            let added = InputFile::open(file).and_then(|input| {
                 let mut hasher = DefaultHasher::new();
                 input.head.hash(&mut hasher);
                 if beginnings.insert(hasher.finish()) {
@@ -83,7 +83,7 @@ impl<'a> Reading<'a> {
         Ok(())
     }
 
-    pub(super) fn add(&mut self, name: &str, input: Input) -> anyhow::Result<()> {
+    pub(super) fn add(&mut self, name: &str, input: InputFile) -> anyhow::Result<()> {
         let account = self.read(input)?;
         ensure!(
             self.selection.is_empty() || self.series.is_empty(),
@@ -93,7 +93,7 @@ impl<'a> Reading<'a> {
         Ok(())
     }
 
-    fn read(&mut self, input: Input) -> anyhow::Result<Account> {
+    fn read(&mut self, input: InputFile) -> anyhow::Result<Account> {
         if prometheus::is_answer(&input.head) {
             return prometheus::read(input, &mut self.series);
         }

@@ -29,7 +29,7 @@ pub(super) struct SeriesName {
     pub(super) is_metric: bool,
 }
 
-pub(super) struct Series {
+pub(super) struct RateSeries {
     name: SeriesName,
     /// What the file says that the values are.
     stated: Option<Quantity>,
@@ -45,7 +45,7 @@ pub(super) struct SeriesSet {
     pub(super) is_sampled: bool,
     pub(super) unread_columns: BTreeSet<String>,
     pub(super) unusable: u64,
-    all: Vec<Series>,
+    all: Vec<RateSeries>,
     indices: BTreeMap<SeriesName, usize>,
     samples: usize,
     conflicts: u64,
@@ -83,7 +83,7 @@ impl SeriesName {
     }
 }
 
-impl Series {
+impl RateSeries {
     fn label(&self, key: &str) -> Option<&str> {
         self.name.labels.get(key).map(String::as_str)
     }
@@ -117,7 +117,7 @@ impl SeriesSet {
         }
         let index = *self.indices.entry(name.clone()).or_insert(self.all.len());
         if index == self.all.len() {
-            self.all.push(Series { name, stated, samples: BTreeMap::new() });
+            self.all.push(RateSeries { name, stated, samples: BTreeMap::new() });
         }
         Ok(index)
     }
@@ -207,11 +207,11 @@ impl SeriesSet {
 }
 
 /// Names the larger series that pause while others go on, since the sum is then too low.
-fn partial_gaps_note(all: &[Series]) -> Option<String> {
+fn partial_gaps_note(all: &[RateSeries]) -> Option<String> {
     let times_us: BTreeSet<i64> =
         all.iter().flat_map(|series| series.samples.keys().copied()).collect();
-    let least_mean = all.iter().map(Series::mean).sum::<f64>() / 10.0;
-    let pauses = |series: &&Series| {
+    let least_mean = all.iter().map(RateSeries::mean).sum::<f64>() / 10.0;
+    let pauses = |series: &&RateSeries| {
         let ends = series.samples.keys().next().zip(series.samples.keys().next_back());
         series.mean() >= least_mean
             && ends.is_some_and(|(first, last)| {
@@ -223,7 +223,7 @@ fn partial_gaps_note(all: &[Series]) -> Option<String> {
 }
 
 /// Moves series that were scraped at different moments onto shared times, so that they add up and do not alternate.
-fn align(all: &mut [Series]) {
+fn align(all: &mut [RateSeries]) {
     let mut steps_us: Vec<i64> =
         all.iter().filter_map(|series| usual_step_us(series.samples.keys().copied())).collect();
     steps_us.sort_unstable();

@@ -30,7 +30,7 @@ fn sample_text(name: &str) -> String {
 fn parse_with(bytes: impl Into<Vec<u8>>, words: &[&str]) -> anyhow::Result<Recording> {
     let args = flags(words);
     let mut reading = Reading::new(&args);
-    reading.add("", Input::new(Box::new(Cursor::new(bytes.into())))?)?;
+    reading.add("", InputFile::new(Box::new(Cursor::new(bytes.into())))?)?;
     let recording = reading.finish(1)?;
     ensure_within_limits(&recording.traffic)?;
     recording.doubt.clone().map_or(Ok(recording), |doubt| Err(anyhow::Error::msg(doubt)))

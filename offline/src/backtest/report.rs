@@ -8,7 +8,7 @@ use super::{
     timeline::{ChartBucket, ChartedRun},
 };
 use crate::{
-    chart::{Chart, Mark, Series},
+    chart::{Chart, ChartSeries, Mark},
     page::{self, tagged},
     peers::{FAMILIES, Trial, cheapest_within},
 };
@@ -89,16 +89,16 @@ impl Page<'_> {
                 .buckets
                 .iter()
                 .filter_map(|bucket| Some((bucket.start_s / unit_s, figure(bucket)?)));
-            Series::new(shared.unwrap_or(&row.name), Mark::Line, points)
+            ChartSeries::new(shared.unwrap_or(&row.name), Mark::Line, points)
         };
-        let mut series: Vec<Series> = self
+        let mut series: Vec<ChartSeries> = self
             .rows
             .iter()
             .take(if shared.is_some() { 1 } else { usize::MAX })
             .map(line)
             .collect();
         series.extend(limit.map(|limit| {
-            Series::new("objective", Mark::Limit, [(0.0, limit), (end_s / unit_s, limit)])
+            ChartSeries::new("objective", Mark::Limit, [(0.0, limit), (end_s / unit_s, limit)])
         }));
         Chart { x_label, y_label, y_ceiling: limit.map_or(f64::MAX, |limit| 4.0 * limit), series }
             .to_svg()
@@ -122,11 +122,11 @@ impl Page<'_> {
             2.5 * first.1.max(best_replicas),
         );
 
-        let mut series: Vec<Series> = ours()
-            .map(|row| Series::new(&row.name, Mark::Highlight, [point(&row.trial)]))
+        let mut series: Vec<ChartSeries> = ours()
+            .map(|row| ChartSeries::new(&row.name, Mark::Highlight, [point(&row.trial)]))
             .collect();
         series.extend(FAMILIES.map(|family| {
-            Series::new(
+            ChartSeries::new(
                 family,
                 Mark::Dots,
                 self.of_family(family)
@@ -134,7 +134,7 @@ impl Page<'_> {
                     .filter(|point| point.0 <= most_pct && point.1 <= most_replicas),
             )
         }));
-        series.push(Series::new(
+        series.push(ChartSeries::new(
             "budget",
             Mark::Limit,
             [(budget_pct, 0.0), (budget_pct, most_replicas)],

@@ -10,7 +10,7 @@ use super::{
     setting::{PeerFigures, Setting, SuiteCase},
 };
 use crate::{
-    input::{Input, Layout, Table},
+    input::{InputFile, Layout, Table},
     traffic::Recording,
 };
 
@@ -21,7 +21,7 @@ pub(super) fn read(dir: &Path, seed: u64) -> anyhow::Result<Vec<SuiteCase>> {
     let read = || {
         let mut rows = Vec::new();
         let skipped =
-            Table::new(Input::open(&path.to_string_lossy())?).each_row(|layout, row| {
+            Table::new(InputFile::open(&path.to_string_lossy())?).each_row(|layout, row| {
                 if rows.len() <= MAX_CASES {
                     rows.push(parse(&Cells { layout, row }));
                 }

@@ -16,7 +16,7 @@ use sim::{Measures, Setup, pool::ReplicaModel};
 
 use super::{BenchmarkArgs, suite::geometric_mean};
 use crate::{
-    input::{Input, Table},
+    input::{InputFile, Table},
     peers::{FAMILIES, Trials, cheapest_within},
     traffic::Recording,
 };
@@ -93,7 +93,7 @@ pub(super) fn run(dir: &Path, args: &BenchmarkArgs) -> anyhow::Result<()> {
 }
 
 fn read_peers(path: &str) -> anyhow::Result<HashMap<(String, u32), BestPeers>> {
-    let table = Table::new(Input::open(path)?);
+    let table = Table::new(InputFile::open(path)?);
     let column = |name: &str| {
         table.layout.column(&[name]).with_context(|| format!("it has no column {name}"))
     };

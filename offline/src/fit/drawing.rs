@@ -5,7 +5,7 @@ use std::path::Path;
 use sim::fit::quantile;
 use textplots::{Plot, Shape};
 
-use crate::chart::{Chart, Mark, Series};
+use crate::chart::{Chart, ChartSeries, Mark};
 
 const BINS: usize = 40;
 
@@ -53,8 +53,8 @@ impl Drawing {
             .iter()
             .flat_map(|(ms, pct)| [(ms - half_bin_ms, *pct), (ms + half_bin_ms, *pct)]);
         let series = vec![
-            Series::new("timings", Mark::Line, outline),
-            Series::new("fit", Mark::Line, self.fitted.clone()),
+            ChartSeries::new("timings", Mark::Line, outline),
+            ChartSeries::new("fit", Mark::Line, self.fitted.clone()),
         ];
         output::write_file(
             path,

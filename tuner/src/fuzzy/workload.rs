@@ -26,7 +26,7 @@ const MAX_CHANGED_RULES: usize = 4;
 /// A changed rule must do better by this factor, or it only fits the noise.
 const LEAST_GAIN: f64 = 0.98;
 
-pub(super) struct Workload<'a> {
+pub(super) struct TrainingWorkload<'a> {
     spec: &'a ServiceSpec,
     twin: &'a Twin,
     seconds: Vec<Vec<Request>>,
@@ -36,7 +36,7 @@ pub(super) fn table_of(candidate: &mut Candidate) -> Option<&mut FuzzyTable> {
     if let Tuning::Fuzzy(table) = &mut candidate.tuning { Some(table) } else { None }
 }
 
-impl<'a> Workload<'a> {
+impl<'a> TrainingWorkload<'a> {
     /// Ends with the seconds seen. What they leave is filled with random levels, jumps and ramps
     /// across the workload's sets, since the traffic to come is unknown.
     pub(super) fn new(

@@ -2,7 +2,7 @@
 
 use common::message::Occupancy;
 
-use super::replica::Replica;
+use super::replica::SimulatedReplica;
 
 /// Greater counts are clocked as this one, which is beyond any replica's cores.
 const MAX_OUTSTANDING: u32 = 4_096;
@@ -14,7 +14,7 @@ pub(super) struct OccupancyClock(Vec<(f64, f64)>);
 impl OccupancyClock {
     /// Call before the replica's outstanding count changes.
     #[inline]
-    pub(super) fn advance(&mut self, replica: &mut Replica, now_s: f64, departures: f64) {
+    pub(super) fn advance(&mut self, replica: &mut SimulatedReplica, now_s: f64, departures: f64) {
         let level = replica.outstanding.min(MAX_OUTSTANDING) as usize;
         if self.0.len() <= level {
             self.0.resize(level + 1, (0.0, 0.0));
@@ -23,7 +23,7 @@ impl OccupancyClock {
         self.0[level].1 += departures;
     }
 
-    pub(super) fn take(&mut self, replicas: &mut [Replica], now_s: f64) -> Occupancy {
+    pub(super) fn take(&mut self, replicas: &mut [SimulatedReplica], now_s: f64) -> Occupancy {
         replicas.iter_mut().for_each(|replica| self.advance(replica, now_s, 0.0));
         let mut occupancy = Occupancy::default();
         for (outstanding, (seconds, departures)) in (0..).zip(self.0.drain(..)) {

@@ -27,7 +27,7 @@ pub(super) enum Phase {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Replica {
+pub(super) struct SimulatedReplica {
     pub(super) phase: Phase,
     pub(super) site: Site,
     pub(super) outstanding: u32,
@@ -40,7 +40,7 @@ pub(super) struct Replica {
     pub(super) cores: SharedCores,
 }
 
-impl Replica {
+impl SimulatedReplica {
     /// Lower is preferred. A replica in another cluster wins only with fewer requests.
     #[inline]
     pub(super) fn rank(&self) -> u32 {

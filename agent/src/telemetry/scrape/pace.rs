@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use common::{
     Buckets,
-    message::{Cohort, Source, Traffic},
+    message::{Cohort, Source, TrafficReport},
 };
 use formats::exposition::Histogram;
 
@@ -51,7 +51,7 @@ impl Growth {
 
 impl Pacer {
     /// Takes what the page has grown by in `interval_s`, and adds what is due to `traffic`.
-    pub(super) fn add(&mut self, traffic: &mut Traffic, growth: &Histogram, interval_s: f64) {
+    pub(super) fn add(&mut self, traffic: &mut TrafficReport, growth: &Histogram, interval_s: f64) {
         self.scrapes_since_growth += 1;
         if growth.series().flat_map(|series| series.cumulative()).any(|pair| pair.1 > 0.0) {
             // Only a gap that repeats is a flush.

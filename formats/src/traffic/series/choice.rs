@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{bail, ensure};
 
-use super::{Series, SeriesName};
+use super::{RateSeries, SeriesName};
 use crate::{
     input::field_name,
     traffic::{
@@ -66,25 +66,26 @@ const ROUNDING: f64 = 0.015;
 const MAX_COMPARED: usize = 200;
 
 pub(super) struct Choice {
-    pub(super) series: Vec<Series>,
+    pub(super) series: Vec<RateSeries>,
     pub(super) left_out: Vec<String>,
     pub(super) notes: Vec<String>,
 }
 
-pub(super) fn choose(series: Vec<Series>, args: &TrafficArgs) -> anyhow::Result<Choice> {
+pub(super) fn choose(series: Vec<RateSeries>, args: &TrafficArgs) -> anyhow::Result<Choice> {
     let mut choice = Choice { series, left_out: Vec::new(), notes: Vec::new() };
     choice.drop_other_measures(args.values.is_some())?;
-    let is_comparison = |series: &Series| {
+    let is_comparison = |series: &RateSeries| {
         series.has_word(&COMPARISONS) || series.legend().eq_ignore_ascii_case("min")
     };
     if args.log.service.is_none() {
         choice.leave_out("lines for comparison", is_comparison);
     }
     choice.drop_buckets()?;
-    let is_source = |series: &Series| series.label("reporter") == Some("source");
+    let is_source = |series: &RateSeries| series.label("reporter") == Some("source");
     choice.leave_out("the callers' own reports of the same requests", is_source);
-    let is_outbound =
-        |series: &Series| series.name.labels.values().any(|value| value.starts_with("outbound"));
+    let is_outbound = |series: &RateSeries| {
+        series.name.labels.values().any(|value| value.starts_with("outbound"))
+    };
     choice.leave_out("outbound calls", is_outbound);
     if let Some(wanted) = &args.log.service {
         choice.pick_service(wanted, args.log.service_field.as_deref())?;
@@ -97,7 +98,7 @@ pub(super) fn choose(series: Vec<Series>, args: &TrafficArgs) -> anyhow::Result<
     Ok(choice)
 }
 
-impl Series {
+impl RateSeries {
     /// A histogram bucket's upper bound, from its label or from a legend that is just the bound.
     fn bound(&self) -> Option<f64> {
         self.label("le").unwrap_or(self.legend().trim_start_matches("le=")).parse().ok()
@@ -139,7 +140,7 @@ impl Series {
 
 impl Choice {
     /// Does nothing if it would leave no series.
-    fn leave_out(&mut self, what: &str, is_out: impl Fn(&Series) -> bool) {
+    fn leave_out(&mut self, what: &str, is_out: impl Fn(&RateSeries) -> bool) {
         if self.series.iter().all(&is_out) || !self.series.iter().any(&is_out) {
             return;
         }
@@ -155,18 +156,18 @@ impl Choice {
     /// `is_vouched_for` if the user has said what the values are.
     fn drop_other_measures(&mut self, is_vouched_for: bool) -> anyhow::Result<()> {
         ensure!(
-            is_vouched_for || !self.series.iter().all(Series::is_other_measure),
+            is_vouched_for || !self.series.iter().all(RateSeries::is_other_measure),
             "{} is not a number of requests: export a rate, such as sum(rate(NAME_count[1m])), or if it is, give --values",
             self.series[0].name.shown()
         );
-        self.leave_out("other measures", Series::is_other_measure);
+        self.leave_out("other measures", RateSeries::is_other_measure);
         Ok(())
     }
 
     /// Each bucket of a histogram holds those below it, so the last holds every request.
     fn drop_buckets(&mut self) -> anyhow::Result<()> {
-        let is_last = |series: &Series| series.bound() == Some(f64::INFINITY);
-        let is_labelled = |series: &Series| series.label("le").is_some();
+        let is_last = |series: &RateSeries| series.bound() == Some(f64::INFINITY);
+        let is_labelled = |series: &RateSeries| series.label("le").is_some();
         if !self.series.iter().all(is_labelled) {
             self.leave_out("histogram buckets", is_labelled);
         }
@@ -207,7 +208,7 @@ impl Choice {
 
     fn pick_service(&mut self, wanted: &str, field: Option<&str>) -> anyhow::Result<()> {
         let key = self.service_label(field);
-        let fit = |series: &Series| match key.as_deref().and_then(|key| series.label(key)) {
+        let fit = |series: &RateSeries| match key.as_deref().and_then(|key| series.label(key)) {
             Some(name) => likeness(name, wanted)
                 .or(likeness(&series.name.title, wanted).filter(|_| series.name.title == wanted)),
             None => series
@@ -219,7 +220,7 @@ impl Choice {
                 .min(),
         };
         let Some(best) = self.series.iter().filter_map(fit).min() else {
-            let name = |series: &Series| {
+            let name = |series: &RateSeries| {
                 key.as_deref().and_then(|key| series.label(key)).map_or(series.name.shown(), quoted)
             };
             bail!(
@@ -267,7 +268,7 @@ impl Choice {
         } else if let Some(total) = largest.filter(|largest| largest.is_named_total()) {
             // Another file's series, at other times, is no part of it.
             let times_us: BTreeSet<i64> = total.samples.keys().copied().collect();
-            let is_part = |series: &Series| {
+            let is_part = |series: &RateSeries| {
                 (!series.is_named_total() || series.has_word(&OUTCOMES))
                     && series.samples.keys().any(|time_us| times_us.contains(time_us))
             };
@@ -276,7 +277,7 @@ impl Choice {
     }
 
     /// Steady series add up to another by chance, so a total must also vary or be named unlike its parts.
-    fn is_sum_of_others(&self, total: &Series) -> bool {
+    fn is_sum_of_others(&self, total: &RateSeries) -> bool {
         let parts: Vec<_> = self.series.iter().filter(|series| series.name != total.name).collect();
         if parts.is_empty() || parts.len() > MAX_COMPARED {
             return false;

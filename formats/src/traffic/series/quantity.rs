@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use common::units::Seconds;
 
-use super::Series;
+use super::RateSeries;
 use crate::{input::field_name, traffic::args::Quantity};
 
 /// What Grafana's units of throughput count. Bytes and bits are not among them.
@@ -86,12 +86,12 @@ pub(in crate::traffic) fn names_a_count(title: &str) -> bool {
     title.contains("increase(") || !is_other && has(&COUNT_WORDS)
 }
 
-fn is_whole(series: &Series) -> bool {
+fn is_whole(series: &RateSeries) -> bool {
     series.samples.values().all(|value| value.fract() == 0.0)
 }
 
 /// The share of steps that rise, if the others stay level or are rare falls to far less, as at a restart.
-fn rising_share(series: &Series) -> Option<f64> {
+fn rising_share(series: &RateSeries) -> Option<f64> {
     let steps = || series.samples.values().zip(series.samples.values().skip(1));
     let (count, falls) =
         (steps().count(), steps().filter(|(before, after)| after < before).count());
@@ -102,7 +102,7 @@ fn rising_share(series: &Series) -> Option<f64> {
 
 /// What each series is, with a note for the user where that is assumed. `given` is the flag's word.
 pub(super) fn of_each(
-    all: &[Series],
+    all: &[RateSeries],
     given: Option<Quantity>,
 ) -> anyhow::Result<Vec<(Quantity, Option<String>)>> {
     if let Some(quantity) = given {
@@ -113,7 +113,7 @@ pub(super) fn of_each(
         && all.iter().any(|series| rising_share(series) > Some(0.5));
     // A panel's unit is every series' unit, though a legend may state it only once.
     let shared_s = all.iter().find_map(|series| period_in_name_s(&series.name.title));
-    let one = |series: &Series| {
+    let one = |series: &RateSeries| {
         let legend = series.legend();
         let assumed = |quantity: Quantity, others: &str| {
             Ok((

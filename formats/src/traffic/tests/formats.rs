@@ -55,7 +55,9 @@ fn real_servers_give_their_requests_and_the_slow_ones_true_start() {
     ] {
         let args = flags(words);
         let mut reading = Reading::new(&args);
-        reading.add(name, Input::new(Box::new(Cursor::new(sample_text(name)))).unwrap()).unwrap();
+        reading
+            .add(name, InputFile::new(Box::new(Cursor::new(sample_text(name)))).unwrap())
+            .unwrap();
         let found = reading.finish_requests().unwrap().0;
         let mean_ms = 1e3 * found.served_latencies_s().iter().sum::<f64>() / 13.0;
         assert!((284.0..295.0).contains(&mean_ms), "{name}: {mean_ms}");
