@@ -38,7 +38,7 @@ const RELOAD_TIMEOUT: Duration = Duration::from_secs(30);
 const QUIET: Duration = Duration::from_secs(2);
 /// The kernel's table of connections is slow to read on a busy host.
 const CONNECTIONS_POLL: Duration = Duration::from_millis(250);
-/// An earlier run's file stands this long, while its replicas are adopted and other nodes' are heard of.
+/// An earlier run's file stands at least this long, while its replicas are adopted and other nodes' are heard of.
 const FIRST_WRITE_AFTER: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
@@ -98,12 +98,10 @@ impl OwnLoadBalancer {
             balancer: service.balancer,
             drain_timeout: service.drain_timeout.duration(),
         });
-        let first_write =
-            Instant::now() + if is_there { FIRST_WRITE_AFTER } else { Duration::ZERO };
         let state = self.state.clone();
         self.task.get_or_insert_with(|| {
             AbortOnDropHandle::new(tokio::spawn(async move {
-                tokio::join!(keep_file(&state, first_write), release_unused(&state));
+                tokio::join!(keep_file(&state, is_there), release_unused(&state));
             }))
         });
     }
@@ -140,8 +138,14 @@ impl RotationState {
     }
 }
 
-async fn keep_file(state: &Mutex<RotationState>, first_write: Instant) {
-    tokio::time::sleep_until(first_write).await;
+async fn keep_file(state: &Mutex<RotationState>, has_earlier_file: bool) {
+    if has_earlier_file {
+        sleep(FIRST_WRITE_AFTER).await;
+        // While the autoscaler is away, other nodes' replicas serve on, and an empty file would cut them off.
+        while state.lock().wanted.is_empty() {
+            sleep(POLL).await;
+        }
+    }
     let (mut applied, mut gap) = (None, LEAST_RELOAD_GAP);
     loop {
         let due = {
@@ -275,6 +279,19 @@ mod tests {
 
         drop(connection);
         until(|| !balancer.is_using(address)).await;
+    }
+
+    #[tokio::test]
+    async fn an_earlier_runs_file_stands_until_a_replica_is_known() {
+        let folder = tempfile::tempdir().unwrap();
+        let (file, mut balancer) = (folder.path().join("api.conf"), OwnLoadBalancer::default());
+        let listed = || std::fs::read_to_string(&file).unwrap();
+        std::fs::write(&file, "earlier").unwrap();
+        balancer.configure(&service(folder.path()));
+        sleep(FIRST_WRITE_AFTER + 5 * POLL).await;
+        assert_eq!(listed(), "earlier");
+        balancer.route_to([([127, 0, 0, 1], 20_000).into()].into_iter());
+        until(|| listed().contains("server 127.0.0.1:20000;")).await;
     }
 
     #[test]
