@@ -24,11 +24,10 @@ pub struct AccessFormat {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum AccessLine<'a> {
+pub enum AccessLine {
     Request {
         latency_s: f64,
         is_failure: bool,
-        path: Option<&'a str>,
     },
     /// Another service's request, an upgraded connection, or what the proxy refused as malformed.
     Unwanted,
@@ -64,11 +63,11 @@ impl AccessFormat {
         Ok(format)
     }
 
-    pub fn read<'a>(&self, line: &'a str) -> AccessLine<'a> {
+    pub fn read(&self, line: &str) -> AccessLine {
         self.try_read(line).unwrap_or(AccessLine::Unreadable)
     }
 
-    fn try_read<'a>(&self, line: &'a str) -> Option<AccessLine<'a>> {
+    fn try_read(&self, line: &str) -> Option<AccessLine> {
         let values = self.split(line)?;
         let get =
             |name: &str| self.fields.iter().position(|field| field.0 == name).map(|at| values[at]);
@@ -79,8 +78,7 @@ impl AccessFormat {
         // HAProxy writes -1 where there was no response, and names who broke one off.
         let status = u16::try_from(status).unwrap_or(CLIENT_LEFT);
         let is_broken = get("termination_state").is_some_and(|state| state.starts_with(['S', 's']));
-        let target = get("request").and_then(|request| request.split(' ').nth(1));
-        let is_malformed = get("request").is_some() && target.is_none();
+        let is_malformed = get("request").is_some_and(|request| !request.contains(' '));
         if status == 101
             || is_malformed
             || self.only.iter().any(|(name, value)| get(name) != Some(value))
@@ -90,7 +88,6 @@ impl AccessFormat {
         Some(AccessLine::Request {
             latency_s: latency_s.clamp(0.0, 86_400.0),
             is_failure: is_broken || matches!(status, 429 | CLIENT_LEFT | 500..),
-            path: target.or(get("request_uri")).or(get("uri")).map(path_of),
         })
     }
 
@@ -116,21 +113,12 @@ impl AccessFormat {
     }
 }
 
-/// HAProxy logs an HTTP/2 request's target as a whole URL.
-fn path_of(target: &str) -> &str {
-    let target = target.split('?').next().unwrap_or(target);
-    match target.split_once("://").filter(|_| !target.starts_with('/')) {
-        Some((_, rest)) => rest.find('/').map_or("/", |at| &rest[at..]),
-        None => target,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::{AccessLine::*, *};
 
-    fn request(latency_s: f64, is_failure: bool) -> AccessLine<'static> {
-        Request { latency_s, is_failure, path: Some("/a") }
+    fn request(latency_s: f64, is_failure: bool) -> AccessLine {
+        Request { latency_s, is_failure }
     }
 
     #[test]

@@ -111,7 +111,7 @@ impl LogFollower {
                 self.unreadable_in_a_row = self.unreadable_in_a_row.saturating_add(1)
             }
             AccessLine::Unwanted => self.unreadable_in_a_row = 0,
-            AccessLine::Request { latency_s, is_failure, .. } => {
+            AccessLine::Request { latency_s, is_failure } => {
                 self.unreadable_in_a_row = 0;
                 requests.push((latency_s, is_failure));
             }
