@@ -27,8 +27,13 @@ const TARGET_STEP_PCT: usize = 5;
 const AGREED_CAPACITY: f64 = 1.6;
 /// The load that the history vouches for: this share of its steps had less on each replica.
 const SEEN_LOAD_SHARE: f64 = 0.98;
-/// Where the twins agree, advice may put this many times that load on a replica. Else it may put that load.
+/// Where the twins agree, advice may put this many times that load on a replica.
 const MOST_EXTRAPOLATION: f64 = 1.75;
+/// Where they do not, it may keep the weakest of them this busy, and put this many times that load.
+const WEAKEST_UTILISATION: f64 = 0.85;
+const MOST_DOUBTFUL_EXTRAPOLATION: f64 = 1.4;
+/// A target is not advised if any twin that fits would spend more of the budget than this.
+const MOST_SPENT_BY_ANY: f64 = 2.0;
 /// The errors of a replay beyond what the twins differ by, as factors. Fitted on drawn clusters.
 const HPA_REPLICAS_ERROR: f64 = 1.05;
 const AUTO_REPLICAS_ERROR: f64 = 1.2;
@@ -115,11 +120,15 @@ pub(crate) fn assess(
     let most_load_rps = match (twin.check.passed, twin.is_capacity_known) {
         (true, true) => MOST_EXTRAPOLATION * seen_rps,
         (true, false) => {
+            let Estimate { low, high, .. } = twin.replica_rps;
+            let most_rps =
+                (WEAKEST_UTILISATION * low).clamp(seen_rps, MOST_DOUBTFUL_EXTRAPOLATION * seen_rps);
             finding.notes.push(format!(
-                "Its history does not show what a replica carries, so the advice stays within the \
-                 {seen_rps:.1} requests/s that one was seen to carry. Survey it again after following that."
+                "Its history does not show what a replica carries: the twins that fit are full at {low:.1} to \
+                 {high:.1} requests/s. One was seen to carry {seen_rps:.1}, and the advice goes no further than \
+                 {most_rps:.1}. Survey it again after following that."
             ));
-            seen_rps
+            most_rps
         }
         (false, _) => {
             finding.notes.push(format!(
@@ -228,7 +237,9 @@ impl Adviser<'_> {
             let outcome = self.outcome(&runs, HPA_REPLICAS_ERROR);
             let tried = HpaOutcome { hpa_target_pct, outcome };
             finding.targets.push(tried);
-            let is_kept = outcome.likely.budget_spent <= 1.0;
+            let most_slow = MOST_SPENT_BY_ANY * self.spec.objective.budget;
+            let is_kept = outcome.likely.budget_spent <= 1.0
+                && runs.iter().all(|run| run.slow_share <= most_slow);
             let is_vouched_for = if self.ensemble.check.passed {
                 runs[0].usual_load_rps <= self.most_load_rps
             } else {

@@ -138,6 +138,7 @@ fn read_table(input: InputFile) -> anyhow::Result<BTreeMap<String, Wish>> {
     })?;
     // A row that is passed over would leave its service with an objective that nobody chose.
     ensure!(skipped.count == 0, "{skipped}");
+    ensure!(wishes.values().any(|wish| *wish != Wish::default()), "it gives no objective");
     Ok(wishes)
 }
 
@@ -175,6 +176,7 @@ mod tests {
     fn a_row_that_cannot_be_used_stops_the_survey() {
         for (text, cause) in [
             ("service,latency\nshop/api,300\n", "with its unit"),
+            ("service,latency,target\nshop/api,,\n", "no objective"),
             ("service,latency\napi,300ms\n", "NAMESPACE/NAME"),
             ("service,latency\na/b,1s\na/b,2s\n", "another objective"),
             ("service,latency,target\na/b,1s,100%\n", "line 2: target"),

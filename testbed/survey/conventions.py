@@ -74,8 +74,10 @@ def check_figures(found: Any) -> None:
         )
     flat, changed = services["flat"], services["changed"]
     check("a flat latency shows no capacity", not flat["twin"]["is_capacity_known"], flat["twin"])
-    least = REPLICAS * 0.35 / 0.55
-    check("so no load is advised that was not seen", flat["advice"]["mean_replicas"] >= least)
+    least = REPLICAS * 0.35 / (1.4 * 0.55)
+    advised = flat["advice"]["mean_replicas"]
+    check("so it says so", any("does not show" in note for note in flat["notes"]), flat["notes"])
+    check("and advises at most 1.4 times the load that was seen", advised >= least, advised)
     check("a service that changed fails its check", not changed["twin"]["check"]["passed"])
     advised = (changed["advice"] or changed)["high"]["mean_replicas"]
     check("and is promised no saving", advised >= REPLICAS and not changed["auto"], advised)
