@@ -32,7 +32,7 @@ const MOST_EXTRAPOLATION: f64 = 1.75;
 /// Where they do not, it may keep the weakest of them this busy, and put this many times that load.
 const WEAKEST_UTILISATION: f64 = 0.85;
 const MOST_DOUBTFUL_EXTRAPOLATION: f64 = 1.4;
-/// A target is not advised if any twin that fits would spend more of the budget than this.
+/// No twin that fits may spend more of the budget than this. Where they do not agree, none may overspend.
 const MOST_SPENT_BY_ANY: f64 = 2.0;
 /// The errors of a replay beyond what the twins differ by, as factors. Fitted on drawn clusters.
 const HPA_REPLICAS_ERROR: f64 = 1.05;
@@ -142,6 +142,13 @@ pub(crate) fn assess(
             f64::INFINITY
         }
     };
+    if ensemble.may_be_out_of_reach {
+        finding.notes.push(
+            "Some of its requests may be slow whatever the load, and then no target keeps the objective. \
+             Survey it again after following the advice."
+                .to_owned(),
+        );
+    }
     finding.twin = Some(twin);
     let adviser = Adviser { history, spec, ensemble, hourly_price, most_load_rps, seed: args.seed };
     match cpu.zip(history.pod.cpu_request_cores) {
@@ -228,6 +235,9 @@ impl Adviser<'_> {
         let today_pct = self.history.hpa.cpu_target_pct;
         let highest_pct = HIGHEST_TARGET_PCT.max(today_pct.map_or(0, |pct| pct.min(1e3) as u32));
         let scale = today_pct.map_or(1.0, |pct| self.replay_scale(finding, &replay, pct));
+        let is_agreed = finding.twin.as_ref().is_some_and(|twin| twin.is_capacity_known);
+        let most_slow =
+            self.spec.objective.budget * if is_agreed { MOST_SPENT_BY_ANY } else { 1.0 };
         let (mut best, mut is_any_kept) = (None, false);
         for hpa_target_pct in (LOWEST_TARGET_PCT..=highest_pct).step_by(TARGET_STEP_PCT) {
             let mut runs = replay.runs(&self.ensemble.twins, f64::from(hpa_target_pct));
@@ -237,7 +247,6 @@ impl Adviser<'_> {
             let outcome = self.outcome(&runs, HPA_REPLICAS_ERROR);
             let tried = HpaOutcome { hpa_target_pct, outcome };
             finding.targets.push(tried);
-            let most_slow = MOST_SPENT_BY_ANY * self.spec.objective.budget;
             let is_kept = outcome.likely.budget_spent <= 1.0
                 && runs.iter().all(|run| run.slow_share <= most_slow);
             let is_vouched_for = if self.ensemble.check.passed {

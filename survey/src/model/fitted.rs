@@ -68,6 +68,8 @@ pub(crate) struct Ensemble {
     /// Best first, and not empty. The history cannot tell them apart.
     pub(crate) twins: Vec<FittedTwin>,
     pub(crate) check: HeldOutCheck,
+    /// Another twin fits too, by which no count keeps the objective.
+    pub(crate) may_be_out_of_reach: bool,
 }
 
 /// One band's requests, those that were slow, and those that the table expects to be at each limit.
@@ -135,7 +137,11 @@ impl Ensemble {
         twins.sort_by(|a, b| a.doubt().total_cmp(&b.doubt()));
         let least = twins.iter().map(|twin| twin.correction.distance).reduce(f64::min)?;
         twins.retain(|twin| twin.correction.distance <= 2.0 * least + PLAUSIBLE_DISTANCE);
-        (!twins.is_empty()).then_some(Self { twins, check })
+        // A twin by which no count helps has nothing to say on which count is best.
+        let is_in_reach = |twin: &FittedTwin| twin.correction.unrelated < spec.objective.budget;
+        let may_be_out_of_reach = twins.iter().any(is_in_reach) && !twins.iter().all(is_in_reach);
+        twins.retain(|twin| !may_be_out_of_reach || is_in_reach(twin));
+        (!twins.is_empty()).then_some(Self { twins, check, may_be_out_of_reach })
     }
 }
 
