@@ -238,7 +238,7 @@ impl Adviser<'_> {
         let is_agreed = finding.twin.as_ref().is_some_and(|twin| twin.is_capacity_known);
         let most_slow =
             self.spec.objective.budget * if is_agreed { MOST_SPENT_BY_ANY } else { 1.0 };
-        let (mut best, mut is_any_kept) = (None, false);
+        let (mut best, mut is_any_kept, mut has_any_room) = (None, false, false);
         for hpa_target_pct in (LOWEST_TARGET_PCT..=highest_pct).step_by(TARGET_STEP_PCT) {
             let mut runs = replay.runs(&self.ensemble.twins, f64::from(hpa_target_pct));
             for run in &mut runs {
@@ -259,7 +259,10 @@ impl Adviser<'_> {
                 outcome.likely.mean_replicas < 0.995 * best.outcome.likely.mean_replicas
             });
             is_any_kept |= is_kept;
-            if is_kept && is_vouched_for && is_cheaper {
+            // A target that leaves no room for the replay's own error is a last resort.
+            let has_room = is_kept && SPENT_ERROR * outcome.likely.budget_spent <= 1.0;
+            has_any_room |= has_room && is_vouched_for;
+            if is_kept && is_vouched_for && is_cheaper && (has_room || !has_any_room) {
                 best = Some((tried, runs.swap_remove(0).replicas));
             } else if is_any_kept && !is_kept {
                 break;
