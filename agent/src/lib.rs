@@ -1,6 +1,7 @@
 //! The agent: times requests as a gateway or sidecar, runs its node's replicas, and reports on both.
 
 pub mod command;
+mod connections;
 mod drain;
 mod fetch;
 mod gauges;

@@ -3,7 +3,6 @@
 //! A replica is *in use* from before it is written into the file until the file without it has been
 //! reloaded, and then no connection to it has been seen for a while. Only then may it be stopped.
 
-mod connections;
 mod upstream_file;
 
 use std::{
@@ -216,7 +215,7 @@ async fn release_unused(state: &Mutex<RotationState>) {
             continue;
         }
         // If the connections cannot be read, each replica waits for its `drain_timeout`.
-        let look = move || connections::in_use(&leaving).unwrap_or(leaving);
+        let look = move || crate::connections::in_use(&leaving).unwrap_or(leaving);
         let Ok(in_use) = tokio::task::spawn_blocking(look).await else { continue };
         let mut state = state.lock();
         let limit = state.settings.as_ref().map_or(QUIET, |settings| settings.drain_timeout);

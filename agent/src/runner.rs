@@ -3,7 +3,6 @@
 //! A replica goes from starting to ready, may be unready for a time, drains and is stopped. Each
 //! has a task that watches it and sends an [`ReplicaEvent`] for each change; all decisions are made here.
 
-mod connections;
 mod launcher;
 mod ledger;
 mod ports;

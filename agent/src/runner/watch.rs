@@ -14,7 +14,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{connections, launcher::Instance};
+use super::launcher::Instance;
 use crate::fetch;
 
 const FIRST_POLL: Duration = Duration::from_millis(20);
@@ -117,7 +117,8 @@ impl Watch {
         sleep(LOOK_FOR_CONNECTIONS_AFTER).await;
         loop {
             let port = self.address.port();
-            let looked = tokio::task::spawn_blocking(move || connections::is_unconnected(port));
+            let looked =
+                tokio::task::spawn_blocking(move || crate::connections::is_unconnected(port));
             if looked.await.unwrap_or(false) {
                 self.send(ReplicaChange::Unconnected).await;
             }
