@@ -9,14 +9,14 @@ use std::{
 };
 
 use anyhow::Context;
-use common::{service_time::ServiceTime, units::Seconds};
+use common::{metrics::CONTENT_TYPE_METRICS, process, service_time::ServiceTime, units::Seconds};
 use http_body_util::Full;
 use hyper::{Response, body::Bytes, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use sim::Sampler;
 use tokio::{net::TcpListener, sync::Semaphore, time::sleep};
 
-use crate::pi;
+use crate::{histogram::LatencyHistogram, pi};
 
 /// Timers round up to the next millisecond, which adds about this much to each sleep.
 const TIMER_LAG: Duration = Duration::from_millis(1);
@@ -60,9 +60,23 @@ struct Work {
     service_time: Sampler,
     pi_digits: Option<u32>,
     warm_at: Instant,
+    latencies: LatencyHistogram,
 }
 
 impl Work {
+    async fn route(self: Arc<Self>, path: String) -> anyhow::Result<Response<Full<Bytes>>> {
+        if path == "/metrics" {
+            let page = Response::builder().header("content-type", CONTENT_TYPE_METRICS);
+            return Ok(page.body(self.latencies.page().into())?);
+        }
+        let (arrived, is_health_check) = (Instant::now(), path == "/healthz");
+        let response = self.clone().answer(is_health_check).await?;
+        if !is_health_check {
+            self.latencies.record(arrived.elapsed());
+        }
+        Ok(response)
+    }
+
     async fn answer(
         self: Arc<Self>,
         is_health_check: bool,
@@ -82,8 +96,10 @@ impl Work {
     }
 }
 
-/// Serves until the process is ended. `/healthz` takes no slot.
+/// Serves until the process is ended. `/healthz` and `/metrics` take no slot.
 pub async fn run(args: DemoServiceArgs) -> anyhow::Result<()> {
+    // The kernel does not end a container's first process on a signal that it has no handler for.
+    let shutdown = process::shutdown_on_signal()?;
     let parent = parent_id();
     let orphaned = async {
         while parent_id() == parent {
@@ -92,6 +108,7 @@ pub async fn run(args: DemoServiceArgs) -> anyhow::Result<()> {
     };
     tokio::select! {
         result = serve(&args) => result,
+        () = shutdown.cancelled() => Ok(()),
         () = orphaned, if args.exit_with_parent => Ok(()),
     }
 }
@@ -102,6 +119,7 @@ async fn serve(args: &DemoServiceArgs) -> anyhow::Result<()> {
         service_time: Sampler::new(&ServiceTime::resolve(&args.service_time, Path::new(""))?),
         pi_digits: args.pi_digits,
         warm_at: Instant::now() + args.start_delay.duration() + args.warm_up.duration(),
+        latencies: LatencyHistogram::new(),
     });
     sleep(args.start_delay.duration()).await;
     let listener = TcpListener::bind((args.host, args.port)).await;
@@ -114,7 +132,7 @@ async fn serve(args: &DemoServiceArgs) -> anyhow::Result<()> {
         };
         let work = work.clone();
         let service =
-            service_fn(move |request| work.clone().answer(request.uri().path() == "/healthz"));
+            service_fn(move |request| work.clone().route(request.uri().path().to_owned()));
         if stream.set_nodelay(true).is_ok() {
             tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
         }
