@@ -43,6 +43,8 @@ impl NatsLink {
         counters: &Arc<Counters>,
     ) -> anyhow::Result<Self> {
         let events = counters.clone();
+        let has_tls =
+            config.ca_file.is_some() || config.servers()?.iter().any(|it| it.tls_required());
         let (options, servers) = with_credentials(config).await?;
         let client = options
             .name(client_name)
@@ -55,7 +57,7 @@ impl NatsLink {
             .client_capacity(256)
             .subscription_capacity(QUEUE_MESSAGES)
             .event_callback(move |event| {
-                record_event(&events, &event);
+                record_event(&events, &event, has_tls);
                 async {}
             })
             .connect(servers)
@@ -159,7 +161,7 @@ fn is_worth_logging(occurrences: &Counter) -> bool {
     (occurrences.inc() + 1).is_power_of_two()
 }
 
-fn record_event(counters: &Counters, event: &Event) {
+fn record_event(counters: &Counters, event: &Event, has_tls: bool) {
     match event {
         Event::Connected => {
             counters.connected.set(1);
@@ -179,7 +181,8 @@ fn record_event(counters: &Counters, event: &Event) {
             }
         }
         Event::ClientError(error) if is_worth_logging(&counters.failed_connects) => {
-            tracing::warn!(%error, "cannot reach the bus; still trying. Does NATS run at bus.url and, with TLS, did bus.ca_file sign its certificate?");
+            let more = if has_tls { ", and did bus.ca_file sign its certificate" } else { "" };
+            tracing::warn!(%error, "cannot reach the bus; still trying. Has NATS started at bus.url{more}?");
         }
         _ => {}
     }
