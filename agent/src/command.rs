@@ -20,6 +20,7 @@ use common::{
 use tokio::runtime::Builder;
 
 use crate::{
+    bypass,
     drain::Drain,
     node::{Agent, Scope},
 };
@@ -71,6 +72,9 @@ enum Beside {
         /// /drain answers after this long without a request
         #[arg(long, default_value = "3s")]
         drain_quiet: Seconds,
+        /// In a pod: report the load as unknown while the pod works and no request passes here
+        #[arg(long)]
+        detect_bypass: bool,
         #[command(flatten)]
         shared: SharedArgs,
     },
@@ -136,7 +140,8 @@ struct SharedArgs {
     key_file: Option<PathBuf>,
 }
 
-/// A name such as `localhost` is looked up once, IPv4 first.
+/// A name such as `localhost` is looked up once, IPv4 first. An IPv6 address needs no brackets,
+/// since Kubernetes fills `$(POD_IP):8080` in without them.
 fn resolve(text: &str) -> Result<SocketAddr, String> {
     let addresses = text.to_socket_addrs().map_err(|error| format!("{error}; give HOST:PORT"))?;
     addresses.min_by_key(SocketAddr::is_ipv6).ok_or("the name has no address".into())
@@ -197,7 +202,7 @@ pub fn main() -> ExitCode {
 async fn run(cli: AgentCli) -> anyhow::Result<()> {
     let shutdown = process::shutdown_on_signal()?;
     let fixed = |config| (tokio::sync::watch::channel(Arc::new(config)).1, Scope::Service);
-    let mut drain = None;
+    let (mut drain, mut watched_port) = (None, None);
     let (config, scope) = match cli.beside {
         None => {
             (process::config_reloaded_on_hangup(cli.config.context("give --config")?)?, Scope::Node)
@@ -211,8 +216,10 @@ async fn run(cli: AgentCli) -> anyhow::Result<()> {
             drain_timeout,
             drain_listen,
             drain_quiet,
+            detect_bypass,
             shared,
         }) => {
+            watched_port = detect_bypass.then_some(upstream.port());
             drain = drain_listen
                 .map(|listen| (listen, drain_quiet.duration(), drain_timeout.duration()));
             fixed(shared.into_config(|service| {
@@ -237,8 +244,21 @@ async fn run(cli: AgentCli) -> anyhow::Result<()> {
     let agent =
         Agent::start(config, Bus::open(&bus_config, "simuscale-agent").await?, scope).await?;
     let proxy = agent.proxies().next();
+    if let (Some(port), Some(proxy)) = (watched_port, &proxy) {
+        tokio::spawn(bypass::watch(proxy.clone(), port));
+    }
     if let (Some((listen, quiet, limit)), Some(proxy)) = (drain, proxy) {
         Drain { proxy, quiet, limit }.serve(listen).await?;
     }
     agent.run(shutdown).await
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_pods_address_of_either_family_is_read() {
+        for (text, address) in [("10.1.2.3:80", "10.1.2.3:80"), ("fd00::7:80", "[fd00::7]:80")] {
+            assert_eq!(super::resolve(text).unwrap().to_string(), address);
+        }
+    }
 }

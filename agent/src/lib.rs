@@ -1,5 +1,6 @@
 //! The agent: times requests as a gateway or sidecar, runs its node's replicas, and reports on both.
 
+mod bypass;
 pub mod command;
 mod connections;
 mod drain;

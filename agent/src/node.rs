@@ -75,13 +75,13 @@ impl Agent {
         scope: Scope,
     ) -> anyhow::Result<Self> {
         let config = live_config.borrow_and_update().clone();
-        let sampler = UsageSampler::new()?;
+        // In a pod, the host name and the limits are the pod's and not the node's.
+        let host = std::env::var("SIMUSCALE_HOST_NAME");
+        let sampler = UsageSampler::new(host.is_ok())?;
         proxy::raise_descriptor_limit();
         let node = match &config.node.name {
             Some(name) => name.clone(),
             None => {
-                // In a pod, the host name is the pod's and not the node's.
-                let host = std::env::var("SIMUSCALE_HOST_NAME");
                 let host = host.or_else(|_| sysinfo::System::host_name());
                 Name::sanitized(&host.context("node.name: give one")?)
             }

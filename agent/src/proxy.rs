@@ -22,7 +22,7 @@ use std::{
     net::SocketAddr,
     sync::{
         Arc,
-        atomic::{AtomicU32, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
@@ -54,6 +54,8 @@ pub(crate) struct Proxy {
     clients: TaskTracker,
     /// While above 0, each response tells its client to reconnect.
     drain_calls: AtomicU32,
+    /// Clients reach the replica another way, so a report of no requests would be wrong.
+    is_bypassed: AtomicBool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -75,6 +77,7 @@ impl Proxy {
             started: Instant::now(),
             clients: TaskTracker::new(),
             drain_calls: AtomicU32::new(0),
+            is_bypassed: AtomicBool::new(false),
         })
     }
 
@@ -144,6 +147,19 @@ impl Proxy {
         suspects
     }
 
+    pub(crate) fn has_been_idle_for(&self, time: Duration) -> bool {
+        self.meter.lock().has_been_idle_for(time)
+    }
+
+    /// Returns what it was before.
+    pub(crate) fn set_bypassed(&self, is_bypassed: bool) -> bool {
+        self.is_bypassed.swap(is_bypassed, Relaxed)
+    }
+
+    pub(crate) fn is_bypassed(&self) -> bool {
+        self.is_bypassed.load(Relaxed)
+    }
+
     /// Sends clients elsewhere, and returns once nothing has been open or arrived for `quiet`.
     pub(crate) async fn wait_until_quiet(&self, quiet: Duration) {
         struct Call<'a>(&'a AtomicU32);
@@ -155,7 +171,7 @@ impl Proxy {
         self.drain_calls.fetch_add(1, Relaxed);
         let _call = Call(&self.drain_calls);
         tokio::time::sleep(quiet).await;
-        while !self.meter.lock().has_been_idle_for(quiet) {
+        while !self.has_been_idle_for(quiet) {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     }

@@ -30,21 +30,25 @@ pub(crate) struct UsageSampler {
     system: System,
     pub(crate) machine_cores: f64,
     pub(crate) machine_memory_bytes: u64,
+    stands_for_host: bool,
     sampled: Instant,
     counters: HashMap<Cgroup, CgroupCounters>,
     cpu_ms: HashMap<Pid, u64>,
 }
 
 impl UsageSampler {
-    pub(crate) fn new() -> anyhow::Result<Self> {
+    /// An agent that `stands_for_host`, as a DaemonSet's does, looks past its container's limits.
+    pub(crate) fn new(stands_for_host: bool) -> anyhow::Result<Self> {
         let mut system = System::new()?;
         system.refresh_cpu_usage();
         system.refresh_memory();
-        let memory_limit = system.cgroup_limits().map(|limits| limits.total_memory);
+        let memory_limit =
+            system.cgroup_limits().filter(|_| !stands_for_host).map(|limits| limits.total_memory);
         Ok(Self {
             machine_cores: system.cpus().len().max(1) as f64,
             machine_memory_bytes: memory_limit.unwrap_or(system.total_memory()),
             system,
+            stands_for_host,
             sampled: Instant::now(),
             counters: HashMap::new(),
             cpu_ms: HashMap::new(),
@@ -64,6 +68,7 @@ impl UsageSampler {
         let groups = self.sample_groups(&subjects, elapsed_s);
         let mut usage_of = |subject: &UsageSubject| match subject {
             UsageSubject::Cgroup(folder) => of_cgroup(Cgroup::at(folder)),
+            UsageSubject::Node if self.stands_for_host => self.sample_machine(),
             // In a container with a quota, the container is the node.
             UsageSubject::Node => match of_cgroup(Cgroup::mounted_root(Path::new(cgroup::MOUNT))) {
                 contained if contained.cpu_limit_cores.is_some() => contained,

@@ -245,7 +245,8 @@ impl Backend {
                 }
             })?;
             stream.set_nodelay(true)?;
-            if !self.address.ip().is_loopback() {
+            // A sidecar reaches its service at the pod's own address.
+            if !self.address.ip().is_loopback() && stream.local_addr()?.ip() != self.address.ip() {
                 notice_dead_peer(&stream, has_large_body)?;
             }
             Ok(stream)

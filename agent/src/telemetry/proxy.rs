@@ -30,6 +30,6 @@ impl TelemetrySource for ProxySource {
     }
 
     fn take_traffic(&mut self) -> Option<TrafficReport> {
-        Some(self.proxy.take_traffic())
+        Some(self.proxy.take_traffic()).filter(|it| it.arrivals > 0 || !self.proxy.is_bypassed())
     }
 }

@@ -76,7 +76,7 @@ explained! {
 explained! {
     /// Something that an operator should know, with its remedy.
     Condition {
-        NoData => "no fresh telemetry; check the bus and the agents, or Prometheus",
+        NoData => "no fresh telemetry; check the bus and the agents, or Prometheus. A sidecar's log says if clients go round it",
         PartialData => "some agents or scrape targets are silent; check their nodes",
         ClockSkew => "an agent's clock is off by more than 5 s; decisions ignore it, but check NTP",
         Failing => "more requests fail than the objective allows; check the service's log",
