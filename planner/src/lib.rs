@@ -9,7 +9,7 @@ mod interactive;
 mod model;
 mod nodes;
 mod plan;
-mod quantity;
+pub mod quantity;
 mod report;
 mod selector;
 mod session;
@@ -17,3 +17,4 @@ mod solve;
 pub mod yaml;
 
 pub use command::{PlanArgs, run};
+pub use import::kubernetes::template_pointer;

@@ -71,6 +71,8 @@ pub(crate) struct Workload {
     /// One pod on every node that admits it; `replicas` is then ignored.
     pub is_daemon: bool,
     pub is_autoscaled: bool,
+    /// The index of the object that has the count, where that is not the one with the template.
+    pub counted_by: Option<usize>,
     pub request: CpuAndMemory,
     pub image: Option<String>,
     pub pod_labels: ObjectLabels,

@@ -8,14 +8,14 @@ use crate::model::MIB;
 const MAX_MILLICORES: u128 = 1_000_000_000;
 const MAX_BYTES: u128 = 1 << 48;
 
-pub(crate) fn millicores(figure: &str) -> Result<u64> {
+pub fn millicores(figure: &str) -> Result<u64> {
     let amount = kubernetes(figure, 1000)
         .with_context(|| format!("{figure:?} is not a CPU quantity such as 2, 0.5 or 250m"))?;
     ensure!(amount <= MAX_MILLICORES, "{figure:?} is more than the limit of a million cores");
     Ok(amount as u64)
 }
 
-pub(crate) fn bytes(figure: &str) -> Result<u64> {
+pub fn bytes(figure: &str) -> Result<u64> {
     checked_bytes(figure, kubernetes(figure, 1))
 }
 

@@ -45,6 +45,9 @@ impl Exporter for Manifests {
             };
             let pinned = writer.pin(&objects[slot][0], workload, &plan.homes(index));
             objects[slot] = pinned.with_context(|| workload.name.clone())?;
+            if let Some(slot) = workload.counted_by {
+                set_replicas(&mut objects[slot][0], workload)?;
+            }
         }
         let content = serde_saphyr::to_string_multiple(&objects.concat())?;
         Ok(Export { content, warnings: writer.warnings })
@@ -70,10 +73,12 @@ impl ManifestWriter {
         }
         let kind = source["kind"].as_str().unwrap_or_default();
         let can_split = matches!(kind, "Deployment" | "ReplicaSet" | "ReplicationController");
-        if can_split && !workload.is_autoscaled && homes.len() > 1 {
-            return self.split(source, homes);
+        if workload.counted_by.is_none() {
+            if can_split && !workload.is_autoscaled && homes.len() > 1 {
+                return self.split(source, homes);
+            }
+            set_replicas(&mut object, workload)?;
         }
-        set_replicas(&mut object, workload)?;
         let template = template_of(&mut object)?;
         if workload.is_daemon {
             // Left free of node names, so that it follows the fleet as that grows.

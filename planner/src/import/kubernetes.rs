@@ -32,7 +32,10 @@ impl Importer for KubernetesImporter {
             bail!("{title} has no containers");
         } else if matches!(kind, "LimitRange" | "ResourceQuota" | "Kustomization") {
             draft.app.not_modelled.push(format!("{title} is not applied"));
-        } else if kind != "CustomResourceDefinition" && may_run_pods(&object["spec"]) {
+        } else if kind != "CustomResourceDefinition"
+            && !borrows_template(object)
+            && may_run_pods(&object["spec"])
+        {
             draft.app.not_modelled.push(format!("{title} may run pods, which are not planned"));
         }
         draft.app.objects.push(object.clone());
@@ -52,7 +55,7 @@ const BUILT_IN_KINDS: [&str; 8] = [
 ];
 
 /// Where the pod template of an object of this kind is, as a JSON pointer.
-pub(crate) fn template_pointer(kind: &str) -> &'static str {
+pub fn template_pointer(kind: &str) -> &'static str {
     match kind {
         "Pod" => "",
         "CronJob" => "/spec/jobTemplate/spec/template",
@@ -107,6 +110,39 @@ fn workload(object: &Value, template: &Value, name: String, draft: &mut Draft) -
         workload.not_modelled.push("the topology of volumeClaimTemplates".into());
     }
     Ok(workload)
+}
+
+/// As an Argo Rollout does that has no template of its own.
+fn borrows_template(object: &Value) -> bool {
+    object["spec"]["workloadRef"].is_object()
+}
+
+/// Gives a workload whose template is borrowed the borrower's name and count.
+pub(super) fn lend_templates(app: &mut Application) -> Result<()> {
+    for (index, object) in app.objects.iter().enumerate().filter(|(_, it)| borrows_template(it)) {
+        let [kind, name] =
+            [&object["kind"], &object["metadata"]["name"]].map(|it| text(it).unwrap_or_default());
+        let reference = &object["spec"]["workloadRef"];
+        let lender = app.workloads.iter_mut().find(|workload| {
+            reference["name"] == workload.name
+                && reference["kind"] == workload.kind
+                && workload.namespace == namespace(object)
+                && workload.counted_by.is_none()
+        });
+        let Some(workload) = lender else {
+            let problem = "runs pods from a template that is not here, so they are not planned";
+            app.not_modelled.push(format!("{kind} {name} {problem}"));
+            continue;
+        };
+        if workload.replicas > 0 {
+            let lender = format!("{} {}", workload.kind, workload.name);
+            app.not_modelled.push(format!("{lender} is taken to run no pods beside {kind} {name}"));
+        }
+        let replicas = count(&object["spec"], "replicas");
+        workload.replicas = replicas.with_context(|| format!("{kind} {name}"))?.unwrap_or(1);
+        (workload.kind, workload.name, workload.counted_by) = (kind, name, Some(index));
+    }
+    Ok(())
 }
 
 /// Marks the targets of HorizontalPodAutoscalers and KEDA ScaledObjects.

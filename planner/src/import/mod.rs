@@ -106,6 +106,7 @@ pub(crate) fn load(path: &Path, helm: &HelmArgs, defaults: CpuAndMemory) -> Resu
     }
     let mut app = draft.app;
     ensure!(!app.workloads.is_empty(), "{} holds no workload to place", path.display());
+    kubernetes::lend_templates(&mut app)?;
     kubernetes::mark_autoscaled(&mut app);
     make_names_unique(&mut app.workloads)?;
     Ok(app)

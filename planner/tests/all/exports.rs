@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::{deployment, export};
+use crate::{deployment, export, placed, plan};
 
 const NODES: &str = "resources:
 - {name: a.example, cpu: 2, memory: 1Gi, labels: {tier: cloud}}
@@ -40,6 +40,18 @@ fn an_autoscaled_workload_stays_whole_and_has_no_replicas() {
     let (text, objects) = manifests(&(deployment("w", 3, "cpu: 1", "") + hpa));
     assert_eq!(objects.len(), 2);
     assert!(!text.contains("replicas") && text.contains("a.example"), "{text}");
+}
+
+#[test]
+fn a_rollout_has_the_count_and_the_template_that_it_borrows_is_confined() {
+    let rollout = "kind: Rollout\nmetadata: {name: cart}\n\
+                   spec: {replicas: 3, workloadRef: {kind: Deployment, name: w}}\n";
+    let app = format!("{rollout}{}", deployment("w", 0, "cpu: 1", ""));
+    assert_eq!(placed(&plan(&app, NODES, &[])), "cart@a.example*2 cart@b*1");
+    let (text, objects) = manifests(&app);
+    let counts: Vec<_> = objects.iter().map(|object| &object["spec"]["replicas"]).collect();
+    assert_eq!(counts, [3, 0]);
+    assert!(text.contains("a.example"), "{text}");
 }
 
 #[test]
