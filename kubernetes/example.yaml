@@ -1,4 +1,5 @@
 # A workload as a team might have it before SimuScale: a Deployment, its Service and an HPA.
+# Put the image that you built in place of YOUR_IMAGE. It serves one request of about 200 ms at a time.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -12,15 +13,18 @@ spec:
     spec:
       containers:
         - name: api
-          image: simuscale  # the image that you built
-          command: [/simuscale, demo-service, --host=0.0.0.0, --port=8080]
+          image: YOUR_IMAGE
+          command: [/simuscale, demo-service, "--host=::", --port=8080]
           ports:
             - { name: http, containerPort: 8080 }
           readinessProbe:
             httpGet: { path: /healthz, port: http }
-            periodSeconds: 1
+            periodSeconds: 2
+            timeoutSeconds: 5
+          # Clients go on sending for a moment after a pod is told to stop.
+          lifecycle: { preStop: { sleep: { seconds: 10 } } }
           resources:
-            requests: { cpu: 100m, memory: 32Mi }
+            requests: { cpu: 50m, memory: 32Mi }
 ---
 apiVersion: v1
 kind: Service
@@ -38,7 +42,7 @@ metadata:
 spec:
   scaleTargetRef: { apiVersion: apps/v1, kind: Deployment, name: api }
   minReplicas: 2
-  maxReplicas: 10
+  maxReplicas: 6
   metrics:
     - type: Resource
       resource:

@@ -15,6 +15,9 @@ mod service;
 mod store;
 
 #[cfg(feature = "kubernetes")]
-pub use platforms::kubernetes::resource::{API_VERSION, KIND, service_name};
+pub use platforms::kubernetes::{
+    resource::{API_VERSION, KIND, service_name},
+    secret::create_secret,
+};
 pub use recording::{Replayed, replay};
 pub use role::run;

@@ -1,8 +1,10 @@
 //! `simuscale kubernetes`: commands that read manifests and print manifests.
 
+mod chart_steps;
 mod convert_hpa;
 mod inject;
-mod sidecar;
+mod kustomize;
+mod manifest;
 
 use std::{io::Write, path::Path};
 
@@ -12,19 +14,28 @@ use serde_json::Value;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum KubernetesCommand {
-    /// Add the sidecar to a workload, and print its whole manifest
-    Inject(inject::InjectArgs),
+    /// Add the sidecar to a workload, and print its whole manifest or write a Kustomize component
+    Inject(Box<inject::InjectArgs>),
     /// Print a LatencyScaler in shadow mode for each HorizontalPodAutoscaler of a manifest
     ConvertHpa(convert_hpa::ConvertHpaArgs),
+    #[command(flatten)]
+    ChartStep(chart_steps::ChartStep),
 }
 
 impl KubernetesCommand {
     pub(crate) fn run(self) -> anyhow::Result<()> {
         match self {
-            Self::Inject(args) => rewrite(&args.file, |objects| inject::inject(objects, &args)),
-            Self::ConvertHpa(args) => {
-                rewrite(&args.file, |objects| convert_hpa::convert(&objects, &args))
+            Self::Inject(args) => {
+                let (before, after) = rewrite(&args.file, |given| inject::inject(given, &args))?;
+                match &args.kustomize {
+                    Some(folder) => kustomize::write_component(folder, &before, &after),
+                    None => print(&after),
+                }
             }
+            Self::ConvertHpa(args) => {
+                print(&rewrite(&args.file, |given| convert_hpa::convert(given, &args))?.1)
+            }
+            Self::ChartStep(step) => step.run(),
         }
     }
 }
@@ -35,18 +46,21 @@ struct Rewritten {
     notes: Vec<String>,
 }
 
+/// The file's objects, and what `change` makes of them.
 fn rewrite(
     file: &Path,
-    change: impl FnOnce(Vec<Value>) -> anyhow::Result<Rewritten>,
-) -> anyhow::Result<()> {
-    let rewritten = yaml::documents(&yaml::read_text(file)?, Dialect::Kubernetes).and_then(change);
-    let Rewritten { objects, notes } = rewritten.with_context(|| file.display().to_string())?;
-    notes.iter().for_each(|note| eprintln!("note: {note}"));
-    Ok(std::io::stdout().write_all(serde_saphyr::to_string_multiple(&objects)?.as_bytes())?)
+    change: impl FnOnce(&[Value]) -> anyhow::Result<Rewritten>,
+) -> anyhow::Result<(Vec<Value>, Vec<Value>)> {
+    let named = || file.display().to_string();
+    let given =
+        yaml::documents(&yaml::read_text(file)?, Dialect::Kubernetes).with_context(named)?;
+    let Rewritten { objects, notes } = change(&given).with_context(named)?;
+    for note in notes {
+        eprintln!("note: {note}");
+    }
+    Ok((given, objects))
 }
 
-/// Such as `Deployment api`.
-fn title(object: &Value) -> String {
-    let [kind, name] = [&object["kind"], &object["metadata"]["name"]].map(Value::as_str);
-    format!("{} {}", kind.unwrap_or("object"), name.unwrap_or("without a name"))
+fn print(objects: &[Value]) -> anyhow::Result<()> {
+    Ok(std::io::stdout().write_all(serde_saphyr::to_string_multiple(objects)?.as_bytes())?)
 }

@@ -48,6 +48,9 @@ class Pod:
     def run(self) -> None:
         sidecars = self._spec.get("initContainers", [])
         self._report()
+        for spec in [it for it in sidecars if "restartPolicy" not in it]:
+            self.sandbox.start(spec).process.wait()
+            sidecars.remove(spec)
         for spec in [*sidecars, *self._spec["containers"]]:
             self.containers[spec["name"]] = Container(spec, self.sandbox.start(spec))
             while "startupProbe" in spec and not self.is_deleted.wait(_TURN_S):

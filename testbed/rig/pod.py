@@ -108,6 +108,8 @@ class Sandbox:
         if secret := source.get("secretKeyRef"):
             return base64.b64decode(self._get("secrets", secret["name"])[secret["key"]]).decode()
         if field := source.get("fieldRef"):
+            if field["fieldPath"] == "status.podIP":
+                return self.ip
             section, key = field["fieldPath"].split(".")
             return str(self._pod[section][key])
         return str(variable["value"])

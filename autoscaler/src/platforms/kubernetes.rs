@@ -7,6 +7,7 @@ mod owners;
 mod pods;
 pub(crate) mod resource;
 mod scale;
+pub(crate) mod secret;
 mod status;
 mod writer;
 

@@ -10,7 +10,10 @@ use common::{
 use planner::yaml;
 use serde_json::{Value, json};
 
-use super::{Rewritten, title};
+use super::{
+    Rewritten,
+    manifest::{items, title},
+};
 
 #[derive(clap::Args)]
 pub(crate) struct ConvertHpaArgs {
@@ -31,6 +34,9 @@ pub(crate) struct ConvertHpaArgs {
     /// The share of one-second windows that may miss it
     #[arg(long, default_value = "5%")]
     budget: Share,
+    /// Read the requests from Prometheus, so that no sidecar is needed
+    #[arg(long)]
+    prometheus: bool,
 }
 
 pub(super) fn convert(objects: &[Value], args: &ConvertHpaArgs) -> anyhow::Result<Rewritten> {
@@ -67,6 +73,8 @@ fn convert_one(
             title(hpa)
         ));
     }
+    let dropped = metrics_of(hpa).join(", ");
+    notes.push(format!("{}: latency takes the place of its metrics: {dropped}", title(hpa)));
     let slo = StatedObjective {
         latency: args.slo,
         target: args.target,
@@ -78,11 +86,13 @@ fn convert_one(
 
     // `inject` has the sidecars report under the workload's name.
     let mut metadata = json!({"name": name});
-    if let Some(namespace) = hpa["metadata"].get("namespace") {
-        metadata["namespace"] = namespace.clone();
+    for key in ["namespace", "labels"] {
+        if let Some(kept) = hpa["metadata"].get(key) {
+            metadata[key] = kept.clone();
+        }
     }
     let api_version = target["apiVersion"].as_str().unwrap_or("apps/v1");
-    Ok(json!({
+    let mut scaler = json!({
         "apiVersion": autoscaler::API_VERSION,
         "kind": autoscaler::KIND,
         "metadata": metadata,
@@ -93,25 +103,64 @@ fn convert_one(
             "maxReplicas": max,
             "mode": "shadow",
         },
-    }))
+    });
+    if args.prometheus {
+        scaler["spec"]["prometheus"] = json!({});
+    }
+    Ok(scaler)
+}
+
+/// Such as `External kafka_lag`.
+fn metrics_of(hpa: &Value) -> Vec<String> {
+    // In autoscaling/v1, every metric but CPU is in an annotation.
+    let annotation =
+        hpa["metadata"]["annotations"]["autoscaling.alpha.kubernetes.io/metrics"].as_str();
+    let annotated = annotation.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let describe = |metric: &Value| {
+        let source = metric.as_object().and_then(|map| map.values().find(|it| it.is_object()));
+        let names = source.map(|it| [&it["name"], &it["metric"]["name"], &it["metricName"]]);
+        let name = names.into_iter().flatten().find_map(Value::as_str).unwrap_or("without a name");
+        format!("{} {name}", metric["type"].as_str().unwrap_or("Metric"))
+    };
+    let mut metrics: Vec<_> =
+        items(&hpa["spec"]["metrics"]).chain(items(&annotated)).map(describe).collect();
+    if metrics.is_empty() || !hpa["spec"]["targetCPUUtilizationPercentage"].is_null() {
+        metrics.insert(0, "Resource cpu".to_owned());
+    }
+    metrics
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn converted(spec: Value) -> anyhow::Result<Rewritten> {
-        let args = ConvertHpaArgs {
+    fn args() -> ConvertHpaArgs {
+        ConvertHpaArgs {
             file: "-".into(),
             slo: Seconds(0.4),
             target: Some(Share(0.99)),
             window: None,
             percentile: 95.0,
             budget: Share(0.05),
-        };
+            prometheus: true,
+        }
+    }
+
+    #[test]
+    fn labels_are_kept_and_each_dropped_metric_is_named() {
+        let manifest = include_str!("../../samples/gitops.yaml");
+        let given = yaml::documents(manifest, yaml::Dialect::Kubernetes).unwrap();
+        let Rewritten { objects, notes } = convert(&given, &args()).unwrap();
+        assert_eq!(objects[0]["metadata"]["labels"], json!({"team": "shop"}));
+        assert_eq!(objects[0]["spec"]["prometheus"], json!({}));
+        let metrics = "Resource cpu, Resource memory, External kafka_lag";
+        assert!(notes.iter().any(|note| note.ends_with(metrics)), "{notes:?}");
+    }
+
+    fn converted(spec: Value) -> anyhow::Result<Rewritten> {
         let metadata = json!({"name": "api-hpa", "namespace": "shop", "uid": "1"});
         let hpa = json!({"kind": "HorizontalPodAutoscaler", "metadata": metadata, "spec": spec});
-        convert(&[json!({"kind": "Service"}), hpa], &args)
+        convert(&[json!({"kind": "Service"}), hpa], &args())
     }
 
     #[test]

@@ -21,22 +21,32 @@ labels:
 {{ .Values.nats.passwordSecret | default (printf "%s-nats" .Release.Name) }}
 {{- end }}
 
-{{/* (list $ ROLE KEY): a random value that upgrades keep. NATS reads one that begins with a digit as a number. */}}
-{{- define "simuscale.secret" -}}
-{{- $root := first . }}
-{{- $stored := lookup "v1" "Secret" $root.Release.Namespace (printf "%s-%s" $root.Release.Name (index . 1)) -}}
-apiVersion: v1
-kind: Secret
-metadata:
-  {{- include "simuscale.metadata" (initial .) | nindent 2 }}
-data:
-  {{ last . }}: {{ dig "data" (last .) (printf "s%s" (randAlphaNum 40) | b64enc) $stored }}
+{{- define "simuscale.tokenSecret" -}}
+{{ .Values.coordinator.tokenSecret | default (printf "%s-coordinator" .Release.Name) }}
+{{- end }}
+
+{{- define "simuscale.image" -}}
+{{ required "set `image` to the one built from kubernetes/Containerfile" .Values.image | quote }}
+{{- end }}
+
+{{/* The login of the autoscalers and the coordinator at the chart's NATS. */}}
+{{- define "simuscale.controlLogin" -}}
+- { name: SIMUSCALE_BUS__USER, value: control }
+- name: SIMUSCALE_BUS__PASSWORD
+  valueFrom:
+    secretKeyRef: { name: {{ include "simuscale.passwordSecret" . | quote }}, key: password }
 {{- end }}
 
 {{- define "simuscale.pod" -}}
+{{- $values := (first .).Values }}
+{{- $own := get $values (last .) | default dict -}}
 enableServiceLinks: false
-automountServiceAccountToken: {{ eq (last .) "autoscaler" }}
-imagePullSecrets: {{ toJson (first .).Values.imagePullSecrets }}
+automountServiceAccountToken: {{ has (last .) (list "autoscaler" "secrets") }}
+{{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+{{- with get $own $key | default (get $values $key) }}
+{{ $key }}: {{ toJson . }}
+{{- end }}
+{{- end }}
 securityContext:
   runAsNonRoot: true
   runAsUser: 65532
@@ -46,7 +56,7 @@ securityContext:
 {{- end }}
 
 {{- define "simuscale.confined" -}}
-resources: {{ toJson (get (first .).Values (last .)).resources }}
+resources: {{ (get (first .).Values (last .) | default dict).resources | default dict | toJson }}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
@@ -58,7 +68,7 @@ securityContext:
 {{- $root := first . }}
 {{- $role := last . -}}
 name: {{ $role }}
-image: {{ required "set `image` to the one built from kubernetes/Containerfile" $root.Values.image | quote }}
+image: {{ include "simuscale.image" $root }}
 command: {{ eq $role "agent" | ternary (list "/simuscale-agent") (list "/simuscale" $role) | toJson }}
 args: [--config, /etc/simuscale/{{ $role }}.toml]
 ports:
@@ -87,16 +97,14 @@ env:
   - { name: SIMUSCALE_CLUSTER, value: {{ quote $root.Values.cluster }} }
   - { name: SIMUSCALE_BUS__URL, value: {{ include "simuscale.natsUrl" $root | quote }} }
   {{- if and (not $root.Values.nats.url) (ne $role "agent") }}
-  - { name: SIMUSCALE_BUS__USER, value: control }
-  - name: SIMUSCALE_BUS__PASSWORD
-    valueFrom:
-      secretKeyRef: { name: {{ include "simuscale.passwordSecret" $root | quote }}, key: password }
+  {{- include "simuscale.controlLogin" $root | nindent 2 }}
   {{- end }}
 {{- end }}
 
 {{- define "simuscale.template" -}}
-labels:
-  {{- include "simuscale.selector" . | nindent 2 }}
-annotations:
-  checksum/config: {{ include (print (first .).Template.BasePath "/config.yaml") (first .) | sha256sum | quote }}
+{{- $root := first . }}
+{{- $own := get $root.Values (last .) | default dict }}
+{{- $config := dict "checksum/config" (include (print $root.Template.BasePath "/config.yaml") $root | sha256sum) -}}
+labels: {{ merge (include "simuscale.selector" . | fromYaml) ($own.podLabels | default dict) ($root.Values.podLabels | default dict) | toJson }}
+annotations: {{ merge $config ($own.podAnnotations | default dict) ($root.Values.podAnnotations | default dict) | toJson }}
 {{- end }}

@@ -13,7 +13,6 @@ spec:
       {{- include "simuscale.template" $role | nindent 6 }}
     spec:
       {{- include "simuscale.pod" $role | nindent 6 }}
-      tolerations: {{ toJson .Values.agent.tolerations }}
       containers:
         - {{ include "simuscale.container" $role | indent 10 | trim }}
             - name: SIMUSCALE_HOST_NAME

@@ -1,10 +1,12 @@
+{{- $host := .Values.bindAddress | default "::" }}
+{{- $listen := printf (contains ":" $host | ternary "[%s]:9090" "%s:9090") $host | toJson -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
   {{- include "simuscale.metadata" (list $ "config") | nindent 2 }}
 data:
   autoscaler.toml: |
-    autoscaler.listen = "0.0.0.0:9090"
+    autoscaler.listen = {{ $listen }}
     kubernetes.lease = {{ toJson .Release.Name }}
     {{- with .Values.watchNamespace }}
     kubernetes.namespace = {{ toString . | toJson }}
@@ -16,18 +18,22 @@ data:
     {{- end }}
     {{- end }}
   coordinator.toml: |
-    coordinator.listen = "0.0.0.0:9090"
+    coordinator.listen = {{ $listen }}
   agent.toml: |
-    node.listen = "0.0.0.0:9090"
+    node.listen = {{ $listen }}
   nats.conf: |
     port: 4222
-    # Sidecars run in every namespace, so they have no password, and may only report.
+    {{- if not .Values.nats.loginSecrets.agent }}
     no_auth_user: agent
+    {{- end }}
     authorization {
       users: [
-        { user: control, password: $CONTROL_PASSWORD }
         {
-          user: agent
+          include ../logins/control.conf
+        }
+        # Agents and sidecars may only report.
+        {
+          {{ empty .Values.nats.loginSecrets.agent | ternary "user: agent" "include ../logins/agent.conf" }}
           permissions { publish: ["simuscale.telemetry.>"], subscribe: ["simuscale.control.*.replicas.*"] }
         }
       ]

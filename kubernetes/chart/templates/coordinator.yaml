@@ -21,7 +21,7 @@ spec:
             - name: SIMUSCALE_COORDINATOR__TOKEN
               valueFrom:
                 secretKeyRef:
-                  name: {{ .Values.coordinator.tokenSecret | default (printf "%s-coordinator" .Release.Name) | quote }}
+                  name: {{ include "simuscale.tokenSecret" $ | quote }}
                   key: token
       volumes:
         - { name: config, configMap: { name: {{ .Release.Name }}-config } }
@@ -44,8 +44,4 @@ spec:
     {{- include "simuscale.selector" $role | nindent 4 }}
   ports:
     - { name: http, port: 9090, targetPort: http }
-{{- if not .Values.coordinator.tokenSecret }}
----
-{{ include "simuscale.secret" (append $role "token") }}
-{{- end }}
 {{- end }}

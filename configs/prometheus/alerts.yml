@@ -1,0 +1,1 @@
+../../kubernetes/chart/alerts.yml
