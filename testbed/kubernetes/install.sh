@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs a Kubernetes control plane, kubectl and helm from conda-forge, once (about 700 MB).
+# Installs Kubernetes, its DNS server, kubectl and helm from conda-forge, once (about 700 MB).
 # Prints the folder that holds the programs.
 set -euo pipefail
 
@@ -10,11 +10,12 @@ exec 9>"$prefix.lock"
 flock 9
 
 is_installed() {
-  for program in etcd kube-apiserver kube-controller-manager kube-scheduler kubectl helm; do
+  for program in etcd kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy \
+    coredns kubectl helm; do
     [[ -x $prefix/bin/$program ]] || return 1
   done
 }
 
 is_installed || micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge \
-  kubernetes-server=1.34.3 kubernetes-client etcd kubernetes-helm >&2
+  kubernetes-server=1.34.3 kubernetes-node=1.34.3 coredns kubernetes-client etcd kubernetes-helm >&2
 echo "$prefix/bin"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# up.sh DIR [CONTROLLER_MANAGER_FLAG]...
+# up.sh DIR
 # Starts etcd, the API server, the controller manager and the scheduler on free loopback ports.
 # Leaves DIR/kubeconfig, DIR/ca.{crt,key}, and a log and a pid file for each; down.sh DIR stops them.
 # There is no kubelet: a test creates Node objects and reports pod status itself. A new Node gets
@@ -7,8 +7,7 @@
 set -euo pipefail
 
 here=$(dirname "$(realpath "$0")")
-dir=$(realpath -m "${1:?usage: up.sh DIR [CONTROLLER_MANAGER_FLAG]...}")
-shift
+dir=$(realpath -m "${1:?usage: up.sh DIR}")
 bin=$("$here/install.sh")
 export PATH=$bin:$PATH KUBECONFIG=$dir/kubeconfig
 
@@ -89,6 +88,6 @@ start kube-scheduler "${client[@]}"
 # The node lifecycle controller would evict every pod, since no kubelet sends heartbeats.
 start kube-controller-manager "${client[@]}" --controllers '*,-node-lifecycle-controller' \
   --service-account-private-key-file accounts.key --root-ca-file ca.crt \
-  --flex-volume-plugin-dir "$dir/flex" "$@"
+  --flex-volume-plugin-dir "$dir/flex"
 await kube-controller-manager kubectl get serviceaccount default
 trap - EXIT

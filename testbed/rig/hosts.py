@@ -23,9 +23,11 @@ def output(*command: str | Path, stdin: str = "") -> str:
     return done.stdout
 
 
-def attempt(*command: str | Path) -> subprocess.CompletedProcess[str]:
+def attempt(*command: str | Path, stdin: str | None = None) -> subprocess.CompletedProcess[str]:
     """Runs a command that may fail."""
-    return subprocess.run(command, capture_output=True, text=True, check=False, timeout=90)
+    return subprocess.run(
+        command, input=stdin, capture_output=True, text=True, check=False, timeout=90
+    )
 
 
 def _join(namespace: int) -> None:

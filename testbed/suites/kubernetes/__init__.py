@@ -1,1 +1,1 @@
-"""The chart, and SimuScale as it installs it, on a real control plane."""
+"""The chart, and SimuScale as it installs it, on a real Kubernetes node."""

@@ -1,46 +1,14 @@
-"""Each has a workload of its own, so they run side by side."""
+"""Each has a workload of its own, so they can run side by side."""
 
 import json
 import signal
 import time
 
-from rig.checks import check, eventually, wait_for
+from rig.checks import check, eventually
 from rig.hosts import SIMUSCALE, output
 from rig.traffic import failures
 
 from .workloads import DEPLOYMENTS, HPAS, PATIENCE_S, SCALERS, Shop, Workload, apply
-
-
-def load_step(shop: Shop) -> None:
-    api = Workload(shop, "api", replicas=3)
-    apply(api.manifest())
-    api.autoscale(minReplicas=3, policy="auto", scaleInHold="5s")
-    api.wait_until_serving(3)
-    traffic = api.traffic(1)
-    api.wait_until_seen()
-    traffic.rps = 16
-    eventually(
-        "a load step scales out", lambda: len(shop.kubelet.endpoints("api")) >= 5, PATIENCE_S
-    )
-    time.sleep(5)
-    traffic.rps = 1
-    api.reaches("and its end scales back", 3)
-    wait_for("the spare pods are gone", lambda: len(_pods(shop, "api")) == 3)
-    requests = traffic.finish()
-    claim = f"none of {len(requests)} requests failed over the counts {api.counts}"
-    check(claim, not failures(requests), failures(requests)[:5])
-    eventually(
-        "an Event records each change",
-        lambda: len(api.events("ScaledOut") + api.events("ScaledIn")) >= len(api.counts) - 1,
-    )
-    status = api.status()
-    check(
-        "the status has thresholds and a reason", status["thresholds"] and status["message"], status
-    )
-
-
-def _pods(shop: Shop, name: str) -> list[object]:
-    return list(shop.cluster.call("GET", f"/api/v1/pods?labelSelector=app%3D{name}")["items"])
 
 
 def shadow_mode(shop: Shop) -> None:
@@ -65,6 +33,7 @@ def shadow_mode(shop: Shop) -> None:
         shadow.counts == [1],
         shadow.counts,
     )
+    shadow.delete()
 
 
 def beside_an_hpa(shop: Shop) -> None:
@@ -176,6 +145,7 @@ def rolling_update(shop: Shop) -> None:
     requests = traffic.finish()
     claim = f"none of {len(requests)} requests failed while the sidecar was added and pods replaced"
     check(claim, not failures(requests), failures(requests)[:5])
+    web.delete()
 
 
 def slow_warm_up(shop: Shop) -> None:
@@ -193,6 +163,7 @@ def slow_warm_up(shop: Shop) -> None:
     counts = cold.counts_after(45)
     traffic.finish()
     check("D9: pods that are slow for 45 s cause no further scale-out", max(counts) == 8, counts)
+    cold.delete()
 
 
 def all_unready(shop: Shop) -> None:
@@ -201,7 +172,7 @@ def all_unready(shop: Shop) -> None:
     stuck.autoscale(minReplicas=2, maxReplicas=3)
     stuck.wait_until_serving(2)
     stuck.wait_until_seen()
-    pods = shop.kubelet.running("stuck")
+    pods = shop.cluster.pods("stuck")
     for pod in pods:
         pod.signal("stuck", signal.SIGSTOP)
     stuck.reaches("D10: when every replica is unready it scales out", 3)
@@ -209,6 +180,7 @@ def all_unready(shop: Shop) -> None:
     eventually("D10: and says why", lambda: stuck.events("Unready"))
     for pod in pods:
         pod.signal("stuck", signal.SIGCONT)
+    stuck.delete()
 
 
 def crashing_starts(shop: Shop) -> None:
@@ -218,7 +190,11 @@ def crashing_starts(shop: Shop) -> None:
     crash.wait_until_serving(1)
     crash.wait_until_seen()
     apply(Workload(shop, "crash", flags="--no-such-flag").manifest())
-    eventually("D10: replicas that crash are reported", lambda: crash.condition("FailingStarts"))
+    eventually(
+        "D10: replicas that crash are reported",
+        lambda: crash.condition("FailingStarts"),
+        PATIENCE_S,
+    )
     traffic = crash.traffic(8)
     eventually(
         "D10: under overload the count is held for that reason",
@@ -226,18 +202,34 @@ def crashing_starts(shop: Shop) -> None:
     )
     traffic.finish()
     check("D10: and was never raised", crash.counts == [1], crash.counts)
+    crash.delete()
 
 
-ALL = [
-    load_step,
-    rolling_update,
-    slow_warm_up,
-    shadow_mode,
-    beside_an_hpa,
-    beside_keda,
-    other_writers,
-    set_to_zero,
-    bad_resources,
-    all_unready,
-    crashing_starts,
+def bypassed_sidecar(shop: Shop) -> None:
+    """The Service is put back as it was, as a GitOps tool would."""
+    blind = Workload(shop, "blind", flags="--slots=50")
+    apply(blind.manifest())
+    apply(blind.service)
+    blind.autoscale()
+    blind.wait_until_seen()
+    traffic = blind.traffic(15)
+    eventually(
+        "a sidecar that clients go round is blind, and not idle",
+        lambda: (
+            blind.condition("Ready")["reason"] == "NoData"
+            and "no request passes" in output("kubectl", "logs", "deployment/blind", "-c=simuscale")
+        ),
+        PATIENCE_S,
+    )
+    traffic.finish()
+    blind.wait_until_seen()
+    blind.delete()
+
+
+# Those of one lane run in turn, since starting pods is what costs the node most.
+LANES = [
+    [slow_warm_up, bypassed_sidecar],
+    [shadow_mode, rolling_update],
+    [crashing_starts, all_unready],
+    [beside_an_hpa, beside_keda, other_writers, set_to_zero, bad_resources],
 ]

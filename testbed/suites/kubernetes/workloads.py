@@ -1,16 +1,18 @@
 """Variations of kubernetes/example.yaml, made with our commands and watched as they change."""
 
+import re
 import time
 from collections import defaultdict
 
-from rig.checks import eventually, wait_for
-from rig.hosts import REPOSITORY, SIMUSCALE, output
-from rig.kube import Cluster
-from rig.kubelet import Kubelet
-from rig.roles import Table
+from rig.checks import CheckFailed, eventually, wait_for
+from rig.hosts import REPOSITORY, SIMUSCALE, attempt, output
+from rig.kube import IMAGE, Cluster
+from rig.roles import Endpoint, Table
 from rig.traffic import Traffic
 
 PATIENCE_S = 150
+# The node has two cores to promise, and dozens of pods.
+CPU_REQUEST = "5m"
 DEPLOYMENTS = "/apis/apps/v1/namespaces/default/deployments"
 SCALERS = "/apis/simuscale.io/v1alpha1/namespaces/default/latencyscalers"
 HPAS = "/apis/autoscaling/v2/namespaces/default/horizontalpodautoscalers"
@@ -23,13 +25,13 @@ def apply(manifest: str) -> None:
 class Shop:
     """The namespace that the workloads run in."""
 
-    def __init__(self, cluster: Cluster, kubelet: Kubelet) -> None:
-        self.cluster, self.kubelet = cluster, kubelet
+    def __init__(self, cluster: Cluster, namespace: str = "default") -> None:
+        self.cluster, self.namespace = cluster, namespace
         self.counts: dict[str, list[int]] = defaultdict(list)
-        self.scalers = cluster.watch(SCALERS)
-        self.events = cluster.watch("/api/v1/namespaces/default/events")
+        self.scalers = cluster.watch(SCALERS.replace("default", namespace))
+        self.events = cluster.watch(f"/api/v1/namespaces/{namespace}/events")
         for path in [DEPLOYMENTS, DEPLOYMENTS.replace("deployments", "statefulsets")]:
-            cluster.watch(path, self._note_count)
+            cluster.watch(path.replace("default", namespace), self._note_count)
 
     def _note_count(self, workload: Table) -> None:
         counts, count = self.counts[workload["metadata"]["name"]], workload["spec"]["replicas"]
@@ -38,28 +40,40 @@ class Shop:
 
 
 class Workload:
-    def __init__(self, shop: Shop, name: str, replicas: int = 1, flags: str = "") -> None:
+    def __init__(
+        self,
+        shop: Shop,
+        name: str,
+        replicas: int = 1,
+        flags: str = "",
+        resources: str = f"requests: {{ cpu: {CPU_REQUEST} }}",
+    ) -> None:
         self.shop, self.name = shop, name
         # Every count that the workload has had, in order.
         self.counts = shop.counts[name]
         example = (REPOSITORY / "kubernetes/example.yaml").read_text()
         example = example.replace(": api\n", f": {name}\n").replace(": api ", f": {name} ")
         example = example.replace("--port=8080", f"--port=8080, {flags}")
-        deployment, self._service, self.hpa = example.split("---\n")
+        example = example.replace("YOUR_IMAGE", IMAGE)
+        example = example.replace("requests: { cpu: 50m, memory: 32Mi }", f"{{ {resources} }}")
+        deployment, self.service, self.hpa = example.split("---\n")
         self._deployment = deployment.replace("\nspec:\n", f"\nspec:\n  replicas: {replicas}\n")
 
     def manifest(self) -> str:
-        inject = ["kubernetes", "inject", "-", "--image=simuscale"]
-        return output(SIMUSCALE, *inject, stdin=f"{self._deployment}---\n{self._service}")
+        """Without the example's own preStop hook, so that it gets the sidecar's."""
+        manifest = re.sub(r" +lifecycle: .*\n", "", self.manifest_without_sidecar())
+        inject = ["kubernetes", "inject", "-", f"--image={IMAGE}", f"--cpu={CPU_REQUEST}"]
+        injected = attempt(SIMUSCALE, *inject, stdin=manifest)
+        if injected.returncode:
+            raise CheckFailed(injected.stderr)
+        return injected.stdout
 
     def manifest_without_sidecar(self) -> str:
-        """The demo's service dies at SIGTERM, so alone it needs the customary pause."""
-        pause = "lifecycle: { preStop: { sleep: { seconds: 6 } } }\n          ports:"
-        return f"{self._deployment.replace('ports:', pause)}---\n{self._service}"
+        return f"{self._deployment}---\n{self.service}"
 
     def deploy_without_room(self, kind: str = "Deployment") -> None:
         """For a scenario about the count alone: no pod of it is ever placed."""
-        manifest = self._deployment.replace("cpu: 100m", "cpu: 1000")
+        manifest = self._deployment.replace(f"cpu: {CPU_REQUEST}", "cpu: 1000")
         apply(manifest.replace("kind: Deployment", f"kind: {kind}"))
 
     def autoscale(self, **spec: object) -> None:
@@ -101,7 +115,7 @@ class Workload:
     def wait_until_serving(self, replicas: int) -> None:
         wait_for(
             f"{self.name} has {replicas} endpoints",
-            lambda: len(self.shop.kubelet.endpoints(self.name)) == replicas,
+            lambda: self.shop.cluster.ready_endpoints(self.name, self.shop.namespace) == replicas,
             PATIENCE_S,
         )
 
@@ -117,5 +131,15 @@ class Workload:
         time.sleep(seconds)
         return list(self.counts)
 
+    def address(self) -> str:
+        """Once kube-proxy has caught up with the Service."""
+        address = self.shop.cluster.address(self.name, self.shop.namespace)
+        wait_for(f"{self.name} answers", lambda: Endpoint(address).get("/healthz"), PATIENCE_S)
+        return address
+
     def traffic(self, rps: float) -> Traffic:
-        return Traffic(self.shop.kubelet.expose(self.name), rps)
+        return Traffic(self.address(), rps)
+
+    def delete(self) -> None:
+        for collection in [SCALERS, DEPLOYMENTS]:
+            self.shop.cluster.call("DELETE", f"{collection}/{self.name}")
