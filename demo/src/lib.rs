@@ -1,5 +1,6 @@
 //! The demo's service and load generator.
 
+mod burn;
 mod histogram;
 pub mod load;
 mod pi;

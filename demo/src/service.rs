@@ -1,4 +1,4 @@
-//! The built-in service. It sleeps rather than computes, so that many replicas fit a small machine.
+//! The built-in service. By default it sleeps rather than computes, so that many replicas fit a small machine.
 
 use std::{
     net::IpAddr,
@@ -16,7 +16,7 @@ use hyper_util::rt::TokioIo;
 use sim::Sampler;
 use tokio::{net::TcpListener, sync::Semaphore, time::sleep};
 
-use crate::{histogram::LatencyHistogram, pi};
+use crate::{burn::burn, histogram::LatencyHistogram, pi};
 
 /// Timers round up to the next millisecond, which adds about this much to each sleep.
 const TIMER_LAG: Duration = Duration::from_millis(1);
@@ -34,7 +34,8 @@ pub struct DemoServiceArgs {
     /// Requests served at once; the others wait their turn
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     pub slots: u32,
-    /// lognormal:MEAN:CV, exponential:MEAN, constant:MEAN or a model file
+    /// lognormal:MEAN:CV, exponential:MEAN, constant:MEAN or a model file; after `cpu:`, it is
+    /// spent computing and not asleep
     #[arg(long, default_value = "lognormal:200ms:0.3")]
     pub service_time: String,
     /// How long to wait before listening
@@ -59,6 +60,7 @@ struct Work {
     slots: Semaphore,
     service_time: Sampler,
     pi_digits: Option<u32>,
+    burns: bool,
     warm_at: Instant,
     latencies: LatencyHistogram,
 }
@@ -90,7 +92,12 @@ impl Work {
             }
             let slowdown = if Instant::now() < self.warm_at { WARM_UP_SLOWDOWN } else { 1.0 };
             let drawn_s = slowdown * self.service_time.draw(&mut rand::rng());
-            sleep(Duration::try_from_secs_f64(drawn_s.max(0.0))?.saturating_sub(TIMER_LAG)).await;
+            let drawn = Duration::try_from_secs_f64(drawn_s.max(0.0))?;
+            if self.burns {
+                tokio::task::spawn_blocking(move || burn(drawn)).await??;
+            } else {
+                sleep(drawn.saturating_sub(TIMER_LAG)).await;
+            }
         }
         Ok(Response::new("ok\n".into()))
     }
@@ -114,10 +121,13 @@ pub async fn run(args: DemoServiceArgs) -> anyhow::Result<()> {
 }
 
 async fn serve(args: &DemoServiceArgs) -> anyhow::Result<()> {
+    let cpu_time = args.service_time.strip_prefix("cpu:");
+    let service_time = cpu_time.unwrap_or(&args.service_time);
     let work = Arc::new(Work {
         slots: Semaphore::new(args.slots as usize),
-        service_time: Sampler::new(&ServiceTime::resolve(&args.service_time, Path::new(""))?),
+        service_time: Sampler::new(&ServiceTime::resolve(service_time, Path::new(""))?),
         pi_digits: args.pi_digits,
+        burns: cpu_time.is_some(),
         warm_at: Instant::now() + args.start_delay.duration() + args.warm_up.duration(),
         latencies: LatencyHistogram::new(),
     });
