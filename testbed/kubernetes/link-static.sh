@@ -12,7 +12,7 @@ fi
 folder=${1:?usage: link-static.sh FOLDER}
 mkdir -p "$folder/debug"
 # Clippy's temporary files may vanish meanwhile. Cargo builds whatever is missing.
-cp -al target/debug/{build,deps} "$folder/debug" || true
+cp -al target/debug/{build,deps,examples} "$folder/debug" || true
 cp -a target/debug/.fingerprint "$folder/debug" || true
 rm -f "$folder"/debug/deps/simuscale{,_agent}-*
 # --examples brings in the features of the tests' dependencies, as `cargo test` has them.

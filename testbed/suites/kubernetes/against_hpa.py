@@ -97,17 +97,14 @@ def main() -> None:
         cluster = Cluster()
         chart.prepare(cluster)
         chart.install(cluster, folder)
-        shop, digits = Shop(cluster), wave.digits_for_the_work(folder)
-        # The node cannot promise each pod its limit, so the targets are scaled to the request.
-        request_share = 1 / 3
-        ours, theirs = (
-            wave.burner(shop, name, digits, wave.LIMIT_CORES * request_share)
-            for name in ["burn", "cpu"]
-        )
+        shop = Shop(cluster)
+        ours, theirs = wave.burner(shop, "burn"), wave.burner(shop, "cpu")
+        # An HPA's target is a share of the request.
+        target_pct = round(70 * wave.LIMIT_CORES / wave.REQUEST_CORES)
         serve_pod_metrics(cluster, theirs.name)
         apply(theirs.manifest_without_sidecar())
         hpa = theirs.hpa.replace("maxReplicas: 6", f"maxReplicas: {wave.MAX_REPLICAS}")
-        apply(hpa.replace("Utilization: 70", f"Utilization: {round(70 / request_share)}"))
+        apply(hpa.replace("Utilization: 70", f"Utilization: {target_pct}"))
         wave.scale_on_latency(ours)
         eventually(
             "the HPA reads its pods' CPU",

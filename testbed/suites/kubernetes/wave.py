@@ -7,18 +7,20 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import mean, median
+from statistics import mean
 
-from rig.checks import check, say, wait_for
-from rig.hosts import SIMUSCALE, Daemon, output
+from rig.checks import check, say
+from rig.hosts import SIMUSCALE, output
 from rig.roles import Endpoint
 from rig.traffic import Request, arrivals, failures, play
 
 from .workloads import Shop, Workload, apply
 
 LIMIT_CORES = 0.15
-WORK_S = 0.06
-OBJECTIVE_S, TARGET_PCT = 2.0, 95
+# The node has two cores to promise, and other workloads.
+REQUEST_CORES = 0.05
+CPU_TIME = "lognormal:60ms:0.3"
+OBJECTIVE_S, TARGET_PCT = 3, 95
 MIN_REPLICAS, MAX_REPLICAS = 2, 8
 LOW_RPS, HIGH_RPS, WAVE_S = 1.5, 6.5, 240
 STEADY_REPLICAS, STEADY_RPS, STEADY_S = 4, 3, 120
@@ -44,32 +46,9 @@ class Outcome:
         )
 
 
-def digits_for_the_work(folder: Path) -> int:
-    """How many digits of pi take WORK_S of this machine's CPU. The time grows as their square."""
-    digits, port = 600, 8080
-    command = [SIMUSCALE, "demo-service", f"--port={port}", f"--pi-digits={digits}"]
-    service = Daemon(folder / "pi.log", [str(word) for word in command])
-    endpoint = Endpoint(f"127.0.0.1:{port}")
-    wait_for("the service answers", lambda: endpoint.get("/"))
-
-    def used_s() -> float:
-        fields = Path(f"/proc/{service.process.pid}/stat").read_text().split()
-        return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
-
-    def cost_s(requests: int = 10) -> float:
-        before_s = used_s()
-        for _ in range(requests):
-            endpoint.get("/")
-        return (used_s() - before_s) / requests
-
-    each_s = median(cost_s() for _ in range(3))
-    service.stop()
-    return round(digits * math.sqrt(WORK_S / each_s))
-
-
-def burner(shop: Shop, name: str, digits: int, request_cores: float) -> Workload:
-    resources = f"requests: {{ cpu: {request_cores} }}, limits: {{ cpu: {LIMIT_CORES} }}"
-    return Workload(shop, name, MIN_REPLICAS, f"--pi-digits={digits}", resources)
+def burner(shop: Shop, name: str) -> Workload:
+    resources = f"requests: {{ cpu: {REQUEST_CORES} }}, limits: {{ cpu: {LIMIT_CORES} }}"
+    return Workload(shop, name, MIN_REPLICAS, f"'--service-time=cpu:{CPU_TIME}'", resources)
 
 
 def scale_on_latency(workload: Workload) -> None:
@@ -107,8 +86,7 @@ def predicted_mean_s(coordinator: Endpoint, folder: Path, times_s: list[float]) 
 
 
 def keep_the_objective(shop: Shop, coordinator: Endpoint, folder: Path) -> None:
-    # The node has two cores to promise, and other workloads.
-    burn = burner(shop, "burn", digits_for_the_work(folder), LIMIT_CORES / 3)
+    burn = burner(shop, "burn")
     scale_on_latency(burn)
     outcome = ride(burn)
     say(f"the wave: {outcome}")
@@ -125,9 +103,6 @@ def keep_the_objective(shop: Shop, coordinator: Endpoint, folder: Path) -> None:
     time.sleep(3)
     live_s = mean(request.took_s for request in play(burn.address(), times_s))
     error = predicted_s / live_s - 1
-    say(
-        f"afterwards the twin says {predicted_mean_s(coordinator, folder, times_s):.3f}; {coordinator.api('services/default/default_burn')['capacity']}"
-    )
     claim = (
         f"the twin predicts a mean of {predicted_s:.3f} s, and it is {live_s:.3f} ({error:+.0%})"
     )
