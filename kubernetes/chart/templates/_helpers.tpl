@@ -85,7 +85,7 @@ volumeMounts:
   - { name: config, mountPath: /etc/simuscale, readOnly: true }
   - { name: state, mountPath: /var/lib/simuscale }
 {{ include "simuscale.confined" . }}
-{{- $prometheusLogin := eq $role "autoscaler" | ternary $root.Values.prometheus.loginSecret "" }}
+{{- $prometheusLogin := eq $role "autoscaler" | ternary ($root.Values.prometheus).loginSecret "" }}
 {{- with list (get $root.Values.nats.loginSecrets $role) $prometheusLogin | compact }}
 envFrom:
   {{- range . }}

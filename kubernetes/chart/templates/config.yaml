@@ -11,7 +11,7 @@ data:
     {{- with .Values.watchNamespace }}
     kubernetes.namespace = {{ toString . | toJson }}
     {{- end }}
-    {{- with .Values.prometheus.url }}
+    {{- with (.Values.prometheus).url }}
     prometheus.url = {{ toString . | toJson }}
     {{- range $name, $value := $.Values.prometheus.headers }}
     prometheus.headers.{{ toJson $name }} = {{ toString $value | toJson }}
