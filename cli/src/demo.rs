@@ -53,6 +53,7 @@ pub(crate) struct DemoArgs {
     /// Without a target: the share of seconds whose p95 may miss it
     #[arg(long, default_value = "5%")]
     budget: Share,
+    /// What chooses the count: auto, fixed:12, latency:600ms, hpa:70%, kpa:70% or fuzzy
     #[arg(long, default_value = "auto")]
     policy: Policy,
     /// How long the built-in service holds its slot for each request
@@ -67,11 +68,13 @@ pub(crate) struct DemoArgs {
     /// Replicas at the start [default: enough for the first seconds]
     #[arg(long)]
     initial: Option<u32>,
+    /// The most replicas
     #[arg(long, default_value_t = 90)]
     max: u32,
     /// Where the dashboard listens [default: 127.0.0.1:9090, or a free port]
     #[arg(long, value_name = "ADDR")]
     dashboard: Option<SocketAddr>,
+    /// The same seed gives the same arrivals
     #[arg(long, default_value_t = 1)]
     seed: u64,
     /// Print the summary as JSON, and the rest to standard error

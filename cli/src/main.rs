@@ -1,6 +1,8 @@
 //! The `simuscale` command.
 
+mod check;
 mod demo;
+mod help;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
 mod operate;
@@ -11,7 +13,7 @@ compile_error!("`up` must unwind, or a panic in the tuner would end its gateway"
 
 use std::{path::PathBuf, process::ExitCode};
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use roles::Role;
 
 /// Keeps a latency objective with the fewest replicas.
@@ -29,20 +31,25 @@ enum Command {
     /// See what each service of a Kubernetes cluster needs, from its Prometheus alone
     #[cfg(feature = "kubernetes")]
     Survey(Box<survey::SurveyArgs>),
-    /// Run every role on this host
-    Up { config: PathBuf },
+    /// Run the agent, the autoscaler and the coordinator in one process
+    Up {
+        /// The configuration file
+        config: PathBuf,
+    },
     /// Run a cluster's autoscaler
     Autoscaler {
+        /// The configuration file
         #[arg(long)]
         config: PathBuf,
     },
     /// Run the coordinator and its dashboard
     Coordinator {
+        /// The configuration file
         #[arg(long)]
         config: PathBuf,
     },
     /// Check a configuration file
-    Check { config: PathBuf },
+    Check(check::CheckArgs),
     #[command(flatten)]
     Operate(operate::OperateCommand),
     #[command(flatten)]
@@ -58,17 +65,23 @@ enum Command {
     Replay {
         /// The file that `autoscaler.record` names
         recording: PathBuf,
+        /// Print one JSON document
         #[arg(long)]
         json: bool,
     },
     /// Print a shell's completion script
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that is to read it
+        shell: clap_complete::Shell,
+    },
     /// Run one replica of the demo's service
     DemoService(::demo::service::DemoServiceArgs),
 }
 
 fn main() -> ExitCode {
-    run(Cli::parse().command).unwrap_or_else(|error| {
+    let arguments = help::grouped(Cli::command()).get_matches();
+    let cli = Cli::from_arg_matches(&arguments).unwrap_or_else(|error| error.exit());
+    run(cli.command).unwrap_or_else(|error| {
         let is_closed_pipe = error
             .downcast_ref::<std::io::Error>()
             .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe);
@@ -87,7 +100,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Up { config } => roles::run(config, &Role::ALL)?,
         Command::Autoscaler { config } => roles::run(config, &[Role::Autoscaler])?,
         Command::Coordinator { config } => roles::run(config, &[Role::Coordinator])?,
-        Command::Check { config } => roles::check(&config)?,
+        Command::Check(args) => check::run(&args)?,
         Command::Operate(command) => return command.run(),
         Command::Offline(command) => return command.run(),
         #[cfg(feature = "kubernetes")]

@@ -1,13 +1,9 @@
 //! Running roles in this process.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use common::{
-    bus::Bus,
-    config::{Config, LiveConfig},
-    process,
-};
+use common::{bus::Bus, config::LiveConfig, process};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -70,30 +66,4 @@ pub(crate) async fn run_together(
     }
     bus.flush().await;
     result
-}
-
-pub(crate) fn check(path: &Path) -> anyhow::Result<()> {
-    let config = Config::load(path)?;
-    for service in &config.services {
-        agent::check(service)
-            .map_err(|error| error.context(format!("service {}", service.name)))?;
-    }
-    let bus = if config.bus.url.is_some() { "NATS" } else { "the in-process bus" };
-    println!("{} is valid: cluster {}, on {bus}", path.display(), config.cluster);
-    for service in &config.services {
-        let scaling = service.spec().map_or(
-            "no slo, so an autoscaler with this file leaves it alone".to_owned(),
-            |spec| {
-                format!(
-                    "{}, {} to {} replicas, policy {}",
-                    spec.objective_text(),
-                    spec.min_replicas,
-                    spec.max_replicas,
-                    spec.policy
-                )
-            },
-        );
-        println!("  {}: {scaling}", service.name);
-    }
-    Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod load;
 mod load_balancer;
+mod objective;
 mod prometheus;
 mod service;
 

@@ -58,16 +58,20 @@ struct ModelFile {
 }
 
 impl ServiceTime {
+    /// The coefficient of variation that is assumed where only a mean is given.
+    pub const USUAL_VARIATION: f64 = 0.3;
+
     pub fn lognormal(mean_s: f64, variation: f64) -> Self {
         let variance = variation.mul_add(variation, 1.0).ln();
         Self::Lognormal { mu: mean_s.ln() - variance / 2.0, sigma: variance.sqrt(), shift_s: 0.0 }
     }
 
-    /// Reads `lognormal:MEAN:CV`, `exponential:MEAN`, `constant:MEAN`, or a model file relative to `base`.
+    /// Reads `MEAN`, `lognormal:MEAN:CV`, `exponential:MEAN`, `constant:MEAN`, or a model file relative to `base`.
     pub fn resolve(text: &str, base: &Path) -> anyhow::Result<Self> {
         let seconds =
             |text: &str| text.parse::<Seconds>().map(|mean| mean.0).map_err(anyhow::Error::msg);
         let lowercase = text.trim().to_lowercase();
+        let file = base.join(text);
         let model = match lowercase.split(':').collect::<Vec<_>>()[..] {
             ["constant", mean] => Self::Constant { mean_s: seconds(mean)? },
             ["exponential", mean] => Self::Exponential { mean_s: seconds(mean)? },
@@ -75,8 +79,11 @@ impl ServiceTime {
                 Ok(variation) if variation >= 0.0 => Self::lognormal(seconds(mean)?, variation),
                 _ => bail!("{variation:?} is not a coefficient of variation, such as 0.3"),
             },
-            _ => Self::read_model_file(&base.join(text)).with_context(|| {
-                format!("{text:?} is not lognormal:MEAN:CV, exponential:MEAN, constant:MEAN or a model file from `simuscale fit`")
+            [mean] if seconds(mean).is_ok() && !file.exists() => {
+                Self::lognormal(seconds(mean)?, Self::USUAL_VARIATION)
+            }
+            _ => Self::read_model_file(&file).with_context(|| {
+                format!("{text:?} is not a mean such as 50ms, lognormal:MEAN:CV, exponential:MEAN, constant:MEAN or a model file from `simuscale fit`")
             })?,
         };
         ensure!(

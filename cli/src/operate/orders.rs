@@ -27,6 +27,7 @@ pub(crate) enum OrderCommand {
     Pin {
         #[command(flatten)]
         target: NamedService,
+        /// The count, within the service's minimum and maximum
         replicas: u32,
         /// When the pin expires
         #[arg(long = "for", default_value = "1h")]
@@ -38,6 +39,7 @@ pub(crate) enum OrderCommand {
     Mode {
         #[command(flatten)]
         target: NamedService,
+        /// `active` applies decisions, `shadow` only records them, and `configured` follows the configuration again
         #[arg(value_parser = ["active", "shadow", "configured"])]
         mode: String,
     },

@@ -20,7 +20,7 @@ pub struct ServiceConfig {
     pub name: Name,
 
     /// The key `slo`. The autoscaler needs it; agents do not.
-    #[serde(rename = "slo")]
+    #[serde(rename = "slo", default, deserialize_with = "super::objective::latency_or_table")]
     pub stated_objective: Option<StatedObjective>,
     /// Its latency, percentile and budget, whichever its form.
     #[serde(skip)]

@@ -33,8 +33,10 @@ pub struct InferArgs {
     /// wasserstein, ks or mann-whitney
     #[arg(long, default_value = "wasserstein", value_parser = distance)]
     distance: Distance,
+    /// How many guesses the search moves at once
     #[arg(long, default_value_t = Swarm::default().particles)]
     particles: usize,
+    /// How often the search moves them
     #[arg(long, default_value_t = Swarm::default().iterations)]
     iterations: usize,
     /// How far particles jump
