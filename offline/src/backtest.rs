@@ -8,10 +8,17 @@ mod verdict;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use common::{service_time::ServiceTime, spec::Policy};
+use common::{
+    service_time::ServiceTime,
+    spec::Policy,
+    units::{Seconds, Share},
+};
 use rayon::prelude::*;
 use serde_json::json;
-use sim::{Measures, Traffic};
+use sim::{
+    Measures, Traffic,
+    compare::{self, Price, STOCK_HPA},
+};
 
 use crate::{
     peers::{Trial, Trials},
@@ -19,6 +26,7 @@ use crate::{
 };
 use service::ServiceArgs;
 use timeline::{ChartedRun, TimelineFile};
+use verdict::Verdict;
 
 const MAX_POLICIES: usize = 1_000;
 
@@ -30,12 +38,15 @@ pub struct Args {
     traffic: Vec<String>,
     #[command(flatten)]
     service_args: ServiceArgs,
-    /// lognormal:MEAN:CV, exponential:MEAN, constant:MEAN or a model file [default: from the traffic's latencies]
+    /// A request's time without a queue: a mean such as 50ms, lognormal:MEAN:CV, exponential:MEAN, constant:MEAN or a model file [default: from the traffic's latencies]
     #[arg(long)]
     service_time: Option<String>,
     /// auto, fixed:12, latency:600ms, hpa:70%, kpa:70% or fuzzy; repeat it to compare [default: auto and its peers]
     #[arg(long = "policy", value_name = "POLICY", value_parser = named_policy)]
     policies: Vec<(String, Policy)>,
+    /// What one replica costs for an hour, such as 0.05 or 0.05EUR, to give the saving in money
+    #[arg(long)]
+    price: Option<Price>,
     /// What `auto` sees: agent, or prometheus:30s for a histogram that is scraped at that interval
     #[arg(long, default_value = "agent")]
     telemetry: sim::Telemetry,
@@ -84,8 +95,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
 
     let has_own_times =
         matches!(&traffic, Traffic::Requests { service_s, .. } if !service_s.is_empty());
-    let given =
-        given.filter(|_| !has_own_times).map(|model| (model, "from --service-time".to_owned()));
+    let given = given.filter(|_| !has_own_times).map(|model| (model, given_origin(args)));
     let (service_time, origin) = given.or(service_time).context(no_latencies)?;
     let service_s = service_time.mean_s();
     let setup = sim::Setup {
@@ -96,6 +106,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     let trials = Trials {
         setup,
         traffic: &traffic,
+        starts_settled: args.service_args.initial.is_none(),
         telemetry: args.telemetry,
         progress: output::progress("Simulating", 0),
     };
@@ -110,6 +121,13 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     let swept = best_fixed
         .filter(|_| args.report.is_some())
         .map_or(Vec::new(), |count| trials.sweep(count));
+    let verdict = Verdict::of(
+        &trials,
+        &rows,
+        best_fixed.filter(|_| args.policies.is_empty()),
+        args.price.as_ref(),
+    );
+    let best_possible_ms = 1e3 * compare::best_possible_s(&trials.setup, &traffic);
     trials.progress.finish_and_clear();
 
     let (requests, duration_s) = (rows[0].trial.measures.requests, traffic.duration_s());
@@ -119,22 +137,27 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
             output::span(duration_s),
             requests as f64 / duration_s
         ),
-        format!("Service time: mean {:.1} ms, {origin}.", service_s * 1e3),
-        args.service_args.describe() + &telemetry_sentence(args.telemetry),
+        format!(
+            "Service time: mean {:.1} ms, {origin}. With no queue, p{} would be {best_possible_ms:.0} ms.",
+            service_s * 1e3,
+            objective.percentile
+        ),
+        args.service_args.describe()
+            + &start_sentence(args.service_args.initial)
+            + &telemetry_sentence(args.telemetry),
     ];
-    let verdict = verdict::sentences(&rows, &swept);
     if let Some(path) = &args.report {
         notes.splice(0..0, statement.into_iter().chain(setting.clone()));
         let page = report::Page {
             source: &source,
             notes: &notes,
-            verdict: &verdict,
+            verdict: &verdict.sentences,
             rows: &rows,
             swept: &swept,
             objective,
             counts_requests,
         };
-        output::write_file(path, &page.to_html()?)?;
+        output::write_file(path, &page.to_html())?;
     }
 
     #[derive(serde::Serialize)]
@@ -147,7 +170,9 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         rows.iter().map(|row| Named { policy: &row.name, measures: row.trial.measures }).collect();
     let document = json!({
         "requests": requests, "duration_s": duration_s, "skipped_lines": skipped_lines,
-        "service_mean_ms": service_s * 1e3, "policies": policies,
+        "service_mean_ms": service_s * 1e3, "best_possible_ms": best_possible_ms,
+        "too_short": verdict.is_too_short, "saving": verdict.saving, "verdict": verdict.sentences,
+        "policies": policies,
     });
     let table = output::table(
         &Row::headings(counts_requests),
@@ -157,8 +182,24 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     output::print_result(
         args.json,
         &document,
-        [setting.join("\n"), table, verdict.join("\n")].join("\n\n").trim_end(),
+        [setting.join("\n"), table, verdict.sentences.join("\n")].join("\n\n").trim_end(),
     )
+}
+
+fn given_origin(args: &Args) -> String {
+    match args.service_time.as_ref().map(|text| text.parse::<Seconds>()) {
+        Some(Ok(_)) => format!(
+            "from --service-time, and assumed to vary by {}",
+            Share(ServiceTime::USUAL_VARIATION)
+        ),
+        _ => "from --service-time".to_owned(),
+    }
+}
+
+fn start_sentence(initial: Option<u32>) -> String {
+    initial.map_or(" Each policy starts settled at the first load.".to_owned(), |count| {
+        format!(" Each policy starts with {count} replicas.")
+    })
 }
 
 fn telemetry_sentence(telemetry: sim::Telemetry) -> String {
@@ -173,7 +214,7 @@ fn default_policies(best_fixed: u32, slo_s: f64) -> Vec<(String, Policy)> {
         Policy::Auto,
         Policy::Fixed(best_fixed),
         Policy::Latency { threshold_s: slo_s, tuner: None },
-        Policy::Hpa { target: 0.7, down_window_s: 300.0 },
+        STOCK_HPA,
         Policy::Kpa { target: 0.7 },
     ];
     policies.into_iter().map(|policy| (policy.to_string(), policy)).collect()

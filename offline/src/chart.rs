@@ -1,4 +1,6 @@
-//! Charts as SVG.
+//! Charts, as SVG files here and as parts of a page in `figure`.
+
+mod figure;
 
 use plotters::{coord::Shift, prelude::*};
 
@@ -29,7 +31,10 @@ pub enum Mark {
 pub struct ChartSeries {
     pub name: String,
     pub mark: Mark,
+    /// On a page, a point whose height is NaN breaks the line.
     pub points: Vec<(f64, f64)>,
+    /// On a page: its colour's number, if not its position. Colour 0 is drawn on top.
+    pub colour: Option<usize>,
 }
 
 pub struct Chart<'a> {
@@ -46,7 +51,7 @@ impl ChartSeries {
         mark: Mark,
         points: impl IntoIterator<Item = (f64, f64)>,
     ) -> Self {
-        Self { name: name.into(), mark, points: points.into_iter().collect() }
+        Self { name: name.into(), mark, points: points.into_iter().collect(), colour: None }
     }
 }
 

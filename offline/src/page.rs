@@ -12,7 +12,19 @@ pub fn tagged(tag: &str, texts: &[impl AsRef<str>]) -> String {
 }
 
 pub fn table(header: &[impl AsRef<str>], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let body: String =
-        rows.into_iter().map(|row| format!("<tr>{}</tr>\n", tagged("td", &row))).collect();
+    table_with_winner(header, rows, None)
+}
+
+/// `winner` is the position of a row that stands out.
+pub(crate) fn table_with_winner(
+    header: &[impl AsRef<str>],
+    rows: impl IntoIterator<Item = Vec<String>>,
+    winner: Option<usize>,
+) -> String {
+    let row = |(index, cells): (usize, Vec<String>)| {
+        let class = if winner == Some(index) { r#" class="winner""# } else { "" };
+        format!("<tr{class}>{}</tr>\n", tagged("td", &cells))
+    };
+    let body: String = rows.into_iter().enumerate().map(row).collect();
     format!("<table>\n<tr>{}</tr>\n{body}</table>", tagged("th", header))
 }

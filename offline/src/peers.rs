@@ -20,6 +20,8 @@ pub(crate) struct Trial {
 pub(crate) struct Trials<'a> {
     pub(crate) setup: Setup,
     pub(crate) traffic: &'a Traffic,
+    /// Each policy begins where it would settle at the first load, and not at `setup.initial`.
+    pub(crate) starts_settled: bool,
     /// What `auto` sees. Its peers keep their own sources.
     pub(crate) telemetry: Telemetry,
     /// In simulated seconds.
@@ -53,6 +55,9 @@ impl Trials<'_> {
             (setup.spec.min_replicas, setup.spec.max_replicas) = (count, count);
         }
         let telemetry = if policy == Policy::Auto { self.telemetry } else { Telemetry::Agent };
+        if self.starts_settled {
+            setup.initial = sim::compare::settled_count(&setup, telemetry, self.traffic);
+        }
         let measures = sim::run_with(&setup, telemetry, self.traffic, &mut |second| {
             on_second(second);
             if (second.start_s as u64 + 1).is_multiple_of(PROGRESS_STEP_S) {
@@ -60,6 +65,12 @@ impl Trials<'_> {
             }
         });
         Trial { policy, measures }
+    }
+
+    /// The same trials with other random draws, for their measures alone.
+    pub(crate) fn with_seed(&self, seed: u64) -> Self {
+        let setup = Setup { seed, wants_latencies: false, ..self.setup.clone() };
+        Self { setup, progress: self.progress.clone(), ..*self }
     }
 
     /// The least fixed count within budget; failing that, the least that does as well as the maximum.
@@ -98,8 +109,7 @@ impl Trials<'_> {
         }
         policies.extend(percents(10, 135).map(|target| Policy::Kpa { target }));
         self.expect(policies.len());
-        let setup = Setup { wants_latencies: false, ..self.setup.clone() };
-        let plain = Trials { setup, progress: self.progress.clone(), ..*self };
+        let plain = self.with_seed(self.setup.seed);
         policies.into_par_iter().map(|policy| plain.run(policy, |_| {})).collect()
     }
 }

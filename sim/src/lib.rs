@@ -1,6 +1,7 @@
 //! Closed-loop runs and scenarios: the real controller and the real tuner against the queueing engine.
 //! It has no I/O and no clock, and every run is reproducible from its seed.
 
+pub mod compare;
 mod pilot;
 mod run;
 pub mod scenario;

@@ -31,7 +31,7 @@ impl SurveyArgs {
         let survey = survey(self)?;
         output::print_result(self.json, &survey, &text::describe(&survey))?;
         if let Some(path) = &self.report {
-            output::write_file(path, &report::page(&survey)?)?;
+            output::write_file(path, &report::page(&survey))?;
         }
         ensure!(!survey.services.is_empty(), "every service is left out, for the reasons given");
         Ok(())

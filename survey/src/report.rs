@@ -8,23 +8,23 @@ use crate::{
     text,
 };
 
-pub(crate) fn page(survey: &Survey) -> anyhow::Result<String> {
+pub(crate) fn page(survey: &Survey) -> String {
     let (header, rows) = text::table(survey);
     let left_out = text::left_out(survey);
     let heading = if left_out.is_empty() { "" } else { "<h2>Left out</h2>" };
-    Ok(format!(
+    format!(
         include_str!("report.html"),
         style = page::STYLE,
         source = encode_text(&survey.prometheus),
         summary = tagged("p", &text::summary(survey)),
         table = page::table(&header, rows),
         legend = encode_text(text::LEGEND),
-        services = survey.services.iter().map(details).collect::<anyhow::Result<String>>()?,
+        services = survey.services.iter().map(details).collect::<String>(),
         left_out = heading.to_owned() + &tagged("p", &left_out),
-    ))
+    )
 }
 
-fn details(service: &Finding) -> anyhow::Result<String> {
+fn details(service: &Finding) -> String {
     let seen = format!(
         "{} requests, as {} counts them, of which {:.2}% were slow or failed.",
         service.requests, service.convention, service.slow_pct
@@ -40,16 +40,16 @@ fn details(service: &Finding) -> anyhow::Result<String> {
         y_ceiling: f64::MAX,
         series: series.collect(),
     };
-    let mut charts = replicas.to_svg()?;
+    let mut charts = replicas.to_html();
     if !service.targets.is_empty() {
-        charts += &budget_by_target(service).to_svg()?;
+        charts += &budget_by_target(service).to_html();
     }
     let name = service.path();
-    Ok(format!(
+    format!(
         "<details>{}\n{}\n{charts}</details>\n",
         tagged("summary", &[name]),
         tagged("p", &lines)
-    ))
+    )
 }
 
 fn describe_twin(twin: &FoundTwin) -> String {

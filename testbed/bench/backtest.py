@@ -28,6 +28,8 @@ def trace(path: Path, rates: list[float], step_s: int) -> Path:
 def backtest(traffic: Path, policy: str, *flags: str) -> Cost:
     model = f"lognormal:{SERVICE_S}s:{SERVICE_CV}"
     setting = f"--slo {OBJECTIVE_S}s --network {NETWORK_S}s --service-time {model} --json"
+    # A given start spares the warm-up, whose requests the result does not count.
+    setting += " --initial 12"
     command = [str(SIMUSCALE), "backtest", str(traffic), f"--policy={policy}", *setting.split()]
     printed = traffic.with_name("printed.json")
     with printed.open("w") as file, subprocess.Popen([*command, *flags], stdout=file) as child:

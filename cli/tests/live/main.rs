@@ -1,5 +1,8 @@
 //! The whole loop, with real processes and a real NATS server.
 
+mod backtest;
+mod check;
+
 use std::{
     net::{SocketAddr, TcpListener},
     path::Path,

@@ -56,9 +56,9 @@ pub(crate) struct ServiceArgs {
     /// The most replicas
     #[arg(long, default_value = "90")]
     max: u32,
-    /// Replicas that are ready at the start
-    #[arg(long, default_value = "12")]
-    initial: u32,
+    /// Replicas that are ready at the start [default: where each policy settles at the first load]
+    #[arg(long)]
+    pub(crate) initial: Option<u32>,
     /// least-outstanding, round-robin, random or shared-queue
     #[arg(long, default_value = "least-outstanding")]
     balancer: Balancer,
@@ -105,7 +105,7 @@ impl ServiceArgs {
             spec,
             replica,
             service_time,
-            initial: self.initial,
+            initial: self.initial.unwrap_or(self.min),
             seed: self.seed,
             wants_latencies: false,
         }

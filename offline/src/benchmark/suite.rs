@@ -96,6 +96,7 @@ fn run_case(SuiteCase { setting, traffic, peers }: SuiteCase, args: &BenchmarkAr
     let trials = Trials {
         setup: setting.setup(args.seed),
         traffic: &traffic,
+        starts_settled: false,
         telemetry: args.telemetry,
         progress: output::ProgressBar::hidden(),
     };

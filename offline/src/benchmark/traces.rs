@@ -132,6 +132,7 @@ fn run_case(
     let trials = Trials {
         setup,
         traffic: &traffic,
+        starts_settled: false,
         telemetry: args.telemetry,
         progress: output::ProgressBar::hidden(),
     };
