@@ -13,6 +13,7 @@ mod role;
 mod schedule;
 mod service;
 mod store;
+mod unscaled;
 
 #[cfg(feature = "kubernetes")]
 pub use platforms::kubernetes::{

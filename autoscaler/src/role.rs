@@ -7,8 +7,8 @@ use common::{
     bus::{Bus, Delivery},
     config::{Config, LiveConfig},
     message::{
-        self, ClusterStatus, Grant, Healing, LabelledThresholds, NodeReport, Overrides, Report,
-        Resend, TunedFor,
+        self, ClusterStatus, ClusterStatusWithRoster, Grant, Healing, LabelledThresholds,
+        NodeReport, Overrides, Report, Resend, Roster, TunedFor,
     },
     metrics::{self, ServiceMetrics},
     process::{self, Boot},
@@ -28,6 +28,7 @@ use crate::{
     recording::Recorder,
     service::{ScaledService, ServiceContext},
     store::Store,
+    unscaled::UnscaledServices,
 };
 
 /// A report usually prompts the next decision. This often, we look for one that is due without.
@@ -36,6 +37,7 @@ const POLL: Duration = Duration::from_millis(50);
 struct Autoscaler {
     context: ServiceContext,
     services: BTreeMap<Name, ScaledService>,
+    unscaled: UnscaledServices,
     platforms: Vec<Box<dyn Platform>>,
     store: Store,
     forecasts: ForecastFiles,
@@ -70,6 +72,7 @@ pub async fn run(
             retired: BTreeMap::new(),
         },
         services: BTreeMap::new(),
+        unscaled: UnscaledServices::default(),
         platforms,
         store: Store::open(folder.join("state.json"))?,
         forecasts: ForecastFiles::open(folder.join("forecasts")),
@@ -126,9 +129,7 @@ fn forecast_memories(
 
 impl Autoscaler {
     fn configure(&mut self, config: &Config) {
-        for unscaled in config.services.iter().filter(|service| service.slo.is_none()) {
-            tracing::warn!(service = %unscaled.name, "not scaled, since it has no `slo`");
-        }
+        self.unscaled.configure(config);
         let mut unclaimed = config.services.iter().collect();
         self.take_lists(|platform| platform.configure(&mut unclaimed));
     }
@@ -192,7 +193,10 @@ impl Autoscaler {
         match message::subject_kind(&delivery.subject) {
             "service" => {
                 let report: Report = bus.decode(delivery)?;
-                let service = self.services.get_mut(&report.service)?;
+                let Some(service) = self.services.get_mut(&report.service) else {
+                    self.unscaled.hear(now_s, report.service);
+                    return None;
+                };
                 service
                     .feed(&mut self.context, Input::Report(Box::new(report.clone())))
                     .then_some(())?;
@@ -282,13 +286,17 @@ impl Autoscaler {
                 platform.each_second_as_leader();
             }
             let stamp = self.election.next_stamp();
-            bus.publish(&ClusterStatus {
+            let scaled = self.services.keys().cloned().collect();
+            let unscaled = &self.unscaled.names(boot.uptime_s()) - &scaled;
+            let status = ClusterStatus {
                 cluster: name.clone(),
                 stamp,
                 nodes,
                 services,
                 refused_publishes: bus.refused_publishes(),
-            });
+            };
+            let roster = Some(Roster { scaled, unscaled });
+            bus.publish(&ClusterStatusWithRoster { status, roster });
         }
     }
 }

@@ -38,6 +38,8 @@ fn version_1_decodes_whole() {
     assert_decodes_whole::<Backfill>("backfill");
     assert_decodes_whole::<JudgedBackfill>("backfill");
     assert_decodes_whole::<LabelledThresholds>("thresholds");
+    assert_decodes_whole::<ClusterStatusWithRoster>("cluster-status");
+    assert_decodes_whole::<ClusterStatusWithRoster>("cluster-status-with-roster");
     assert_decodes_whole::<ClusterStatus>("cluster-status");
     assert_decodes_whole::<Assignment>("assignment");
     assert_decodes_whole::<AssignmentWithHealing>("assignment");

@@ -51,6 +51,7 @@ async fn open(folder: &Path, first: Option<NotingPlatform>) -> Autoscaler {
     }
     let (name, fleet) = (config.cluster.clone(), Fleet::new(config.cluster.clone()));
     Autoscaler {
+        unscaled: Default::default(),
         election: Election::new(&config, &bus, &platforms, boot),
         context: ServiceContext {
             cluster: LocalCluster { name, bus, boot, fleet },

@@ -1,6 +1,9 @@
 //! Where replicas run: from an autoscaler to its agents, and between autoscalers and the coordinator.
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -50,6 +53,24 @@ pub struct ClusterStatus {
     pub nodes: Vec<NodeStatus>,
     pub services: BTreeMap<Name, ServiceRoom>,
     pub refused_publishes: u64,
+}
+
+/// A status as it is sent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClusterStatusWithRoster {
+    #[serde(flatten)]
+    pub status: ClusterStatus,
+    /// Release 0.1 sends none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub roster: Option<Roster>,
+}
+
+/// Every service that an autoscaler knows of.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Roster {
+    pub scaled: BTreeSet<Name>,
+    /// Those in its configuration or in agents' reports for which it has no objective.
+    pub unscaled: BTreeSet<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -118,6 +139,16 @@ impl Message for ClusterStatus {
         self.stamp.is_sane()
             && self.nodes.iter().all(node_is_sane)
             && self.services.values().all(room_is_sane)
+    }
+}
+
+impl Message for ClusterStatusWithRoster {
+    fn subject(&self) -> String {
+        self.status.subject()
+    }
+
+    fn is_sane(&self) -> bool {
+        self.status.is_sane()
     }
 }
 
