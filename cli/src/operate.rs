@@ -21,13 +21,20 @@ pub(crate) enum OperateCommand {
     /// Say why a service has its count, and why its thresholds last changed
     Explain(ServiceSelector),
     /// Compare the last hour with a fixed count and a stock HPA, by simulation
-    Savings(ServiceSelector),
+    Savings {
+        #[command(flatten)]
+        target: ServiceSelector,
+        #[command(flatten)]
+        price: what_if::PriceArgs,
+    },
     /// Simulate the last hour under another objective, load, balancer or start-up time
     WhatIf {
         #[command(flatten)]
         target: ServiceSelector,
         #[command(flatten)]
         question: what_if::QuestionArgs,
+        #[command(flatten)]
+        price: what_if::PriceArgs,
     },
     /// Print the messages on NATS as they pass
     Watch(watch::WatchArgs),
@@ -44,8 +51,10 @@ impl OperateCommand {
         match self {
             Self::Status(coordinator) => status::run(&coordinator)?,
             Self::Explain(target) => explain::run(&target)?,
-            Self::Savings(target) => what_if::run(&target, None)?,
-            Self::WhatIf { target, question } => what_if::run(&target, Some(question.into()))?,
+            Self::Savings { target, price } => what_if::run(&target, Default::default(), &price)?,
+            Self::WhatIf { target, question, price } => {
+                what_if::run(&target, question.into(), &price)?
+            }
             Self::Watch(args) => watch::run(&args)?,
             Self::Doctor(args) => return doctor::run(&args),
             Self::Restart(args) => restart::run(&args)?,

@@ -1,5 +1,7 @@
 //! Everything that the coordinator knows now, and how messages change it.
 
+mod absent;
+
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
@@ -10,7 +12,7 @@ use common::{
     Name,
     bus::{Bus, Delivery},
     config::LiveConfig,
-    message::{self, ClusterStatus, Decision, JudgedBackfill},
+    message::{self, Decision, JudgedBackfill},
     process::Boot,
     state::{SaveStatus, Saver, StateFile},
 };
@@ -24,7 +26,7 @@ use crate::{
     outlets::Outlets,
     service::{Remembered, Standing, TrackedService},
     tuning::{Tuned, Tuners},
-    view::ServiceView,
+    view::{Health, ServiceView},
 };
 
 const ORDERS_VERSION: u32 = 1;
@@ -129,9 +131,7 @@ impl CoordinatorState {
             return None;
         }
         match kind {
-            "cluster" => self
-                .clusters
-                .hear(self.outlets.boot.uptime_s(), bus.decode::<ClusterStatus>(delivery)?),
+            "cluster" => self.clusters.hear(self.outlets.boot.uptime_s(), bus.decode(delivery)?),
             "service" => self.take_decision(Arc::new(bus.decode(delivery)?)),
             "backfill" => {
                 let backfill: JudgedBackfill = bus.decode(delivery)?;
@@ -172,6 +172,9 @@ impl CoordinatorState {
         if service.standing != before {
             self.save_standing(&key);
         }
+        if is_first {
+            self.save_remembered(&key, false);
+        }
     }
 
     pub(crate) fn take_round(&mut self, tuned: Tuned) {
@@ -195,7 +198,7 @@ impl CoordinatorState {
         let status = self.orders_status();
         view.orders_unsaved = status != SaveStatus::Saved;
         view.notes.extend((status == SaveStatus::Failing).then(|| UNSAVED_NOTE.to_owned()));
-        view
+        ServiceView { health: Health::of(&view), ..view }
     }
 
     pub(crate) fn state_dir(&self) -> PathBuf {
@@ -209,6 +212,18 @@ impl CoordinatorState {
             orders.change(|all| {
                 let in_cluster = all.entry(key.cluster.clone()).or_default();
                 in_cluster.insert(key.service.clone(), service.standing.clone());
+            });
+        }
+    }
+
+    fn save_remembered(&self, key: &ServiceKey, is_removed: bool) {
+        if let (Some(StateFiles { tuning, .. }), Some(service)) =
+            (&self.files, self.services.get(key))
+        {
+            let mut remembered = service.remembered();
+            remembered.is_removed = is_removed;
+            tuning.change(|all| {
+                all.entry(key.cluster.clone()).or_default().insert(key.service.clone(), remembered);
             });
         }
     }
@@ -239,9 +254,14 @@ impl CoordinatorState {
             self.outlets.bus.publish(grant);
         }
 
-        for (key, _) in
-            self.services.extract_if(.., |_, service| now_s - service.heard_s > FORGET_AFTER_S)
-        {
+        let is_gone = |service: &TrackedService| {
+            now_s - service.heard_s > FORGET_AFTER_S
+                || self.clusters.has_dropped(now_s, &service.latest)
+        };
+        let gone = self.services.iter().filter(|(_, service)| is_gone(service));
+        for key in gone.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            self.save_remembered(&key, true);
+            self.services.remove(&key);
             self.outlets.metrics.forget(&key);
             self.tuners.forget(key);
         }

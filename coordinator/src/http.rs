@@ -29,6 +29,7 @@ pub(crate) async fn serve(listener: TcpListener, api: Api) {
         .route("/replicas", get(api::replicas))
         .route("/history", get(api::history))
         .route("/events", get(api::events))
+        .route("/log", get(api::log))
         .route("/twin", get(api::twin))
         .route("/lever", get(api::lever))
         .route("/orders", post(api::order))

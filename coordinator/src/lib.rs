@@ -2,7 +2,7 @@
 //!
 //! Its modules form layers, and each uses only those listed before it:
 //!
-//! 1. `key`, `order`, `view` and `clusters`: plain data.
+//! 1. `key`, `order`, `view`, `health` and `clusters`: plain data.
 //! 2. `metrics` and `what_if`.
 //! 3. `history` and `tuning`, each with a thread of its own.
 //! 4. `outlets`, and then `service`: what is known of one service, and what is on its way to it.
@@ -11,6 +11,7 @@
 
 mod clusters;
 mod coordinator;
+mod health;
 mod history;
 mod http;
 mod key;

@@ -5,12 +5,12 @@ mod describe;
 mod journal;
 mod saved;
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{cmp::Ordering, collections::VecDeque, sync::Arc};
 
 use common::{
     message::{
         Decision, Judged, JudgedBackfill, JudgedDigest, LabelledThresholds, Observation, Overrides,
-        Thresholds, TunedFor, Tuning,
+        Reason, Thresholds, TunedFor, Tuning,
     },
     process,
     spec::Policy,
@@ -20,7 +20,7 @@ use formats::history::{EventKind, PeriodTotals};
 use journal::Journal;
 use saved::ThresholdsChange;
 pub(crate) use saved::{Remembered, Standing};
-use tuner::{Memory, Round};
+use tuner::{Cause, Memory, Round};
 use twin::Twin;
 
 use crate::{order::Order, outlets::Outlets, tuning::Tuned};
@@ -49,6 +49,20 @@ pub(crate) struct TrackedService {
     last_round: Option<PastRound>,
     last_change: Option<ThresholdsChange>,
     pub(crate) memory: Option<Memory>,
+}
+
+/// A new ladder may be safer on one rung and cheaper on another. The cause must fit the rung that is shown.
+fn cause_at(round: &Round, replicas: u32) -> Cause {
+    let (Tuning::Ladder(old), Tuning::Ladder(new), Cause::Safer | Cause::Cheaper) =
+        (&round.previous, &round.chosen.tuning, round.cause)
+    else {
+        return round.cause;
+    };
+    match new.rung_of(replicas).up_to_rps.total_cmp(&old.rung_of(replicas).up_to_rps) {
+        Ordering::Less => Cause::Safer,
+        Ordering::Equal => round.cause,
+        Ordering::Greater => Cause::Cheaper,
+    }
 }
 
 impl TrackedService {
@@ -87,6 +101,7 @@ impl TrackedService {
             last_change: self.last_change.clone(),
             earlier: self.earlier.clone(),
             stored_through: self.journal.stored_through(),
+            is_removed: false,
         }
     }
 
@@ -101,9 +116,19 @@ impl TrackedService {
             .metrics
             .services
             .record(decision, before.map_or(&[], |before| &before.step.verdict.conditions));
+        let was_pinned = before.is_some_and(|before| before.step.verdict.reason == Reason::Pinned);
+        // An order to unpin takes the pin away, and is in the log already.
+        if let Some(pin) = decision.orders.pin.filter(|_| was_pinned)
+            && decision.step.verdict.reason != Reason::Pinned
+        {
+            let text = format!("the pin at {} replicas has expired", pin.replicas);
+            self.journal.note(outlets, EventKind::Order, text);
+        }
         self.follow_spec(outlets, decision);
         let digest = decision.judged_digest();
-        if let Some(change) = &mut self.last_change {
+        if let Some(change) = &mut self.last_change
+            && change.rolled_back_unix_s.is_none()
+        {
             change.since.add(&digest);
         }
         self.journal.add(outlets, decision, digest);
@@ -190,7 +215,8 @@ impl TrackedService {
             return;
         }
         (self.twin, self.memory) = (tuned.twin, tuned.memory);
-        let Some(round) = tuned.round else { return };
+        let Some(mut round) = tuned.round else { return };
+        round.cause = cause_at(&round, self.latest.step.verdict.replicas);
         if let Some(check) = round.twin {
             outlets.history.add_twin_check(&tuned.key, check);
         }
@@ -216,6 +242,7 @@ impl TrackedService {
                 replicas,
                 round: round.clone(),
                 since: PeriodTotals::default(),
+                rolled_back_unix_s: None,
             });
         }
         self.last_round = Some(PastRound { at_s: outlets.boot.uptime_s(), round });
@@ -245,10 +272,13 @@ impl TrackedService {
             Order::PinThresholds { tuning } => {
                 ("pinned thresholds at", tuning.unwrap_or_else(|| in_force.clone()))
             }
-            Order::RollBackThresholds => (
-                "rolled back and pinned thresholds at",
-                self.earlier.pop().ok_or("there are no earlier thresholds")?,
-            ),
+            Order::RollBackThresholds => {
+                let earlier = self.earlier.pop().ok_or("there are no earlier thresholds")?;
+                if let Some(change) = &mut self.last_change {
+                    change.rolled_back_unix_s.get_or_insert(process::unix_s());
+                }
+                ("rolled back and pinned thresholds at", earlier)
+            }
             _ => {
                 self.standing.pinned_tuning = None;
                 return Ok("handed the thresholds back to the tuner".to_owned());

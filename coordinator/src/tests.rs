@@ -3,6 +3,9 @@
 mod account;
 mod acknowledgement;
 mod backfill;
+mod health;
+mod log;
+mod presence;
 mod rig;
 mod tuning;
 mod what_if;

@@ -9,8 +9,10 @@ use common::{
 };
 use formats::history::PeriodTotals;
 use serde::{Deserialize, Serialize};
+use sim::compare::Saving;
 use tuner::{Candidate, TwinCheck};
 
+pub use crate::health::{Health, State};
 pub use WhatIfAnswer as Answer;
 pub use formats::history::{EventKind, HistoryEvent, HistoryEvent as Event};
 
@@ -24,6 +26,17 @@ pub struct ServiceView {
     /// The age of the decision that all figures below come from, unless they state their own.
     pub age_s: f64,
     pub stale: bool,
+    /// What all else here amounts to.
+    #[serde(default)]
+    pub health: Health,
+    /// Replicas are wanted, none is ready, and none is on its way.
+    #[serde(default)]
+    pub down: bool,
+    /// The last 10 s missed the objective by far.
+    #[serde(default)]
+    pub failing_now: bool,
+    /// While the maximum is too low: about how many replicas the load needs.
+    pub needed_replicas: Option<u32>,
     pub spec: ServiceSpec,
     pub writes: bool,
     /// Over the last 10 s, like the two that follow; `None` while blind.
@@ -155,6 +168,8 @@ pub struct ChangeView {
     pub predicted: Candidate,
     pub observed: Period,
     pub candidates: Vec<Candidate>,
+    /// When an operator undid it. `observed` ends there.
+    pub rolled_back_unix_s: Option<f64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -185,6 +200,19 @@ pub struct SystemView {
     #[serde(default)]
     pub tuner_panics: u64,
     pub clusters: Vec<ClusterView>,
+    /// What keeps figures from being current, each as a sentence with its remedy.
+    #[serde(default)]
+    pub problems: Vec<String>,
+    #[serde(default)]
+    pub absent_services: Vec<AbsentService>,
+}
+
+/// A service that exists, but for which no decision has come.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AbsentService {
+    pub cluster: Name,
+    pub service: Name,
+    pub health: Health,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -236,6 +264,24 @@ pub struct WhatIfAnswer {
     pub observed: Period,
     /// Our policy; the smallest fixed count within the budget, or else the maximum; a stock HPA.
     pub simulated: [Simulated; 3],
+    /// The settings that were asked about, in words; `None` if none was changed.
+    pub question: Option<String>,
+    /// With a question: our policy on the same seconds, under the settings in force.
+    pub today: Option<Simulated>,
+    /// Whether our cost is the observed one. It is simulated for a question, in shadow mode, and after an
+    /// operator has set the count.
+    #[serde(default)]
+    pub is_ours_observed: bool,
+    /// Against the cheaper of the peers that keep the objective; `None` if nothing can be claimed.
+    pub saving: Option<Saving>,
+    /// The result in sentences: the saving, or why there is none.
+    #[serde(default)]
+    pub verdict: Vec<String>,
+    #[serde(default)]
+    pub service_mean_ms: f64,
+    /// The objective's percentile with no queue.
+    #[serde(default)]
+    pub best_possible_ms: f64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,11 +1,16 @@
 //! Answers by simulation: a service's recent traffic on its twin, under other settings and policies.
 
+mod verdict;
+
 use common::{
     spec::{Balancer, DEFAULT_REQUEST_WINDOW_S, Mode, Objective, Policy, ServiceSpec},
-    units::Seconds,
+    units::{Seconds, Share},
 };
 use formats::history::{PeriodTotals, SeenSecond};
-use sim::Setup;
+use sim::{
+    Setup, Telemetry,
+    compare::{self, STOCK_HPA},
+};
 use twin::{Measures, Traffic, Twin};
 
 use crate::view::{Lever, Period, Simulated, WhatIfAnswer, WhatIfQuestion};
@@ -17,7 +22,6 @@ pub(crate) const MAX_ROWS: u32 = 2 * MAX_SPAN_S as u32;
 const MAX_REQUESTS: f64 = 500_000.0;
 const MAX_LOAD_FACTOR: f64 = 100.0;
 const MAX_REPLICAS: u32 = 5_000;
-const STOCK_HPA: Policy = Policy::Hpa { target: 0.7, down_window_s: 300.0 };
 const SEED: u64 = 1;
 /// Over less time, or below this share, a saving may be the luck of one run.
 const LEAST_LEVER_SECONDS: usize = 120;
@@ -25,6 +29,8 @@ const LEAST_LEVER_SAVING: f64 = 0.05;
 /// A replay of today that costs more than this many times what was decided would overstate any saving.
 const MAX_REPLAY_EXCESS: f64 = 1.25;
 const LEAST_STARTUP_TO_HALVE_S: f64 = 2.0;
+const OVERRULED: &str =
+    "An operator set the count for part of this time, so SimuScale's own cost is simulated.";
 
 /// The recent traffic on the twin, under the settings that a question asks about.
 struct Replay<'a> {
@@ -71,13 +77,14 @@ impl<'a> Replay<'a> {
         let spec = asked_spec(question, spec)?;
         let mut requests = 0.0;
         let affordable = seconds.iter().rev().take_while(|second| {
-            requests += second.rps * load_factor;
+            // Today's load must be affordable too, since it is shown beside the answer.
+            requests += second.rps * load_factor.max(1.0);
             requests <= MAX_REQUESTS
         });
         let seconds = &seconds[seconds.len() - affordable.count()..];
-        let first = seconds.first().ok_or(
-        "there is no traffic to replay, or more in one second than the limit of 500,000 requests",
-    )?;
+        if seconds.is_empty() {
+            return Err("there is no traffic to replay, or more in one second than the limit of 500,000 requests".to_owned());
+        }
         let traffic = if load_factor == 1.0 {
             Traffic::Counts {
                 per_second: seconds.iter().map(|second| second.rps.round() as u32).collect(),
@@ -99,7 +106,7 @@ impl<'a> Replay<'a> {
             spec,
             replica,
             service_time: twin.service_time(),
-            initial: (first.totals.replica_s * load_factor).ceil() as u32,
+            initial: 0,
             seed: SEED,
             wants_latencies: false,
         };
@@ -115,9 +122,11 @@ impl<'a> Replay<'a> {
         )
     }
 
-    fn run(&self, policy: Policy) -> Measures {
+    fn run(&self, policy: Policy, seed: u64) -> Measures {
         let spec = ServiceSpec { policy, ..self.setup.spec.clone() };
-        sim::run(&Setup { spec, ..self.setup.clone() }, &self.traffic, |_| {})
+        let mut setup = Setup { spec, seed, ..self.setup.clone() };
+        setup.initial = compare::settled_count(&setup, Telemetry::Agent, &self.traffic);
+        sim::run(&setup, &self.traffic, |_| {})
     }
 
     fn simulate(&self, policy: Policy) -> Simulated {
@@ -129,7 +138,7 @@ impl<'a> Replay<'a> {
             peak_replicas,
             p95_ms,
             ..
-        } = self.run(policy);
+        } = self.run(policy, SEED);
         Simulated {
             policy: policy.to_string(),
             violation_pct,
@@ -142,26 +151,63 @@ impl<'a> Replay<'a> {
     }
 }
 
-/// `seconds` come oldest first.
+/// The settings that a question changes, in words.
+fn in_words(question: &WhatIfQuestion) -> Option<String> {
+    let share = |pct: f64| Share(pct / 100.0);
+    let changes = [
+        question.latency_s.map(|latency_s| format!("an objective of {}", Seconds(latency_s))),
+        question.target_pct.map(|pct| format!("a target of {}", share(pct))),
+        question.budget_pct.map(|pct| format!("a budget of {}", share(pct))),
+        question.load_factor.map(|factor| format!("{factor} times the load")),
+        question.max_replicas.map(|max| format!("at most {} replicas", max.min(MAX_REPLICAS))),
+        question.balancer.map(|balancer| {
+            format!("the balancer {}", serde_json::json!(balancer).as_str().unwrap_or_default())
+        }),
+        question.startup_s.map(|startup_s| format!("a start of {}", Seconds(startup_s))),
+    ];
+    changes.into_iter().flatten().reduce(|all, change| format!("{all}, {change}"))
+}
+
+/// `seconds` come oldest first. `writes` says whether their counts were ours.
 pub(crate) fn answer(
     question: &WhatIfQuestion,
-    spec: &ServiceSpec,
+    in_force: &ServiceSpec,
+    writes: bool,
     twin: &Twin,
     seconds: &[SeenSecond],
 ) -> Result<WhatIfAnswer, String> {
-    let replay = Replay::new(question, spec, twin, seconds)?;
+    let replay = Replay::new(question, in_force, twin, seconds)?;
     let spec = &replay.setup.spec;
     let counts: Vec<u32> = (spec.min_replicas.max(1)..spec.max_replicas).collect();
     let too_few =
-        counts.partition_point(|count| !replay.run(Policy::Fixed(*count)).keeps_objective());
+        counts.partition_point(|count| !replay.run(Policy::Fixed(*count), SEED).keeps_objective());
     let fixed = Policy::Fixed(counts.get(too_few).copied().unwrap_or(spec.max_replicas));
-    Ok(WhatIfAnswer {
+    let question = in_words(question);
+    let today = question
+        .as_ref()
+        .map(|_| Replay::new(&WhatIfQuestion::default(), in_force, twin, replay.seconds));
+    let is_overruled = replay.seconds.iter().any(|second| second.is_overruled);
+    let mut answer = WhatIfAnswer {
         requests: replay.traffic.expected_requests() as u64,
         budget_pct: 100.0 * spec.objective.budget,
         counts_requests: spec.counts_requests(),
         observed: replay.observed(),
         simulated: [spec.policy, fixed, STOCK_HPA].map(|policy| replay.simulate(policy)),
-    })
+        today: today.transpose()?.map(|today| today.simulate(spec.policy)),
+        is_ours_observed: writes && question.is_none() && !is_overruled,
+        question,
+        saving: None,
+        verdict: Vec::new(),
+        service_mean_ms: 1e3 * twin.service_s,
+        best_possible_ms: 1e3 * compare::best_possible_s(&replay.setup, &replay.traffic),
+    };
+    let learned_s = seconds.iter().skip_while(|second| second.rps == 0.0).count() as f64;
+    (answer.saving, answer.verdict) =
+        verdict::judge(&answer, &replay, [fixed, STOCK_HPA], learned_s);
+    if is_overruled && answer.question.is_none() {
+        answer.verdict.push(OVERRULED.to_owned());
+    }
+    Ok(answer)
 }
 
 /// A better balancer or a faster start, whichever saves more and serves no worse than the objective or than today.

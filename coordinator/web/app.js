@@ -1,15 +1,17 @@
 // Routes to a page, polls for it, and says when the coordinator is silent.
 
+import { route } from "./address.js";
 import { call } from "./api.js";
 import { el, show } from "./dom.js";
 import { fleetPage } from "./fleet.js";
 import * as format from "./format.js";
-import { servicePage } from "./service.js";
+import { servicePage, unknownPage } from "./service.js";
 import { STALE_AFTER_S } from "./standing.js";
 import { isAskingForToken } from "./token.js";
 /** @import { Page, SystemView } from "./types.js" */
 
 const POLL_MS = 1000;
+const KEEP_SCROLL_ON = ["scrollend", "click"];
 
 const [main, connection, trouble] = ["main", "#connection", "#trouble"].map(
   (selector) => /** @type {HTMLElement} */ (document.querySelector(selector)),
@@ -17,21 +19,13 @@ const [main, connection, trouble] = ["main", "#connection", "#trouble"].map(
 
 /** @returns {Page} */
 function pageForAddress() {
-  const [, cluster, service] = /^#\/services\/([^/]+)\/([^/]+)$/.exec(location.hash) ?? [];
+  const [, cluster, service] = /^services\/([^/]+)\/([^/]+)\/?$/.exec(route()) ?? [];
   try {
-    return cluster ? servicePage(decodeURIComponent(cluster), decodeURIComponent(service)) : fleetPage();
+    if (cluster) return servicePage(decodeURIComponent(cluster), decodeURIComponent(service));
   } catch (error) {
-    if (error instanceof URIError) return fleetPage();
-    throw error;
+    if (!(error instanceof URIError)) throw error;
   }
-}
-
-/** @param {SystemView | undefined} system */
-function systemTroubles(system) {
-  return [
-    system?.bus_connected === false && "The coordinator has lost the bus. Run simuscale doctor.",
-    system?.history_writable === false && "History cannot be written, so charts and the log have gaps. Check the coordinator's disk.",
-  ];
+  return route() === "" ? fleetPage() : unknownPage();
 }
 
 /** Shows a page and keeps it fresh, until the returned function is called. @param {Page} page */
@@ -42,6 +36,8 @@ function open(page) {
   let isOpen = true;
   /** @type {SystemView | undefined} */
   let system;
+  /** A page can be scrolled to where it was left only once it has its figures. @type {number | undefined} */
+  let scrollTo_px = history.state?.scroll_px;
 
   function render() {
     if (!isOpen) return;
@@ -49,11 +45,16 @@ function open(page) {
     const isSilent = failure !== "" || silent_s > STALE_AFTER_S;
     const asOf = system ? ` The figures below are from ${format.moment(heard_ms / 1e3)}.` : "";
     const cause = isAskingForToken() ? "Waiting for the token." : failure || "The coordinator does not answer.";
-    const troubles = isSilent ? [cause + asOf] : systemTroubles(system);
-    show(trouble, ...troubles.map((text) => text && el("p", "notice", text)));
-    show(connection, isSilent ? "Not updating" : system ? "Live" : "Connecting");
-    connection.className = `badge ${isSilent ? "warn" : system ? "good" : "muted"}`;
-    page.render(silent_s);
+    const troubles = isSilent ? [cause + asOf] : (system?.problems ?? []);
+    show(trouble, ...troubles.map((text) => el("p", "notice bad", text)));
+    const [state, tone] = troubles.length > 0 ? [isSilent ? "Not updating" : "Incomplete", "bad"] : system ? ["Live", "good"] : ["Connecting", "muted"];
+    show(connection, state);
+    connection.className = `badge ${tone}`;
+    page.render(silent_s, system);
+    if (system && scrollTo_px !== undefined) {
+      scrollTo(0, scrollTo_px);
+      scrollTo_px = undefined;
+    }
   }
 
   // A request that hangs must not stop the figures from ageing.
@@ -75,14 +76,19 @@ function open(page) {
   document.title = `${page.title} · SimuScale`;
   main.replaceChildren(page.element);
   const timer = setInterval(tick, POLL_MS);
+  const keepScroll = () => scrollTo_px === undefined && history.replaceState({ scroll_px: scrollY }, "");
+  // A click may follow a link before the scrolling has been reported.
+  for (const event of KEEP_SCROLL_ON) addEventListener(event, keepScroll);
   tick();
   return () => {
     isOpen = false;
     clearInterval(timer);
+    for (const event of KEEP_SCROLL_ON) removeEventListener(event, keepScroll);
     page.close?.();
   };
 }
 
+history.scrollRestoration = "manual";
 let close = open(pageForAddress());
 main.tabIndex = -1;
 addEventListener("hashchange", () => {

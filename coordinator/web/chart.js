@@ -69,18 +69,18 @@ function moveCursor(plot, event) {
   plot.setCursor({ left: Math.max(0, plot.valToPos(plot.data[0][Math.max(0, Math.min(last, wanted))], "x")), top: 0 });
 }
 
-/** @param {string} title @param {(value: number) => string} asText @param {Line[]} lines */
-export function chart(title, asText, lines) {
+/** @param {string} title @param {(value: number) => string} asText @param {Line[]} lines @param {(unix_s: number) => void} onPick */
+export function chart(title, asText, lines, onPick) {
   /** @type {Frame} */
   let frame = { from_s: 0, to_s: 1, marks_s: [] };
-  const holder = el("div", { tabindex: "0", role: "group", "aria-label": `${title} chart; arrow keys read its values` });
+  const holder = el("div", { tabindex: "0", role: "group", "aria-label": `${title} chart; arrow keys read its values, and Enter finds that moment in the log` });
   const axis = { font: FONT, stroke: themed("--muted"), ticks: { show: false }, grid: { stroke: themed("--line"), width: 1 } };
   const plot = new uPlot(
     {
       width: 300,
       height: HEIGHT_PX,
       padding: [10, 22, 0, 0],
-      cursor: { y: false, drag: { x: false }, sync: { key: "service" } },
+      cursor: { y: false, drag: { x: false, click: () => {} }, sync: { key: "service" } },
       legend: { markers: { dash: (_, series) => (lines[series - 1]?.isDashed ? "dashed" : "solid") } },
       scales: { x: { range: () => [frame.from_s, frame.to_s] }, y: { range: (_, _min, max) => [0, 1.1 * max || 1] } },
       axes: [
@@ -102,7 +102,10 @@ export function chart(title, asText, lines) {
   );
   const resizing = new ResizeObserver(() => holder.clientWidth > 0 && plot.setSize({ width: holder.clientWidth, height: HEIGHT_PX }));
   resizing.observe(holder);
-  holder.addEventListener("keydown", (event) => moveCursor(plot, event));
+  /** @param {number} left_px */
+  const pick = (left_px) => left_px >= 0 && plot.data[0].length > 0 && onPick(plot.posToVal(left_px, "x"));
+  plot.over.addEventListener("click", (click) => pick(click.clientX - plot.over.getBoundingClientRect().left));
+  holder.addEventListener("keydown", (event) => (event.key === "Enter" ? pick(plot.cursor.left ?? -1) : moveCursor(plot, event)));
   holder.addEventListener("blur", () => plot.setCursor({ left: -10, top: -10 }));
   const caption = el("span", "muted small");
   return {

@@ -1,141 +1,123 @@
-// The overview: every service and node.
+// The overview: every service and node, trouble first.
 
-import { call, servicePath } from "./api.js";
+import { keepSetting, setting } from "./address.js";
+import { call } from "./api.js";
 import { el, show } from "./dom.js";
+import { NODE_HEADINGS, SERVICE_HEADINGS, nodeRow, serviceRow } from "./fleet/rows.js";
 import * as format from "./format.js";
-import { badge, bar, card, note, numberCell, table } from "./parts.js";
-import { STALE_AFTER_S, aged, budget, isSlowNow, overrulings, seenOfWindow, verdict } from "./standing.js";
-/** @import { NodeView, Page, ServiceView } from "./types.js" */
+import { card, pager, select, table } from "./parts.js";
+import { STALE_AFTER_S, aged, isSeen, stateNames, verdict } from "./standing.js";
+/** @import { AbsentService, NodeView, Page, ServiceView, SystemView } from "./types.js" */
 
-/** More rows than this would make each update slow; the filter finds the rest. */
-const MAX_ROWS = 200;
+/** More rows than this would make each update slow. */
+const PAGE_ROWS = 100;
 
-/** @param {number} age_s */
-function ageCell(age_s) {
-  return numberCell(age_s > STALE_AFTER_S ? badge(`${format.span(age_s)}, stale`, "warn") : format.span(age_s));
-}
-
-/** @param {ServiceView} view */
-function serviceRow(view) {
-  const { objective } = view.spec;
-  const [met, left] = [verdict(view), budget(view)];
-  const link = el("a", { class: "service-link", href: `#/${servicePath(view.cluster, view.service)}` }, view.service);
-  const flags = [...overrulings(view), ...view.conditions.map((condition) => condition.name)];
-  return el(
-    "tr",
-    view.stale ? "stale" : "",
-    el("td", {}, link, note(view.cluster)),
-    el("td", {}, badge(met.text, met.tone), view.account && note(seenOfWindow(view.account))),
-    numberCell(
-      el("span", isSlowNow(view) ? "bad" : "", format.latency(view.percentile_s)),
-      note(`${view.account ? `${objective.percentile}%` : `p${objective.percentile}`} ≤ ${format.latency(objective.latency_s)}`),
-    ),
-    numberCell(left.text, bar("Budget left", left.left_pct, left.tone), view.account && note(`burn rate ${format.burnRate(view.account.burn_rate_1h)}`)),
-    numberCell(format.rate(view.rps)),
-    numberCell(String(view.replicas.ready), note(`${view.desired_replicas} wanted`)),
-    el("td", "why", el("div", "row", ...flags.map((flag) => badge(flag, "warn"))), format.capitalized(view.reason.explanation)),
-    ageCell(view.age_s),
-  );
-}
-
-/** @param {NodeView} node */
-function nodeRow(node) {
-  /** @param {string} label @param {number | null} used @param {number} all */
-  const usage = (label, used, all) => used !== null && all > 0 && bar(label, (100 * used) / all, "muted");
-  return el(
-    "tr",
-    node.age_s > STALE_AFTER_S ? "stale" : "",
-    el("td", {}, node.name, note(node.cluster)),
-    el("td", "muted", Object.entries(node.labels).map((label) => label.join("=")).join(", ") || "–"),
-    numberCell(
-      `${format.number(node.used_cpu_cores, 1)} of ${format.short(node.cpu_cores)} cores`,
-      usage("CPU in use", node.used_cpu_cores, node.cpu_cores),
-    ),
-    numberCell(
-      `${format.gibibytes(node.used_memory_bytes)} of ${format.gibibytes(node.memory_bytes)} GiB`,
-      usage("Memory in use", node.used_memory_bytes, node.memory_bytes),
-    ),
-    ageCell(node.age_s),
-  );
-}
-
-/** @param {ServiceView[]} services @param {NodeView[]} nodes */
-function totals(services, nodes) {
+/** @param {ServiceView[]} views @param {AbsentService[]} absent @param {NodeView[]} nodes @param {Set<string>} heardClusters */
+function totals(views, absent, nodes, heardClusters) {
   /** @param {string} title @param {string} figure @param {string} unit @param {string} [tone] */
   const total = (title, figure, unit, tone = "") => card(title, el("p", `figure ${tone}`, figure, el("small", {}, ` ${unit}`)));
-  /** @param {string} text */
-  const counted = (text) => services.filter((view) => verdict(view).text === text).length;
-  const fresh = services.filter((view) => !view.stale);
-  /** @param {(view: ServiceView) => number} figure */
-  const sum = (figure) => (fresh.length > 0 ? fresh.reduce((soFar, view) => soFar + figure(view), 0) : null);
-  const tone = counted("Missed") > 0 ? "bad" : counted("Stale") + counted("Unknown") > 0 ? "warn" : "";
+  const states = [...views, ...absent].map(verdict);
+  const tone = ["bad", "warn"].find((worst) => states.some((state) => state.tone === worst));
+  const seen = views.filter(isSeen);
+  const unseen = states.length - seen.length;
+  /** @param {string} title @param {(view: ServiceView) => number} figure @param {string} unit */
+  const sum = (title, figure, unit) => {
+    if (unseen > 0 && seen.length === 0) return total(title, "Unknown", "", "warn");
+    const text = format.number(seen.reduce((soFar, view) => soFar + figure(view), 0));
+    return total(title, text, unseen > 0 ? `${unit}, without ${unseen} not seen` : unit);
+  };
+  // Nodes are heard through their autoscaler.
+  const known = nodes.filter((node) => heardClusters.has(node.cluster));
+  const reporting = known.filter((node) => node.age_s <= STALE_AFTER_S).length;
   return [
-    total("Objectives met", String(counted("Met") + counted("Met so far")), `of ${services.length}`, tone),
-    total("Load", format.number(sum((view) => view.rps ?? 0)), "requests/s"),
-    total("Replicas", format.number(sum((view) => view.replicas.ready)), "ready"),
-    total("Nodes", String(nodes.filter((node) => node.age_s <= STALE_AFTER_S).length), `of ${nodes.length} reporting`),
+    total("In trouble", String(states.filter((state) => state.isTrouble).length), `of ${states.length} services`, tone),
+    sum("Load", (view) => view.rps ?? 0, "requests/s"),
+    sum("Replicas", (view) => view.replicas.ready, "ready"),
+    heardClusters.size === 0
+      ? total("Nodes", "Unknown", "", "warn")
+      : total("Nodes", String(reporting), `of ${known.length} reporting`, reporting < known.length ? "warn" : ""),
   ];
 }
 
 /**
+ * A table in pages.
  * @template T
  * @param {string} label
  * @param {string[]} headings
- * @param {T[]} items
  * @param {(item: T) => HTMLTableRowElement} row
- * @param {string} whenEmpty
+ * @param {() => void} onTurn
  */
-function listing(label, headings, items, row, whenEmpty) {
-  return card(
-    label,
-    items.length > 0 ? table(label, headings, items.slice(0, MAX_ROWS).map(row)) : el("p", "muted", whenEmpty),
-    items.length > MAX_ROWS && note(`The first ${MAX_ROWS} of ${items.length}. Filter to find the others.`),
-  );
+function listing(label, headings, row, onTurn) {
+  const key = `${label.toLowerCase()}-from`;
+  const body = el("div", {});
+  const pages = pager(["Previous", "Next"], PAGE_ROWS, (offset) => {
+    keepSetting(key, offset > 0 ? String(offset) : "");
+    onTurn();
+    body.parentElement?.scrollIntoView();
+  });
+  return {
+    element: card(label, body, pages.element),
+    rewind: () => keepSetting(key, ""),
+    /** @param {T[]} items @param {string} whenEmpty */
+    render(items, whenEmpty) {
+      const asked = parseInt(setting(key));
+      const offset = asked > 0 && asked < items.length ? asked : 0;
+      show(body, items.length > 0 ? table(label, headings, items.slice(offset, offset + PAGE_ROWS).map(row)) : el("p", "muted", whenEmpty));
+      pages.render(offset, items.length);
+    },
+  };
 }
 
 /** @returns {Page} */
 export function fleetPage() {
   /** @type {[ServiceView[], NodeView[]] | undefined} */
   let fetched;
-  let silence_s = 0;
-  const filter = el("input", { type: "search", placeholder: "Filter by name", "aria-label": "Filter by name" });
-  const body = el("div", "page fleet");
+  /** @type {SystemView | undefined} */
+  let system;
+  let silent_s = 0;
+  const filter = el("input", { type: "search", placeholder: "Filter by name", "aria-label": "Filter by name", value: setting("name") });
+  const state = select([["", "Every state"], ["trouble", "Any trouble"], ...stateNames()], setting("state"));
+  state.ariaLabel = "Filter by state";
+  const tiles = el("div", "answers");
+  const [serviceList, nodeList] = [listing("Services", SERVICE_HEADINGS, serviceRow, render), listing("Nodes", NODE_HEADINGS, nodeRow, render)];
+  serviceList.element.classList.add("services");
+  const body = el("div", { class: "page fleet", hidden: "" }, tiles, serviceList.element, nodeList.element);
 
-  function render(silent_s = silence_s) {
-    silence_s = silent_s;
-    if (!fetched) return;
-    const services = fetched[0].map((view) => aged(view, silent_s));
+  function render() {
+    if (!fetched || !system) return;
+    const views = fetched[0].map((view) => aged(view, silent_s));
     const nodes = fetched[1].map((node) => ({ ...node, age_s: node.age_s + silent_s }));
+    const heard = system.clusters.filter((cluster) => cluster.age_s + silent_s <= STALE_AFTER_S);
     const wanted = filter.value.trim().toLowerCase();
     /** @param {string} cluster @param {string} name */
     const matches = (cluster, name) => `${cluster}/${name}`.toLowerCase().includes(wanted);
-    show(
-      body,
-      el("div", "answers", ...totals(services, nodes)),
-      listing(
-        "Services",
-        ["Service", "Objective", "Latency", "Budget", "Load", "Replicas", "Why this count", "Age"],
-        services.filter((view) => matches(view.cluster, view.service)),
-        serviceRow,
-        wanted ? "No service matches." : "No autoscaler has been heard yet. If one is running, simuscale doctor says why.",
-      ),
-      listing(
-        "Nodes",
-        ["Node", "Labels", "CPU", "Memory", "Age"],
-        nodes.filter((node) => matches(node.cluster, node.name)),
-        nodeRow,
-        wanted ? "No node matches." : "No node agent reports.",
-      ),
-    );
+    const services = [...views, ...system.absent_services]
+      .filter((service) => matches(service.cluster, service.service))
+      .filter((service) => (state.value === "trouble" ? verdict(service).isTrouble : ["", service.health.state].includes(state.value)))
+      .sort((a, b) => verdict(a).rank - verdict(b).rank);
+    body.hidden = false;
+    show(tiles, ...totals(views, system.absent_services, nodes, new Set(heard.map((cluster) => cluster.name))));
+    const whyNone = heard.length > 0 ? "No service is configured." : "No autoscaler has been heard yet. If one is running, simuscale doctor says why.";
+    serviceList.render(services, wanted || state.value ? "No service matches." : whyNone);
+    nodeList.render(nodes.filter((node) => matches(node.cluster, node.name)), wanted ? "No node matches." : "No node agent is heard.");
   }
 
-  filter.addEventListener("input", () => render());
+  for (const [name, input] of Object.entries({ name: filter, state })) {
+    input.addEventListener("input", () => {
+      keepSetting(name, input.value);
+      for (const list of [serviceList, nodeList]) list.rewind();
+      render();
+    });
+  }
   return {
     title: "Fleet",
-    element: el("div", "page", el("div", "row apart", el("h1", {}, "Fleet"), filter), body),
+    element: el("div", "page", el("div", "row apart", el("h1", {}, "Fleet"), el("div", "row filters", filter, state)), body),
     async refresh() {
       fetched = await Promise.all([call("services"), call("nodes")]);
     },
-    render,
+    render(...latest) {
+      [silent_s, system] = latest;
+      render();
+    },
   };
 }

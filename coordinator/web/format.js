@@ -24,7 +24,7 @@ export function goodShare(value) {
 
 /** What an objective's budget is spent on. @param {boolean} countsRequests */
 export function misses(countsRequests) {
-  return countsRequests ? "slow requests" : "violations";
+  return countsRequests ? "slow requests" : "slow seconds";
 }
 
 /** @param {number | null} value */
@@ -93,5 +93,5 @@ export function thresholds(tuning) {
 
 /** @param {unknown} error */
 export function problem(error) {
-  return `${capitalized(error instanceof Error ? error.message : String(error))}.`;
+  return `${capitalized(error instanceof Error ? error.message : String(error)).replace(/\.$/, "")}.`;
 }

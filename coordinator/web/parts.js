@@ -1,6 +1,6 @@
 // Small pieces of markup that several pages share.
 
-import { el } from "./dom.js";
+import { el, show } from "./dom.js";
 /** @import { Child } from "./dom.js" */
 
 /** @param {string} title @param {Child[]} children */
@@ -38,6 +38,8 @@ export function table(label, headings, rows) {
   const head = headings.map((heading, index) =>
     el("th", { scope: "col", class: rows[0]?.cells[index]?.classList.contains("number") ? "number" : "" }, heading),
   );
+  // A narrow screen may stack a row's cells, each under its heading.
+  for (const row of rows) headings.forEach((heading, index) => row.cells[index]?.setAttribute("data-heading", heading));
   const body = el("tbody", {}, ...rows);
   return el("div", "scroll", el("table", { "aria-label": label }, el("thead", {}, el("tr", {}, ...head)), body));
 }
@@ -46,5 +48,30 @@ export function table(label, headings, rows) {
 export function select(options, chosen) {
   const element = el("select", {}, ...options.map(([value, label]) => el("option", { value: String(value) }, label)));
   element.value = String(chosen);
+  element.selectedIndex = Math.max(0, element.selectedIndex);
   return element;
+}
+
+/**
+ * Two buttons that turn the pages of a list. They are hidden while it has only one.
+ * @param {[back: string, onward: string]} labels
+ * @param {number} size
+ * @param {(offset: number) => void} turnTo
+ */
+export function pager(labels, size, turnTo) {
+  const [buttons, place] = [labels.map((label) => el("button", { type: "button" }, label)), note()];
+  const element = el("div", { class: "row apart", hidden: "" }, place, el("div", "row", ...buttons));
+  return {
+    element,
+    /** @param {number} offset @param {number} total */
+    render(offset, total) {
+      element.hidden = offset === 0 && total <= size;
+      show(place, `${offset + 1} to ${Math.min(total, offset + size)} of ${total}`);
+      const targets = [offset > 0 ? Math.max(0, offset - size) : null, offset + size < total ? offset + size : null];
+      targets.forEach((target, index) => {
+        buttons[index].ariaDisabled = target === null ? "true" : null;
+        buttons[index].onclick = target === null ? null : () => turnTo(target);
+      });
+    },
+  };
 }

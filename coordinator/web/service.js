@@ -19,6 +19,19 @@ function settings({ cluster, spec, age_s }) {
   return `Cluster ${cluster} · policy ${spec.policy} · ${range} · as of ${format.span(age_s)} ago`;
 }
 
+const NO_SUCH_PAGE = "This link leads to no page or service. It may have been cut short.";
+
+/** @param {string} name */
+function heading(name) {
+  return el("h1", {}, el("a", { href: "#/" }, "Fleet"), el("span", "muted", " / "), name);
+}
+
+/** @returns {Page} */
+export function unknownPage() {
+  const element = el("div", "page", heading("Not found"), el("p", "notice", NO_SUCH_PAGE));
+  return { title: "Not found", element, async refresh() {}, render() {} };
+}
+
 /** @param {string} cluster @param {string} service @returns {Page} */
 export function servicePage(cluster, service) {
   const path = servicePath(cluster, service);
@@ -45,12 +58,11 @@ export function servicePage(cluster, service) {
       card("How do I stop it?", orders.stop),
     ),
     past.charts,
-    el("div", "pair", past.log, card("Why the thresholds last changed", tuning)),
+    el("div", "pair", past.log, card("Overrule", orders.others)),
     el("div", "pair", card("Savings", saved.details), card("What if…", asked.element)),
-    card("Overrule", orders.others),
+    el("div", "pair", card("Why the thresholds last changed", tuning), past.twinChart),
   );
-  const title = el("h1", {}, el("a", { href: "#/" }, "Fleet"), el("span", "muted", " / "), service);
-  const element = el("div", "page", el("div", "row apart", title, subtitle), raised, body);
+  const element = el("div", "page", el("div", "row apart", heading(service), subtitle), raised, body);
 
   return {
     title: service,
@@ -59,8 +71,8 @@ export function servicePage(cluster, service) {
       try {
         fetched = /** @type {ServiceView} */ (await call(path));
       } catch (error) {
-        if (!(error instanceof Refusal && error.status === 404)) throw error;
-        [fetched, whyMissing] = [undefined, format.problem(error)];
+        if (!(error instanceof Refusal && [400, 404].includes(error.status))) throw error;
+        [fetched, whyMissing] = [undefined, error.status === 404 ? format.problem(error) : NO_SUCH_PAGE];
         return;
       }
       past.refreshIfDue();

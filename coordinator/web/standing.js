@@ -2,28 +2,48 @@
 
 import { now_s } from "./api.js";
 import * as format from "./format.js";
-/** @import { Account, ServiceView } from "./types.js" */
+/** @import { Account, Health, ServiceView, State } from "./types.js" */
 
 /** As in the terminal commands. */
 export const STALE_AFTER_S = 5;
 const LOW_BUDGET_PCT = 20;
-/** Restarts leave small holes in any window. */
-const NEARLY_ALL = 0.95;
 
-/** The view as it stands `silent_s` after it was fetched. @param {ServiceView} view @param {number} silent_s */
+/** Each state's name and tone, from the most pressing to the least. @type {Record<State, [text: string, tone: string]>} */
+const STATES = {
+  down: ["Down", "bad"],
+  failing: ["Failing now", "bad"],
+  missed: ["Missed", "bad"],
+  unknown: ["Unknown", "warn"],
+  attention: ["Needs attention", "warn"],
+  starting: ["Starting", "warn"],
+  "not-scaled": ["Not scaled", "warn"],
+  "met-so-far": ["Met so far", "good"],
+  met: ["Met", "good"],
+  "no-traffic": ["No traffic", "muted"],
+};
+
+/** The view as it stands `silent_s` after it was fetched. @param {ServiceView} view @param {number} silent_s @returns {ServiceView} */
 export function aged(view, silent_s) {
   const age_s = view.age_s + silent_s;
-  return { ...view, age_s, stale: view.stale || age_s > STALE_AFTER_S };
+  const stale = view.stale || age_s > STALE_AFTER_S;
+  return { ...view, age_s, stale, health: stale ? { ...view.health, state: "unknown" } : view.health };
 }
 
-/** Whether the objective is met over its window or, without one, the last hour. @param {ServiceView} view */
-export function verdict(view) {
-  if (view.stale) return { text: "Stale", tone: "warn" };
-  if (view.rps === null) return { text: "Unknown", tone: "warn" };
-  if (view.budget_left_pct === null) return { text: "No traffic", tone: "muted" };
-  if (view.budget_left_pct < 0) return { text: "Missed", tone: "bad" };
-  const isPartlySeen = view.account && view.account.seen_s < NEARLY_ALL * view.account.window_s;
-  return { text: isPartlySeen ? "Met so far" : "Met", tone: "good" };
+/** `rank` sorts trouble first, and leaves the order of all else alone. @param {{health: Health, stale?: boolean}} service */
+export function verdict({ health: { state }, stale }) {
+  const [text, tone] = STATES[state];
+  const isTrouble = tone === "bad" || tone === "warn";
+  return { text: stale ? "Stale" : text, tone, isTrouble, rank: Object.keys(STATES).indexOf(isTrouble ? state : "met") };
+}
+
+/** @returns {[State, string][]} */
+export function stateNames() {
+  return Object.entries(STATES).map(([state, [text]]) => [/** @type {State} */ (state), text]);
+}
+
+/** Whether its figures tell of the present. @param {ServiceView} view */
+export function isSeen(view) {
+  return !view.stale && view.rps !== null;
 }
 
 /** Such as "2.0 h of 30 days seen". @param {Account} account */
@@ -32,16 +52,18 @@ export function seenOfWindow({ seen_s, window_s }) {
 }
 
 /** @param {ServiceView} view */
-export function budget({ budget_left_pct }) {
+export function budget({ budget_left_pct, health }) {
   if (budget_left_pct === null) return { text: "–", left_pct: 0, tone: "muted" };
   if (budget_left_pct < 0) return { text: "overspent", left_pct: 0, tone: "bad" };
-  const tone = budget_left_pct < LOW_BUDGET_PCT ? "warn" : "good";
+  // What is left of the budget is no good news while the service fails or is not seen.
+  const tone = budget_left_pct < LOW_BUDGET_PCT ? "warn" : verdict({ health }).isTrouble ? "muted" : "good";
   return { text: `${format.percent(budget_left_pct, 0)} left`, left_pct: budget_left_pct, tone };
 }
 
 /** @param {ServiceView} view */
-export function isSlowNow(view) {
-  return !view.stale && (view.percentile_s ?? 0) > view.spec.objective.latency_s;
+export function latencyTone(view) {
+  if (view.stale || (view.percentile_s ?? 0) <= view.spec.objective.latency_s) return "";
+  return view.health.state === "failing" ? "bad" : "warn";
 }
 
 /** @param {ServiceView} view */
@@ -53,7 +75,7 @@ export function pinInForce({ orders: { pin } }) {
 export function overrulings(view) {
   const pin = pinInForce(view);
   return [
-    view.spec.mode === "shadow" && "Shadow mode",
+    view.orders.mode ? `Switched to ${view.orders.mode} mode` : view.spec.mode === "shadow" && "Shadow mode",
     view.orders.paused && "Paused",
     pin && `Pinned at ${pin.replicas} for ${format.span(pin.until_unix_s - now_s())}`,
     view.thresholds?.pinned && "Thresholds pinned",

@@ -6,10 +6,28 @@
  * @typedef {{seconds: number, violation_pct: number | null, slow_pct: number | null, mean_replicas: number, mean_decided_replicas: number}} Period
  * @typedef {{policy: "demand", headroom: number, hold_s: number, ladder?: {rungs: {replicas: number, up_to_rps: number}[]}} | {policy: "latency", threshold_s: number}} Tuning
  * @typedef {{tuning: Tuning, violation_pct: number, mean_replicas: number, starts_per_hour: number}} Candidate
- * @typedef {{policy: string, violation_pct: number, slow_pct: number, mean_replicas: number, peak_replicas: number}} Simulated
- * @typedef {{requests: number, budget_pct: number, counts_requests: boolean, observed: Period, simulated: [Simulated, Simulated, Simulated]}} Answer
- * @typedef {{version: string, bus_connected: boolean, history_writable: boolean}} SystemView
+ * @typedef {{policy: string, violation_pct: number, slow_pct: number, budget_spent: number, mean_replicas: number}} Simulated
+ * @typedef {{pct: number, low_pct: number, replica_hours: number, replica_hours_per_30_days: number}} Saving
+ * @typedef {"down" | "failing" | "missed" | "unknown" | "attention" | "starting" | "not-scaled" | "met-so-far" | "met" | "no-traffic"} State
+ * @typedef {{state: State, problems: string[]}} Health
+ * @typedef {{cluster: string, service: string, health: Health}} AbsentService
+ * @typedef {{problems: string[], absent_services: AbsentService[], clusters: {name: string, age_s: number}[]}} SystemView
+ * @typedef {{total: number, offset: number, events: LogEvent[]}} EventPage
  * @typedef {(number | null)[]} Column
+ */
+
+/**
+ * @typedef {object} Answer
+ * @property {number} requests
+ * @property {number} budget_pct
+ * @property {boolean} counts_requests
+ * @property {Period} observed
+ * @property {[Simulated, Simulated, Simulated]} simulated
+ * @property {string | null} question
+ * @property {Simulated | null} today
+ * @property {boolean} is_ours_observed
+ * @property {Saving | null} saving
+ * @property {string[]} verdict
  */
 
 /**
@@ -18,6 +36,8 @@
  * @property {string} service
  * @property {number} age_s
  * @property {boolean} stale
+ * @property {Health} health
+ * @property {number | null} needed_replicas
  * @property {{objective: {latency_s: number, percentile: number, budget: number}, min_replicas: number, max_replicas: number, policy: string, mode: string}} spec
  * @property {boolean} writes
  * @property {number | null} rps
@@ -32,8 +52,6 @@
  * @property {number} desired_replicas
  * @property {number} proposed_replicas
  * @property {Explained} reason
- * @property {Explained[]} conditions
- * @property {string[]} notes
  * @property {{version: number, tuning: Tuning, text: string, pinned: boolean, rungs: {text: string, in_use: boolean}[]} | null} thresholds
  * @property {{paused: boolean, pin: {replicas: number, until_unix_s: number} | null, mode: string | null, schedule: unknown[]}} orders
  * @property {boolean} acknowledged
@@ -62,6 +80,7 @@
  * @property {Candidate} predicted
  * @property {Period} observed
  * @property {Candidate[]} candidates
+ * @property {number | null} rolled_back_unix_s
  */
 
 /**
@@ -84,6 +103,10 @@
  * @property {Column} percentile_s
  * @property {Column} ready_replicas
  * @property {Column} decided_replicas
+ * @property {Column} violation_pct
+ * @property {Column} judged_seconds
+ * @property {Column} judged_requests
+ * @property {Column} slow_requests
  * @property {{unix_s: number[], predicted_mean_s: number[], observed_mean_s: number[]}} twin
  */
 
@@ -92,7 +115,7 @@
  * @property {string} title
  * @property {HTMLElement} element
  * @property {() => Promise<void>} refresh Fetches the page's figures.
- * @property {(silent_s: number) => void} render Shows them, `silent_s` after they were fetched.
+ * @property {(silent_s: number, system: SystemView | undefined) => void} render Shows them, `silent_s` after they were fetched.
  * @property {() => void} [close]
  */
 

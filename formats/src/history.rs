@@ -5,7 +5,9 @@ mod rows;
 mod schema;
 mod write;
 
-pub use read::{ChartSeries, ServiceHistory, StoredService, TwinSeries, stored_services};
+pub use read::{
+    ChartSeries, EventPage, EventQuery, ServiceHistory, StoredService, TwinSeries, stored_services,
+};
 pub use rows::{
     EventKind, HistoryEvent, HistoryRow, PeriodTotals, RequestTotals, SeenSecond, TotalsSpan,
 };

@@ -3,8 +3,11 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { createServer } from "node:http";
+import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { chromium } from "playwright-core";
 
+export const SIMUSCALE = resolve("target/debug/simuscale");
 const PATIENCE_MS = 40_000;
 
 /** @param {import("node:http").RequestListener} [answer] */
@@ -14,15 +17,34 @@ export async function listen(answer) {
   return { server, address: `127.0.0.1:${/** @type {import("node:net").AddressInfo} */ (server.address()).port}` };
 }
 
-/**
- * Runs `simuscale`, and waits until its dashboard answers.
- * @param {(address: string) => string[]} argumentsFor Given a free address.
- */
-export async function simuscale(argumentsFor) {
+export async function freeAddress() {
   const { server, address } = await listen();
   await once(server.close(), "close");
-  const child = spawn("target/debug/simuscale", argumentsFor(address), { stdio: ["ignore", "ignore", "inherit"] });
+  return address;
+}
+
+/** @param {string} program @param {string[]} args @param {"inherit" | "ignore"} [log] */
+export function start(program, args, log = "inherit") {
+  const child = spawn(program, args, { stdio: ["ignore", "ignore", log] });
   const ended = once(child, "exit");
+  return {
+    child,
+    async stop() {
+      child.kill("SIGCONT");
+      child.kill("SIGTERM");
+      await ended;
+    },
+  };
+}
+
+/**
+ * Runs `simuscale`, and waits until its dashboard answers.
+ * @param {(address: string) => string[]} argumentsFor Given the dashboard's address.
+ * @param {string} [address] A free one if left out.
+ */
+export async function simuscale(argumentsFor, address) {
+  address ??= await freeAddress();
+  const { child, stop } = start(SIMUSCALE, argumentsFor(address));
   const url = `http://${address}/`;
   const deadline_ms = Date.now() + PATIENCE_MS;
   while (!(await fetch(`${url}healthz`).catch(() => null))?.ok) {
@@ -32,15 +54,16 @@ export async function simuscale(argumentsFor) {
     }
     await sleep(200);
   }
-  return {
-    url,
-    child,
-    async stop() {
-      child.kill("SIGCONT");
-      child.kill("SIGTERM");
-      await ended;
-    },
-  };
+  return { url, child, stop };
+}
+
+export function launchBrowser() {
+  return chromium.launch({ executablePath: process.env.CHROMIUM ?? "/usr/bin/chromium" });
+}
+
+/** @param {import("playwright-core").Page} page @param {string} name */
+export function region(page, name) {
+  return page.getByRole("region", { name, exact: true });
 }
 
 /**

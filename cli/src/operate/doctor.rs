@@ -222,9 +222,12 @@ fn examine(
     );
 
     let troubles = services.iter().flat_map(|view| {
+        let down =
+            view.down.then_some("no replica is ready; check its command or image, and its log");
         let conditions =
             view.conditions.iter().map(|condition| &condition.explanation).chain(&view.notes);
-        conditions.map(|trouble| format!("{}/{}: {trouble}", view.cluster, view.service))
+        let all = down.into_iter().chain(conditions.map(String::as_str));
+        all.map(|trouble| format!("{}/{}: {trouble}", view.cluster, view.service))
     });
     findings.add(
         "targets",

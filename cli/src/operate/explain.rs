@@ -1,7 +1,7 @@
 //! `simuscale explain`.
 
 use common::message::Tuning;
-use coordinator::view::{AccountView, ChangeView, Lever, ServiceView};
+use coordinator::view::{AccountView, ChangeView, Health, Lever, ServiceView};
 use output::printable;
 use serde::Serialize;
 use sim::tuner::Candidate;
@@ -43,7 +43,7 @@ fn explain(Explanation { view, lever }: &Explanation) -> String {
         ("Objective", objective(view)),
         ("Count", count(view)),
         ("Inputs", inputs(view)),
-        ("Conditions", conditions(view)),
+        ("Problems", problems(view)),
         ("Tuning", tuning(view)),
         ("What would save most", lever.iter().map(saving).collect()),
     ];
@@ -178,12 +178,8 @@ fn inputs(view: &ServiceView) -> Vec<String> {
     lines
 }
 
-fn conditions(view: &ServiceView) -> Vec<String> {
-    let raised = view
-        .conditions
-        .iter()
-        .map(|condition| format!("{}: {}.", condition.name, condition.explanation));
-    raised.chain(view.notes.iter().cloned()).map(|line| printable(&line)).collect()
+fn problems(view: &ServiceView) -> Vec<String> {
+    Health::of(view).problems.iter().map(|problem| printable(problem)).collect()
 }
 
 fn tuning(view: &ServiceView) -> Vec<String> {
@@ -210,7 +206,7 @@ fn tuning(view: &ServiceView) -> Vec<String> {
         ));
         lines.extend(round.twin.map(|twin| {
             let (predicted, observed) = (milliseconds(Some(twin.predicted_mean_s)), milliseconds(Some(twin.observed_mean_s)));
-            format!("The twin predicted a mean of {predicted}, and {observed} was observed; its recent error is {:.0}%.", 100.0 * twin.error)
+            format!("In that round the simulation predicted a mean of {predicted}, and {observed} was observed. Over many rounds, in which chance cancels out, it is off by {:.0}%.", 100.0 * twin.error)
         }));
     }
     lines
@@ -250,16 +246,19 @@ fn change(change: &ChangeView, counts_requests: bool) -> Vec<String> {
             share(Some(pct))
         )
     });
+    let undone = change.rolled_back_unix_s.map_or(String::new(), |unix_s| {
+        format!(" An operator rolled it back {}.", text::ago(unix_s))
+    });
     vec![
         format!(
-            "Last change, {}: {} → {}: {}.{allowed}",
+            "Last change, {}: {} → {}: {}.{allowed}{undone}",
             text::ago(change.unix_s),
             printable(&change.from),
             printable(&change.to),
             printable(&change.cause.explanation)
         ),
         format!(
-            "Predicted on past traffic: {} {misses}, {:.1} replicas. Observed in the {} since: {}, {:.1}.",
+            "Predicted on past traffic: {} {misses}, {:.1} replicas. Observed in the {} that followed: {}, {:.1}.",
             share(Some(won.violation_pct)),
             won.mean_replicas,
             output::rough_span(seen.seconds),

@@ -1,7 +1,7 @@
 //! `simuscale status`.
 
 use common::units::Seconds;
-use coordinator::view::ServiceView;
+use coordinator::view::{Health, ServiceView, SystemView};
 
 use super::{
     client::Coordinator,
@@ -27,19 +27,40 @@ const ACCOUNT_AT: usize = 5;
 
 pub(super) fn run(coordinator: &Coordinator) -> anyhow::Result<()> {
     let services: Vec<ServiceView> = coordinator.get("services")?;
+    let system: SystemView = coordinator.get("system")?;
     coordinator.print(&services, || {
-        if services.is_empty() {
-            return "No service has been heard of yet. `simuscale doctor` may say why.".to_owned();
-        }
-        if services.iter().all(|view| view.account.is_none()) {
-            return output::text_table(&HEADER, services.iter().map(row))
-                + "\n\nLatency and load cover the last 10 s, the budget the last hour.";
-        }
-        let header = [&HEADER[..ACCOUNT_AT], &ACCOUNT_HEADER, &HEADER[ACCOUNT_AT..]].concat();
-        output::text_table(&header, services.iter().map(row_with_account))
-            + "\n\nLatency and load cover the last 10 s, and the burn rate the last hour. The budget and the good\n\
-               requests cover what was seen of the window; a budget of seconds covers the last hour."
+        [table(&services), problems(&system, &services)].join("\n\n").trim().to_owned()
     })
+}
+
+fn table(services: &[ServiceView]) -> String {
+    if services.is_empty() {
+        return "No decision has been heard yet. `simuscale doctor` may say why.".to_owned();
+    }
+    if services.iter().all(|view| view.account.is_none()) {
+        return output::text_table(&HEADER, services.iter().map(row))
+            + "\n\nLatency and load cover the last 10 s, the budget the last hour.";
+    }
+    let header = [&HEADER[..ACCOUNT_AT], &ACCOUNT_HEADER, &HEADER[ACCOUNT_AT..]].concat();
+    output::text_table(&header, services.iter().map(row_with_account))
+        + "\n\nLatency and load cover the last 10 s, and the burn rate the last hour. The budget and the good\n\
+           requests cover what was seen of the window; a budget of seconds covers the last hour."
+}
+
+fn problems(system: &SystemView, services: &[ServiceView]) -> String {
+    let heard = services.iter().map(|view| (&view.cluster, &view.service, Health::of(view)));
+    let absent =
+        system.absent_services.iter().map(|it| (&it.cluster, &it.service, it.health.clone()));
+    let of_services = heard.chain(absent).filter(|(.., health)| !health.problems.is_empty()).map(
+        |(cluster, service, health)| format!("{cluster}/{service}: {}", health.problems.join(" ")),
+    );
+    system
+        .problems
+        .iter()
+        .cloned()
+        .chain(of_services)
+        .map(|line| output::printable(&line) + "\n")
+        .collect()
 }
 
 fn row_with_account(view: &ServiceView) -> Vec<String> {

@@ -1,11 +1,9 @@
 //! Figures as the terminal shows them.
 
-use coordinator::view::{AccountView, ServiceView};
+use coordinator::view::{AccountView, Health, ServiceView, State};
 use output::rough_span;
 
 pub(super) const UNKNOWN: &str = "–";
-/// Restarts leave small holes in any window.
-const NEARLY_ALL: f64 = 0.95;
 
 pub(super) fn milliseconds(seconds: Option<f64>) -> String {
     seconds.map_or(UNKNOWN.to_owned(), |s| format!("{:.*} ms", usize::from(s < 0.01), s * 1e3))
@@ -43,14 +41,17 @@ pub(super) fn ago(unix_s: f64) -> String {
 }
 
 pub(super) fn is_objective_met(view: &ServiceView) -> &'static str {
-    let is_partly_seen =
-        view.account.is_some_and(|account| account.seen_s < NEARLY_ALL * account.window_s);
-    match view.budget_left_pct {
-        _ if view.stale || view.rps.is_none() => "unknown",
-        None => "no traffic",
-        Some(left_pct) if left_pct >= 0.0 && is_partly_seen => "met so far",
-        Some(left_pct) if left_pct >= 0.0 => "met",
-        Some(_) => "MISSED",
+    match Health::of(view).state {
+        State::Down => "DOWN",
+        State::Failing => "FAILING NOW",
+        State::Missed => "MISSED",
+        State::Attention => "needs attention",
+        State::Starting => "starting",
+        State::NotScaled => "not scaled",
+        State::MetSoFar => "met so far",
+        State::Met => "met",
+        State::NoTraffic => "no traffic",
+        State::Unknown => "unknown",
     }
 }
 
@@ -60,6 +61,8 @@ pub(super) fn overrulings(view: &ServiceView) -> Vec<String> {
     let pin = view.orders.pin.filter(|pin| left_s(pin.until_unix_s) > 0.0);
     let all = [
         (view.spec.mode == common::spec::Mode::Shadow).then(|| "shadow mode".to_owned()),
+        (view.orders.mode == Some(common::spec::Mode::Active))
+            .then(|| "set to active mode".to_owned()),
         view.orders.paused.then(|| "paused".to_owned()),
         pin.map(|pin| {
             format!("pinned at {} for {}", pin.replicas, rough_span(left_s(pin.until_unix_s)))

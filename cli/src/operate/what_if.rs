@@ -5,12 +5,14 @@ use common::{
     units::{Seconds, Share},
 };
 use coordinator::view::{Answer, ServiceView, Simulated, WhatIfQuestion};
+use output::printable;
+use sim::compare::{self, Price};
 
 use super::{client::ServiceSelector, text};
 
 #[derive(clap::Args)]
 pub(crate) struct QuestionArgs {
-    /// Another latency objective
+    /// Another latency objective, such as 400ms or 0.4s
     #[arg(long)]
     slo: Option<Seconds>,
     /// Another share of requests that must succeed within it, such as 99.9%
@@ -19,7 +21,7 @@ pub(crate) struct QuestionArgs {
     /// Another budget, of requests or of seconds, whichever the objective counts
     #[arg(long)]
     budget: Option<Share>,
-    /// A factor, such as 2
+    /// Another load, as a factor such as 1.5
     #[arg(long)]
     load: Option<f64>,
     /// Another maximum of replicas
@@ -31,6 +33,13 @@ pub(crate) struct QuestionArgs {
     /// Another time from a replica's start until it is ready
     #[arg(long)]
     cold_start: Option<Seconds>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct PriceArgs {
+    /// What one replica costs for an hour, such as 0.05 or 0.05EUR, to give the saving in money
+    #[arg(long)]
+    price: Option<Price>,
 }
 
 impl From<QuestionArgs> for WhatIfQuestion {
@@ -48,70 +57,85 @@ impl From<QuestionArgs> for WhatIfQuestion {
     }
 }
 
-/// Without a question, what happened is compared with what others would have done.
+/// With a question that changes nothing, what happened is compared with what others would have done.
 pub(super) fn run(
     target: &ServiceSelector,
-    question: Option<WhatIfQuestion>,
+    question: WhatIfQuestion,
+    price: &PriceArgs,
 ) -> anyhow::Result<()> {
     let views = target.find()?;
-    let ask = |view| target.coordinator.post(view, "what-if", &question.unwrap_or_default());
-    let answers: Vec<Answer> = views.iter().map(ask).collect::<Result<_, _>>()?;
-    let describe = |(view, answer)| describe(view, answer, question.is_some());
+    let ask = |view| target.coordinator.post(view, "what-if", &question);
+    let mut answers: Vec<Answer> = views.iter().map(ask).collect::<Result<_, _>>()?;
+    if let Some(price) = &price.price {
+        for saving in answers.iter_mut().filter_map(|answer| answer.saving.as_mut()) {
+            saving.set_price(price);
+        }
+    }
     target.coordinator.print(&answers, || {
-        views.iter().zip(&answers).map(describe).collect::<Vec<_>>().join("\n\n")
+        let texts = views.iter().zip(&answers).map(|(view, answer)| describe(view, answer));
+        texts.collect::<Vec<_>>().join("\n\n")
     })
 }
 
-fn describe(view: &ServiceView, answer: &Answer, is_hypothetical: bool) -> String {
-    let [simulated_ours, fixed, hpa] = &answer.simulated;
-    let observed = answer.observed;
-    // In shadow mode another autoscaler set the observed count, so ours has to be simulated.
-    let is_ours_observed = view.writes && !is_hypothetical;
-    let ours = if is_ours_observed { observed.mean_replicas } else { simulated_ours.mean_replicas };
-    let row = |name: String, bad_pct: Option<f64>, replicas: f64| {
-        let over =
-            if bad_pct.is_some_and(|pct| pct > answer.budget_pct) { " over budget" } else { "" };
-        let difference = match 100.0 * (1.0 - ours / replicas.max(1e-9)) {
-            _ if replicas == ours => String::new(),
-            saved if saved >= 0.0 => format!("we use {saved:.0}% fewer"),
-            saved => format!("we use {:.0}% more", -saved),
-        };
-        vec![
-            name,
-            text::bad_share(bad_pct, answer.counts_requests) + over,
-            format!("{replicas:.1}"),
-            difference,
-        ]
-    };
-    let simulated = |run: &Simulated| {
-        row(
-            format!("{}, simulated", output::printable(&run.policy)),
-            Some(if answer.counts_requests { run.slow_pct } else { run.violation_pct }),
-            run.mean_replicas,
-        )
-    };
-    let rows = [
-        (!is_hypothetical).then(|| {
-            row(
-                "observed".to_owned(),
-                observed.bad_pct(answer.counts_requests),
-                observed.mean_replicas,
-            )
-        }),
-        (!is_ours_observed).then(|| simulated(simulated_ours)),
-        Some(simulated(fixed)),
-        Some(simulated(hpa)),
-    ];
+fn describe(view: &ServiceView, answer: &Answer) -> String {
+    let asked = answer
+        .question
+        .as_ref()
+        .map_or(String::new(), |asked| format!(", with {}", printable(asked)));
+    let mut verdict: Vec<_> = answer.verdict.iter().map(|line| printable(line)).collect();
+    if let Some(saving) = &answer.saving {
+        verdict.insert(verdict.len().min(1), saving.worth());
+    }
     format!(
-        "{}/{}: the last {}, {} requests, budget {}. The fixed count is the least within the budget, picked in hindsight, or else the maximum.\n{}",
+        "{}/{}: the last {}{asked}; {} requests, and a budget of {}.\n{}\n\n{}\n\n\
+         The fixed count is the least that keeps the objective, picked in hindsight, or else the maximum.",
         view.cluster,
         view.service,
-        output::rough_span(observed.seconds),
+        output::rough_span(answer.observed.seconds),
         answer.requests,
         Share(answer.budget_pct / 100.0),
-        output::text_table(
-            &["", text::bad_heading(answer.counts_requests), "REPLICAS", ""],
-            rows.into_iter().flatten()
-        )
+        verdict.join("\n"),
+        output::text_table(&["", "", "REPLICAS", "MISSES", ""], rows(view, answer))
     )
+}
+
+fn rows(view: &ServiceView, answer: &Answer) -> Vec<Vec<String>> {
+    let row = |name: &str, origin: &str, replicas: f64, bad_pct, counts_requests, is_over: bool| {
+        let units = if counts_requests { "requests" } else { "seconds" };
+        vec![
+            name.to_owned(),
+            origin.to_owned(),
+            format!("{replicas:.1}"),
+            format!("{} of {units}", text::bad_share(bad_pct, counts_requests)),
+            if is_over { "misses the objective" } else { "" }.to_owned(),
+        ]
+    };
+    let simulated = |name: &str, run: &Simulated, counts_requests: bool| {
+        let bad_pct = if counts_requests { run.slow_pct } else { run.violation_pct };
+        row(
+            name,
+            "simulated",
+            run.mean_replicas,
+            Some(bad_pct),
+            counts_requests,
+            run.budget_spent > 1.0,
+        )
+    };
+    let ([ours, peers @ ..], counts_requests) = (&answer.simulated, answer.counts_requests);
+    let first = match &answer.today {
+        Some(today) => simulated("SimuScale as it is today", today, view.spec.counts_requests()),
+        None => {
+            let name = if answer.is_ours_observed { "SimuScale" } else { "What ran" };
+            let bad_pct = answer.observed.bad_pct(counts_requests);
+            let is_over = bad_pct > Some(answer.budget_pct);
+            row(name, "observed", answer.observed.mean_replicas, bad_pct, counts_requests, is_over)
+        }
+    };
+    let name = if answer.today.is_some() { "SimuScale with the change" } else { "SimuScale" };
+    let ours = (!answer.is_ours_observed).then(|| simulated(name, ours, counts_requests));
+    let peers = peers.iter().map(|peer| {
+        let name = peer.policy.parse().map_or_else(|_| printable(&peer.policy), compare::title);
+        simulated(&name, peer, counts_requests)
+    });
+    [first].into_iter().chain(ours).chain(peers).collect()
 }

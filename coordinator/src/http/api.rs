@@ -12,7 +12,7 @@ use common::{
     spec::ServiceSpec,
     state::{self, SaveStatus},
 };
-use formats::history::{ChartSeries, SeenSecond};
+use formats::history::{ChartSeries, EventPage, EventQuery, SeenSecond};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 use twin::Twin;
@@ -32,6 +32,10 @@ use crate::{
 
 const ACKNOWLEDGEMENT_POLLS: u32 = 100;
 const ACKNOWLEDGEMENT_POLL: Duration = Duration::from_millis(50);
+const NO_BUS: &str =
+    "The coordinator has lost the bus, so it sees nothing. Check NATS, or run `simuscale doctor`.";
+const NO_HISTORY: &str =
+    "History cannot be written, so charts and the log have gaps. Check the coordinator's disk.";
 
 type ApiState = State<Arc<Api>>;
 type JsonReply<T> = Result<Json<T>, ApiError>;
@@ -59,10 +63,18 @@ fn with_service<T>(
 ) -> Result<T, ApiError> {
     let coordinator = api.coordinator.lock();
     let missing = || {
-        ApiError(
-            StatusCode::NOT_FOUND,
-            format!("no service {} in cluster {} has been heard of here", key.service, key.cluster),
-        )
+        let ServiceKey { cluster, service } = key;
+        let mut absent =
+            coordinator.absent_services(coordinator.outlets.boot.uptime_s()).into_iter();
+        let text = match absent
+            .find(|absent| (&absent.cluster, &absent.service) == (cluster, service))
+        {
+            Some(absent) => absent.health.problems.join(" "),
+            None => format!(
+                "no service {service} in cluster {cluster} is known here; it may have been removed"
+            ),
+        };
+        ApiError(StatusCode::NOT_FOUND, text)
     };
     Ok(read(coordinator.services.get(key).ok_or_else(missing)?, &coordinator))
 }
@@ -150,8 +162,24 @@ pub(super) async fn events(
     .await
 }
 
+pub(super) async fn log(
+    State(api): ApiState,
+    Path(key): Path<ServiceKey>,
+    Query(window): Query<SpanQuery>,
+    Query(asked): Query<EventQuery>,
+) -> JsonReply<EventPage> {
+    let (history, (span_s, limit)) = (api.history.clone(), window.bounded());
+    off_thread(&api.queries, move || {
+        history.read(&key, span_s, |recent| recent.event_page(asked, limit)).map_err(unavailable)
+    })
+    .await
+}
+
 fn no_twin_yet() -> ApiError {
-    ApiError(StatusCode::CONFLICT, "the twin needs about 10 s of traffic first".to_owned())
+    ApiError(
+        StatusCode::CONFLICT,
+        "the service can be simulated once it has had about 10 s of traffic".to_owned(),
+    )
 }
 
 /// `model` is the content of a model file, for `backtest --service-time`.
@@ -216,8 +244,9 @@ pub(super) async fn what_if(
     question: Result<Json<WhatIfQuestion>, JsonRejection>,
 ) -> JsonReply<WhatIfAnswer> {
     let question = body(question)?;
+    let writes = with_service(&api, &key, |service, _| service.latest.writes)?;
     on_the_twin(&api, key, move |spec, twin, seconds| {
-        what_if::answer(&question, spec, twin, seconds)
+        what_if::answer(&question, spec, writes, twin, seconds)
     })
     .await
 }
@@ -253,22 +282,33 @@ pub(super) async fn system(State(api): ApiState) -> Json<SystemView> {
     let state_dir = api.coordinator.lock().state_dir();
     let damaged = tokio::task::spawn_blocking(move || state::damaged_files(&state_dir)).await;
     let coordinator = api.coordinator.lock();
-    let clusters = coordinator.clusters.statuses(coordinator.outlets.boot.uptime_s()).map(
-        |(age_s, status)| ClusterView {
-            name: status.cluster.clone(),
-            age_s,
-            skew_s: status.stamp.unix_s + age_s - process::unix_s(),
-            nodes: status.nodes.len(),
-            refused_publishes: status.refused_publishes,
-        },
-    );
+    let now_s = coordinator.outlets.boot.uptime_s();
+    let absent_services = coordinator.absent_services(now_s);
+    let bus_connected = coordinator.outlets.bus.is_connected();
+    let history_writable = coordinator.outlets.metrics.history_writable.get() == 1;
+    // Without the bus, nothing can be said of the autoscalers.
+    let mut problems = if bus_connected {
+        coordinator.silent_autoscalers(now_s, &absent_services)
+    } else {
+        vec![NO_BUS.to_owned()]
+    };
+    problems.extend((!history_writable).then(|| NO_HISTORY.to_owned()));
+    let clusters = coordinator.clusters.statuses(now_s).map(|(age_s, status)| ClusterView {
+        name: status.cluster.clone(),
+        age_s,
+        skew_s: status.stamp.unix_s + age_s - process::unix_s(),
+        nodes: status.nodes.len(),
+        refused_publishes: status.refused_publishes,
+    });
     Json(SystemView {
         version: env!("CARGO_PKG_VERSION").to_owned(),
-        bus_connected: coordinator.outlets.bus.is_connected(),
+        bus_connected,
         refused_publishes: coordinator.outlets.bus.refused_publishes(),
-        history_writable: coordinator.outlets.metrics.history_writable.get() == 1,
+        history_writable,
         damaged_files: damaged.iter().flatten().map(|path| path.display().to_string()).collect(),
         tuner_panics: coordinator.outlets.metrics.tuner_panics.get(),
         clusters: clusters.collect(),
+        problems,
+        absent_services,
     })
 }

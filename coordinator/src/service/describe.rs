@@ -2,18 +2,21 @@
 
 use common::{
     Sketch,
-    message::{Sight, Tuning},
+    message::{Condition, Judged, Reason, Sight, Step, Tuning},
     process,
 };
 use tuner::{Candidate, Cause};
 
 use super::{PastRound, TrackedService, saved::ThresholdsChange};
+use crate::health::{self, Health};
 use crate::view::{
     AccountView, ChangeView, ClumpsView, Explained, Period, RoundView, RungView, STALE_AFTER_S,
     ServiceView, ThresholdsView,
 };
 
 const NEIGHBOURS_SHOWN: usize = 2;
+/// A start takes a decision or two to show.
+const DOWN_AFTER_DECISIONS: usize = 4;
 
 fn explained(name: &str, explanation: &str) -> Explained {
     Explained { name: name.to_owned(), explanation: explanation.to_owned() }
@@ -21,6 +24,23 @@ fn explained(name: &str, explanation: &str) -> Explained {
 
 fn explained_cause(cause: Cause) -> Explained {
     explained(&format!("{cause:?}"), cause.explanation())
+}
+
+fn explained_reason(step: &Step) -> Explained {
+    let reason = step.verdict.reason;
+    if reason == Reason::Fits && step.observation.replicas.ready < step.verdict.replicas {
+        return explained(reason.name(), "that many would fit the load, but not all are ready");
+    }
+    explained(reason.name(), reason.explanation())
+}
+
+/// The square-root staffing rule: the busy replicas, and one standard deviation more. The policy's own wish
+/// is no guide at the maximum, since it grows with the backlog.
+fn needed_replicas(step: &Step, rps: f64, max_replicas: u32) -> Option<u32> {
+    let busy_slots = rps * step.capacity.service_s?;
+    let needed = (busy_slots + busy_slots.sqrt()) / f64::from(step.capacity.slots);
+    let is_capped = step.verdict.conditions.contains(&Condition::AtMaximum);
+    is_capped.then(|| (needed.ceil() as u32).max(max_replicas + 1))
 }
 
 fn rungs_around(tuning: &Tuning, replicas: u32) -> Vec<RungView> {
@@ -47,6 +67,7 @@ impl ThresholdsChange {
             predicted: Candidate { tuning: chosen, ..self.round.chosen },
             observed: Period::of(&self.since),
             candidates: self.round.candidates.clone(),
+            rolled_back_unix_s: self.rolled_back_unix_s,
         }
     }
 }
@@ -61,6 +82,21 @@ impl TrackedService {
         self.journal.account.as_ref().map(|account| account.view(budget, process::unix_s()))
     }
 
+    fn is_down(&self) -> bool {
+        let Step { observation: seen, verdict, .. } = &self.latest.step;
+        let without_any =
+            self.recent.iter().rev().take_while(|recent| {
+                recent.writes && recent.step.observation.replicas.alive() == 0
+            });
+        let has_none_coming = seen.failed_starts > 0
+            || seen.replicas.unready > 0
+            || (without_any.count() >= DOWN_AFTER_DECISIONS && seen.sight != Sight::Blind);
+        verdict.replicas > 0
+            && seen.replicas.ready == 0
+            && seen.succeeded_rps == 0.0
+            && has_none_coming
+    }
+
     pub(crate) fn view(&self, now_s: f64, with_last_change: bool) -> ServiceView {
         let (decision, age_s) = (&self.latest, now_s - self.heard_s);
         let (spec, step) = (&decision.spec, &decision.step);
@@ -70,8 +106,10 @@ impl TrackedService {
             .map(|recent| &recent.step.observation)
             .filter(|seen| seen.sight != Sight::Blind);
         let (mut latency, seconds) = (Sketch::default(), sighted.clone().count().max(1) as f64);
+        let mut judged = Judged::default();
         for seen in sighted.clone() {
             latency.merge(&seen.latency);
+            judged += seen.judged(spec);
         }
         let last_hour = Period::of(&self.journal.totals());
         let has_sight = step.observation.sight != Sight::Blind;
@@ -84,19 +122,25 @@ impl TrackedService {
             .as_ref()
             .map(|twin| &twin.clumping)
             .filter(|clumping| !clumping.samples.is_empty());
-        ServiceView {
+        let rps = has_sight.then(|| sighted.clone().map(|seen| seen.rps).sum::<f64>() / seconds);
+        let percentile_s = latency
+            .quantile_s(spec.objective.percentile / 100.0)
+            .filter(|_| has_sight)
+            .map(|s| s + spec.network_s);
+        let view = ServiceView {
             cluster: decision.cluster.clone(),
             service: decision.service.clone(),
             age_s,
             stale: age_s > STALE_AFTER_S,
+            health: Health::default(),
+            down: self.is_down(),
+            failing_now: has_sight && health::is_failing(spec.objective, judged, percentile_s),
+            needed_replicas: rps.and_then(|rps| needed_replicas(step, rps, spec.max_replicas)),
             spec: spec.clone(),
             writes: decision.writes,
-            rps: has_sight.then(|| sighted.clone().map(|seen| seen.rps).sum::<f64>() / seconds),
+            rps,
             failed_rps: sighted.map(|seen| seen.failed_rps).sum::<f64>() / seconds,
-            percentile_s: latency
-                .quantile_s(spec.objective.percentile / 100.0)
-                .filter(|_| has_sight)
-                .map(|s| s + spec.network_s),
+            percentile_s,
             last_hour,
             budget_left_pct: account.map_or(left_of_last_hour, |account| account.budget_left_pct),
             account,
@@ -104,7 +148,7 @@ impl TrackedService {
             desired_replicas: step.verdict.replicas,
             rollout: step.observation.rollout,
             proposed_replicas: step.verdict.proposed,
-            reason: explained(step.verdict.reason.name(), step.verdict.reason.explanation()),
+            reason: explained_reason(step),
             conditions: step
                 .verdict
                 .conditions
@@ -141,6 +185,7 @@ impl TrackedService {
                 .as_ref()
                 .filter(|_| with_last_change)
                 .map(ThresholdsChange::view),
-        }
+        };
+        ServiceView { health: Health::of(&view), ..view }
     }
 }

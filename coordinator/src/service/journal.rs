@@ -6,13 +6,14 @@ use common::{
     message::{Condition, Decision, JudgedBackfill, JudgedDigest, Resend},
     process,
 };
-use formats::history::{EventKind, HistoryEvent, PeriodTotals, SAME_SECOND_S};
+use formats::history::{EventKind, EventQuery, HistoryEvent, PeriodTotals, SAME_SECOND_S};
 
 use super::{account::Account, saved::DecisionId};
 use crate::{key::ServiceKey, outlets::Outlets};
 
 /// Running figures cover this many minutes.
 const MINUTES_KEPT: usize = 60;
+const LAST_SCALE_SPAN_S: f64 = 7.0 * 86_400.0;
 const MAX_GAPS: usize = 64;
 
 /// Sequence numbers of missed decisions, both ends included.
@@ -50,6 +51,13 @@ impl Journal {
             .read(&key, MINUTES_KEPT as f64 * 60.0, |history| history.totals_by_minute())
             .unwrap_or_default()
             .into();
+        let scalings = EventQuery { kind: Some(EventKind::Scale), ..EventQuery::default() };
+        let last_scale = outlets
+            .history
+            .read(&key, LAST_SCALE_SPAN_S, |history| {
+                Ok(history.event_page(scalings, 1)?.events.pop())
+            })
+            .unwrap_or_default();
         // What an autoscaler decided before we ever heard of it is history too.
         let last = stored_through
             .filter(|last| last.boot_id == first.stamp.boot_id)
@@ -62,7 +70,7 @@ impl Journal {
             raised: Vec::new(),
             minutes,
             account: None,
-            last_scale: None,
+            last_scale,
         }
     }
 

@@ -27,6 +27,9 @@ pub(crate) struct Remembered {
     pub(super) earlier: Vec<Tuning>,
     /// The history has every decision of that boot up to this one.
     pub(super) stored_through: Option<DecisionId>,
+    /// Its autoscaler no longer has it. The rest is kept for a day, in case it returns.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_removed: bool,
 }
 
 /// A change of thresholds, and what has happened since.
@@ -38,6 +41,8 @@ pub(super) struct ThresholdsChange {
     pub(super) replicas: u32,
     pub(super) round: Round,
     pub(super) since: PeriodTotals,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) rolled_back_unix_s: Option<f64>,
 }
 
 /// Stored as a pair.

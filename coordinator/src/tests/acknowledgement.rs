@@ -162,6 +162,11 @@ async fn each_rollback_goes_one_change_back_and_pins() {
         rig.order(Order::RollBackThresholds).unwrap();
         assert_eq!(accept_thresholds(&mut rig), headroom(earlier));
         assert!(rig.view().thresholds.unwrap().pinned);
+        let undone = rig.view().last_change.unwrap();
+        assert!(
+            undone.rolled_back_unix_s.is_some() && undone.observed.seconds == 2.0,
+            "{undone:?}"
+        );
     }
     assert!(rig.order(Order::RollBackThresholds).unwrap_err().contains("no earlier"));
 }
@@ -219,6 +224,11 @@ async fn a_ladder_is_shown_by_its_rung_and_is_pinned_and_rolled_back_whole() {
     let rungs: Vec<_> = shown.rungs.iter().map(|rung| (&rung.text[..1], rung.in_use)).collect();
     assert_eq!(rungs, [("5", false), ("6", false), ("7", true), ("8", false), ("9", false)]);
     assert_eq!(rig.view().last_change.unwrap().from, "7 replicas up to 175 requests/s, hold 30s");
+    assert_eq!(
+        rig.view().last_change.unwrap().cause.name,
+        "Cheaper",
+        "this rung carries more than before"
+    );
 
     for (order, expected) in [
         (Order::PinThresholds { tuning: None }, ladder(26.0)),

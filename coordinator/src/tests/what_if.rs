@@ -5,7 +5,7 @@ use formats::history::{PeriodTotals, SeenSecond};
 use twin::{Shape, Twin};
 
 use crate::{
-    view::WhatIfQuestion,
+    view::{WhatIfAnswer, WhatIfQuestion},
     what_if::{answer, main_lever},
 };
 
@@ -26,12 +26,12 @@ fn steady(seconds: usize) -> Vec<SeenSecond> {
         decided_replica_s: 60.0,
         ..PeriodTotals::default()
     };
-    (0..seconds).map(|_| SeenSecond { rps: 60.0, totals }).collect()
+    (0..seconds).map(|_| SeenSecond { rps: 60.0, is_overruled: false, totals }).collect()
 }
 
 #[test]
 fn a_target_is_judged_by_requests() {
-    let ask = |question| answer(&question, &spec(Balancer::Random), &twin(), &steady(200));
+    let ask = |question| answer(&question, &spec(Balancer::Random), true, &twin(), &steady(200));
     let question = WhatIfQuestion { target_pct: Some(95.0), ..WhatIfQuestion::default() };
     let (on_requests, on_seconds) =
         (ask(question).unwrap(), ask(WhatIfQuestion::default()).unwrap());
@@ -63,4 +63,59 @@ fn a_lever_is_named_only_where_it_saves() {
     assert!(main_lever(&spec(Balancer::Random), &twin(), &cheap_in_reality).is_none());
     let at_its_minimum = ServiceSpec { min_replicas: 50, ..spec(Balancer::Random) };
     assert!(main_lever(&at_its_minimum, &twin(), &steady(200)).is_none());
+}
+
+/// What really ran was 7 replicas, with `violations` in each second.
+fn savings(
+    question: WhatIfQuestion,
+    seconds: usize,
+    violations: f64,
+    pinned_s: usize,
+) -> WhatIfAnswer {
+    let mut seconds = steady(seconds);
+    for (index, second) in seconds.iter_mut().enumerate() {
+        second.is_overruled = index < pinned_s;
+        second.totals.replica_s = if second.is_overruled { 60.0 } else { 7.0 };
+        (second.totals.windows, second.totals.violations) = (1.0, violations);
+    }
+    answer(&question, &spec(Balancer::LeastOutstanding), true, &twin(), &seconds).unwrap()
+}
+
+#[test]
+fn a_saving_needs_ten_minutes_and_a_kept_objective_and_leaves_out_a_pin() {
+    let unchanged = WhatIfQuestion::default();
+    let WhatIfAnswer { saving, simulated, .. } = savings(unchanged, 600, 0.0, 0);
+    let (saving, fixed) = (saving.unwrap(), &simulated[1]);
+    assert_eq!(saving.against, fixed.policy);
+    assert!((saving.pct - 100.0 * (1.0 - 7.0 / fixed.mean_replicas)).abs() < 1e-9, "{saving:?}");
+    for (answer, why) in
+        [(savings(unchanged, 60, 0.0, 0), "too early"), (savings(unchanged, 600, 0.5, 0), "misses")]
+    {
+        assert!(answer.saving.is_none() && answer.verdict[0].contains(why), "{answer:?}");
+    }
+    let pinned = savings(unchanged, 600, 0.0, 300);
+    assert!(
+        !pinned.is_ours_observed && pinned.saving.unwrap().pct > -50.0,
+        "what ran took four times the peers' count"
+    );
+}
+
+#[test]
+fn a_question_is_repeated_beside_todays_figure_and_a_hopeless_one_gets_its_cause() {
+    let unchanged = WhatIfQuestion::default();
+    let doubled = savings(
+        WhatIfQuestion { load_factor: Some(2.0), latency_s: Some(0.4), ..unchanged },
+        120,
+        0.0,
+        0,
+    );
+    assert_eq!(doubled.question.unwrap(), "an objective of 400ms, 2 times the load");
+    assert!(doubled.simulated[0].mean_replicas > 1.5 * doubled.today.unwrap().mean_replicas);
+    for (question, cause) in [
+        (WhatIfQuestion { max_replicas: Some(3), ..unchanged }, "maximum of 3 is the cause"),
+        (WhatIfQuestion { latency_s: Some(0.05), ..unchanged }, "service itself is too slow"),
+    ] {
+        let answer = savings(question, 120, 0.0, 0);
+        assert!(answer.saving.is_none() && answer.verdict[1].contains(cause), "{answer:?}");
+    }
 }

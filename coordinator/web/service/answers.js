@@ -4,18 +4,15 @@ import { now_s } from "../api.js";
 import { el } from "../dom.js";
 import * as format from "../format.js";
 import { bar, note } from "../parts.js";
-import { budget, isSlowNow, seenOfWindow, verdict } from "../standing.js";
+import { budget, latencyTone, seenOfWindow, verdict } from "../standing.js";
 /** @import { Account, ServiceView } from "../types.js" */
 
 /** @param {ServiceView} view */
 export function notices(view) {
-  /** @param {string} name @param {string} text */
-  const notice = (name, text) => el("p", "notice", el("strong", {}, `${name}: `), text);
-  return [
-    view.stale && notice("Stale", `the newest decision is ${format.span(view.age_s)} old, and so is every figure here.`),
-    ...view.conditions.map((condition) => notice(condition.name, `${condition.explanation}.`)),
-    ...view.notes.map((text) => notice("Note", text)),
-  ];
+  const tone = verdict(view).tone === "bad" ? "bad" : "";
+  const age = view.stale && `The newest decision is ${format.span(view.age_s)} old, and so is every figure here.`;
+  const lines = [...view.health.problems, age].map((text) => text && el("p", {}, text));
+  return [lines.some(Boolean) && el("div", `notice ${tone}`, ...lines)];
 }
 
 /** @param {Account} account @param {number} target_pct */
@@ -35,11 +32,12 @@ export function objectiveAnswer(view) {
   return [
     el("p", `figure ${met.tone}`, met.text, view.budget_left_pct !== null && el("small", {}, ` budget ${left.text}`)),
     bar("Budget left", left.left_pct, left.tone),
-    el(
+    view.rps === null && el("p", {}, "No request is being timed, so the load and the latency are unknown."),
+    view.rps !== null && el(
       "p",
       {},
       `p${objective.percentile} ${view.stale ? "was" : "is"} `,
-      el("strong", isSlowNow(view) ? "bad" : "", format.latency(view.percentile_s)),
+      el("strong", latencyTone(view), format.latency(view.percentile_s)),
       ` against ${format.latency(objective.latency_s)}.`,
       view.failed_rps > 0 && el("span", "bad", ` Failing: ${format.rate(view.failed_rps)}.`),
     ),
@@ -47,7 +45,7 @@ export function objectiveAnswer(view) {
     !view.account &&
       view.last_hour.violation_pct !== null &&
       note(
-        `Violated in ${format.percent(view.last_hour.violation_pct)} of the last ${format.span(view.last_hour.seconds)};`,
+        `Too slow in ${format.percent(view.last_hour.violation_pct)} of the last ${format.span(view.last_hour.seconds)};`,
         ` the budget is ${format.short(100 * objective.budget)}%.`,
       ),
   ];
@@ -64,9 +62,11 @@ export function countAnswer(view) {
       "p",
       {},
       `${format.capitalized(view.reason.explanation)}.`,
-      proposed_replicas !== desired_replicas && ` The policy alone would go to ${proposed_replicas}.`,
+      view.needed_replicas
+        ? ` The load needs about ${view.needed_replicas}.`
+        : proposed_replicas !== desired_replicas && ` The policy alone would go to ${proposed_replicas}.`,
     ),
-    note(last_scale ? `${format.span(now_s() - last_scale.unix_s)} ago, ${last_scale.text}.` : "It has not scaled yet."),
+    note(last_scale ? `${format.span(now_s() - last_scale.unix_s)} ago, ${last_scale.text}.` : "It has not scaled lately."),
     capacity.shares_cores &&
       note(`A replica's requests share ${capacity.slots === 1 ? "one core" : `${capacity.slots} cores`}, so they slow each other down.`),
     clumps && note(`${format.percent(clumps.share_pct, 0)} of the requests come in clumps of about ${format.number(clumps.mean_requests)}.`),

@@ -3,44 +3,22 @@
 import { el, show } from "../dom.js";
 import * as format from "../format.js";
 import { note } from "../parts.js";
-import { comparison, difference, isOverBudget, runs, simulate } from "./comparison.js";
-/** @import { Answer, ServiceView } from "../types.js" */
+import { comparison, simulate, worth } from "./comparison.js";
+/** @import { Answer } from "../types.js" */
 
 const RETRY_MS = 3000;
 const LEAST_PAUSE_MS = 10_000;
 /** An open page keeps the coordinator's simulator busy for at most one part in this many. */
 const PAUSE_PER_WORK = 20;
 
-/** @param {Answer} answer @param {boolean} writes */
-function summarize(answer, writes) {
-  const { ours, peers } = runs(answer, writes);
-  const lines = peers.map((peer) => {
-    const text = difference(ours, peer);
-    const isFairWin = text.endsWith("fewer") && !isOverBudget(ours, answer);
-    return el(
-      "p",
-      {},
-      el("strong", isFairWin ? "good" : "", format.capitalized(text)),
-      ` ${text === "as many" ? "as" : "than"} a ${peer.name.charAt(0).toLowerCase()}${peer.name.slice(1)}`,
-      isOverBudget(peer, answer) && ", which is over budget",
-    );
-  });
+/** @param {Answer} answer */
+function summarize({ saving, verdict, observed, is_ours_observed }) {
+  const isSure = saving && Math.round(saving.low_pct) > 0;
   return [
-    el("p", "figure", format.number(ours.mean_replicas, 1), el("small", {}, " replicas on average")),
-    el("div", {}, ...lines),
-    note(
-      isOverBudget(ours, answer) && el("span", "bad", "SimuScale is over budget. "),
-      `Last ${format.span(answer.observed.seconds)}. ${writes ? "Both peers are" : "All three are"} simulated.`,
-    ),
+    isSure ? el("p", "figure good", format.percent(saving.pct, 0), el("small", {}, " fewer replicas")) : el("p", "figure muted", "No claim"),
+    el("p", {}, verdict[0]),
+    saving && note(`${worth(saving)} Last ${format.span(observed.seconds)}; ${is_ours_observed ? "the other policy is" : "both are"} simulated.`),
   ];
-}
-
-/** @param {Answer} answer @param {boolean} writes */
-function detail(answer, writes) {
-  const { ours, peers } = runs(answer, writes);
-  // While we write nothing, what was observed is someone else's doing.
-  const actual = writes ? [] : [{ ...answer.observed, name: "What ran", isSimulated: false }];
-  return comparison("Savings", answer, ours, [...actual, ...peers]);
 }
 
 /** @param {string} path */
@@ -67,15 +45,14 @@ export function savings(path) {
         due_ms = performance.now() + RETRY_MS;
       }
     },
-    /** @param {ServiceView} view */
-    render({ writes }) {
+    render() {
       if (!answer) {
         for (const part of [summary, details]) show(part, el("p", "muted", failure || "Simulating…"));
         return;
       }
       const asOf = `As of ${format.moment(answered_s)}. ${failure}`;
-      show(summary, ...summarize(answer, writes), failure && el("p", "warn small", asOf));
-      show(details, ...detail(answer, writes), note(asOf));
+      show(summary, ...summarize(answer), failure && el("p", "warn small", asOf));
+      show(details, ...comparison("Savings", answer), note(asOf));
     },
   };
 }

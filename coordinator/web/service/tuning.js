@@ -47,12 +47,13 @@ function changeStory(change, countsRequests) {
       allowed_violation_pct !== null &&
         ` The budget left allowed ${share(allowed_violation_pct)}, with caution for a short history.`,
     ),
+    change.rolled_back_unix_s !== null && el("p", "warn", `An operator rolled it back ${format.span(now_s() - change.rolled_back_unix_s)} ago.`),
     change.candidates.length > 0 && candidateTable(change, countsRequests),
     el(
       "p",
       {},
       `Predicted on past traffic: ${share(predicted.violation_pct)} with ${format.number(predicted.mean_replicas, 1)} replicas.`,
-      ` Observed in the ${format.span(observed.seconds)} since: ${share(countsRequests ? observed.slow_pct : observed.violation_pct)} with ${format.number(observed.mean_replicas, 1)}.`,
+      ` Observed in the ${format.span(observed.seconds)} that followed: ${share(countsRequests ? observed.slow_pct : observed.violation_pct)} with ${format.number(observed.mean_replicas, 1)}.`,
     ),
   ];
 }

@@ -2,31 +2,31 @@
 
 import { el, show } from "../dom.js";
 import * as format from "../format.js";
+import * as parse from "../parse.js";
 import { note } from "../parts.js";
-import { comparison, runs, simulate } from "./comparison.js";
+import { comparison, simulate } from "./comparison.js";
 /** @import { ServiceView } from "../types.js" */
 
-/** @param {number} min @param {number} max @param {string} [step] */
-function numberInput(min, max, step = "any") {
-  return el("input", { type: "number", min: String(min), max: String(max), step });
+function field() {
+  return el("input", { class: "short", autocomplete: "off" });
 }
 
-/** An empty field leaves its setting as it is. @param {HTMLInputElement} input @param {number} [scale] */
-function valueOf(input, scale = 1) {
-  return input.value === "" ? undefined : input.valueAsNumber * scale;
+/** An empty field leaves its setting as it is. @param {HTMLInputElement} input @param {(text: string) => number} read */
+function valueOf(input, read) {
+  return input.value.trim() === "" ? undefined : read(input.value);
 }
 
 /** @param {string} path */
 export function whatIf(path) {
-  const [latency, allowance, load] = [numberInput(0.1, 600_000), numberInput(0, 100), numberInput(0.01, 100)];
+  const [latency, allowance, load] = [field(), field(), field()];
   const allowanceLabel = el("span", {});
   let countsRequests = false;
-  const most = numberInput(1, 5000, "1");
+  const most = el("input", { type: "number", min: "1", max: "5000" });
   const submit = el("button", "primary", "Simulate");
   const form = el(
     "form",
     "row",
-    el("label", {}, "Latency (ms)", latency),
+    el("label", {}, "Latency", latency),
     el("label", {}, allowanceLabel, allowance),
     el("label", {}, "Load (×)", load),
     el("label", {}, "Most replicas", most),
@@ -35,7 +35,7 @@ export function whatIf(path) {
   const result = el(
     "div",
     { class: "stack", role: "status" },
-    note("Replays up to an hour of this service's traffic on its twin. An empty field stays as it is, and the service is not touched."),
+    note("Replays up to an hour of this service's traffic in simulation. An empty field stays as it is, and the service is not touched."),
   );
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
@@ -44,13 +44,12 @@ export function whatIf(path) {
     show(result, note("Simulating…"));
     try {
       const answer = await simulate(path, {
-        latency_s: valueOf(latency, 1e-3),
-        [countsRequests ? "target_pct" : "budget_pct"]: valueOf(allowance),
-        load_factor: valueOf(load),
-        max_replicas: valueOf(most),
+        latency_s: valueOf(latency, (text) => parse.duration(text, "Latency", "ms")),
+        [countsRequests ? "target_pct" : "budget_pct"]: valueOf(allowance, (text) => parse.number(text, countsRequests ? "Target" : "Budget")),
+        load_factor: valueOf(load, (text) => parse.number(text, "Load")),
+        max_replicas: most.value === "" ? undefined : most.valueAsNumber,
       });
-      const { ours, peers } = runs(answer, false);
-      show(result, ...comparison("What if", answer, ours, peers));
+      show(result, el("p", {}, el("strong", {}, answer.question ? `With ${answer.question}:` : "With nothing changed:")), ...comparison("What if", answer));
     } catch (error) {
       show(result, el("p", "bad", format.problem(error)));
     }
@@ -62,7 +61,7 @@ export function whatIf(path) {
     render({ spec, account }) {
       countsRequests = Boolean(account);
       show(allowanceLabel, countsRequests ? "Target (%)" : "Budget (%)");
-      latency.placeholder = format.short(1e3 * spec.objective.latency_s);
+      latency.placeholder = format.latency(spec.objective.latency_s);
       allowance.placeholder = countsRequests ? String(spec.objective.percentile) : format.short(100 * spec.objective.budget);
       load.placeholder = "1";
       most.placeholder = String(spec.max_replicas);

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use rusqlite::{Connection, Row, params};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
     rows::{EventKind, HistoryEvent, PeriodTotals, RequestTotals, SeenSecond, TotalsSpan},
@@ -13,6 +13,9 @@ use super::{
 
 const SERVICE_SINCE: &str =
     "service = (SELECT id FROM services WHERE cluster = ?1 AND name = ?2) AND unix_ms >= ?3";
+/// A page at some moment begins with this many later events, which show what came of it.
+const EVENTS_AFTER_MOMENT: u32 = 3;
+const CHART_COLUMNS: usize = 9;
 
 /// Columns for charts, one entry per bucket of time. A bucket without a decision is `None` throughout.
 #[derive(Debug, Default, Serialize)]
@@ -26,6 +29,10 @@ pub struct ChartSeries {
     pub ready_replicas: Vec<Option<f64>>,
     pub replicas: Vec<Option<f64>>,
     pub decided_replicas: Vec<Option<f64>>,
+    /// These three are sums over the bucket.
+    pub judged_seconds: Vec<Option<f64>>,
+    pub judged_requests: Vec<Option<f64>>,
+    pub slow_requests: Vec<Option<f64>>,
     pub twin: TwinSeries,
 }
 
@@ -34,6 +41,25 @@ pub struct TwinSeries {
     pub unix_s: Vec<f64>,
     pub predicted_mean_s: Vec<f64>,
     pub observed_mean_s: Vec<f64>,
+}
+
+/// Which events to read. They are counted from the newest.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct EventQuery {
+    pub kind: Option<EventKind>,
+    /// Later events are left out, so that pages stay in place while new ones come.
+    pub until_unix_s: Option<f64>,
+    pub offset: u32,
+    /// Instead of `offset`: the page that leads up to this moment.
+    pub at_unix_s: Option<f64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct EventPage {
+    pub total: u32,
+    pub offset: u32,
+    pub events: Vec<HistoryEvent>,
 }
 
 pub struct StoredService {
@@ -149,23 +175,26 @@ impl ServiceHistory {
     pub fn series(&self, span_s: f64, points: u32) -> anyhow::Result<ChartSeries> {
         // Decisions are not quite a second apart, so a shorter bucket would sometimes be empty.
         let bucket_ms = ((span_s / f64::from(points)).ceil() as i64).max(2) * 1_000;
-        let sql = "SELECT unix_ms / ?4, avg(rps), max(percentile_s), 100.0 * avg(violated), avg(ready), avg(total), avg(decided) FROM seconds
+        let sql = "SELECT unix_ms / ?4, avg(rps), max(percentile_s), 100.0 * avg(violated), avg(ready), avg(total), avg(decided),
+            count(violated), total(judged_requests), total(slow_requests), avg(unix_ms) / 1e3 FROM seconds
             WHERE SERVICE_SINCE GROUP BY 1 ORDER BY 1";
         let read = |row: &Row<'_>| {
-            Ok((
-                row.get::<_, i64>(0)?,
-                [row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?, row.get(5)?, row.get(6)?],
-            ))
+            let mut figures = [None; CHART_COLUMNS];
+            for (index, figure) in figures.iter_mut().enumerate() {
+                *figure = row.get(1 + index)?;
+            }
+            Ok((row.get::<_, i64>(0)?, row.get(1 + CHART_COLUMNS)?, figures))
         };
         let (mut series, mut previous) =
             (ChartSeries { bucket_s: bucket_ms as f64 / 1e3, ..ChartSeries::default() }, None);
-        for (bucket, figures) in self.query(sql, bucket_ms, read)? {
+        for (bucket, mean_unix_s, figures) in self.query(sql, bucket_ms, read)? {
             if let Some(empty) =
                 previous.replace(bucket).map(|previous| previous + 1).filter(|next| *next < bucket)
             {
-                series.push(empty, [None; 6]);
+                series.push((empty as f64 + 0.5) * series.bucket_s, [None; CHART_COLUMNS]);
             }
-            series.push(bucket, figures);
+            // The middle of the newest bucket may lie in the future.
+            series.push(mean_unix_s, figures);
         }
         let sql = "SELECT avg(unix_ms) / 1e3, avg(predicted_mean_s), avg(observed_mean_s) FROM twin_checks
             WHERE SERVICE_SINCE GROUP BY unix_ms / ?4 ORDER BY 1";
@@ -176,8 +205,29 @@ impl ServiceHistory {
 
     /// Newest first.
     pub fn events(&self, limit: u32) -> anyhow::Result<Vec<HistoryEvent>> {
-        let sql = "SELECT unix_ms / 1e3, kind, text FROM events WHERE SERVICE_SINCE ORDER BY unix_ms DESC, rowid DESC LIMIT ?4";
-        self.query(sql, limit.into(), |row| {
+        Ok(self.event_page(EventQuery::default(), limit)?.events)
+    }
+
+    pub fn event_page(&self, asked: EventQuery, limit: u32) -> anyhow::Result<EventPage> {
+        let of_kind = asked.kind.map_or(String::new(), |kind| format!("AND kind = {}", kind as u8));
+        let unix_ms = |unix_s: f64| (unix_s * 1e3) as i64;
+        let count_until = |until_ms: i64| {
+            let sql = format!(
+                "SELECT count(*) FROM events WHERE SERVICE_SINCE {of_kind} AND unix_ms <= ?4"
+            );
+            anyhow::Ok(self.query(&sql, until_ms, |row| row.get::<_, u32>(0))?.pop().unwrap_or(0))
+        };
+        let until_ms = asked.until_unix_s.map_or(i64::MAX, unix_ms);
+        let total = count_until(until_ms)?;
+        let offset = match asked.at_unix_s {
+            Some(at_s) => total.saturating_sub(count_until(unix_ms(at_s))? + EVENTS_AFTER_MOMENT),
+            None => asked.offset,
+        };
+        let sql = format!(
+            "SELECT unix_ms / 1e3, kind, text FROM events WHERE SERVICE_SINCE {of_kind} AND unix_ms <= ?4
+            ORDER BY unix_ms DESC, rowid DESC LIMIT {limit} OFFSET {offset}"
+        );
+        let events = self.query(&sql, until_ms, |row| {
             let kinds =
                 [EventKind::Scale, EventKind::Thresholds, EventKind::Condition, EventKind::Order];
             let kind = kinds
@@ -185,13 +235,15 @@ impl ServiceHistory {
                 .copied()
                 .unwrap_or(EventKind::Condition);
             Ok(HistoryEvent { unix_s: row.get(0)?, kind, text: row.get(2)? })
-        })
+        })?;
+        Ok(EventPage { total, offset, events })
     }
 
     /// Oldest first.
     pub fn seen_seconds(&self, limit: u32) -> anyhow::Result<Vec<SeenSecond>> {
         let sql =
-            "SELECT rps, violated IS NOT NULL, coalesce(violated, 0), total, decided, judged_requests, slow_requests FROM seconds
+            "SELECT rps, violated IS NOT NULL, coalesce(violated, 0), total, decided, judged_requests, slow_requests,
+            reason IN ('Pinned', 'Paused', 'Schedule', 'SetToZero') FROM seconds
             WHERE SERVICE_SINCE AND rps IS NOT NULL ORDER BY unix_ms LIMIT ?4";
         self.query(sql, limit.into(), |row| {
             let totals = PeriodTotals {
@@ -203,14 +255,14 @@ impl ServiceHistory {
                 judged_requests: row.get(5)?,
                 slow_requests: row.get(6)?,
             };
-            Ok(SeenSecond { rps: row.get(0)?, totals })
+            Ok(SeenSecond { rps: row.get(0)?, is_overruled: row.get(7)?, totals })
         })
     }
 }
 
 impl ChartSeries {
-    fn push(&mut self, bucket: i64, figures: [Option<f64>; 6]) {
-        self.unix_s.push((bucket as f64 + 0.5) * self.bucket_s);
+    fn push(&mut self, unix_s: f64, figures: [Option<f64>; CHART_COLUMNS]) {
+        self.unix_s.push(unix_s);
         let columns = [
             &mut self.rps,
             &mut self.percentile_s,
@@ -218,6 +270,9 @@ impl ChartSeries {
             &mut self.ready_replicas,
             &mut self.replicas,
             &mut self.decided_replicas,
+            &mut self.judged_seconds,
+            &mut self.judged_requests,
+            &mut self.slow_requests,
         ];
         for (column, figure) in columns.into_iter().zip(figures) {
             column.push(figure);

@@ -29,6 +29,8 @@ pub enum EventKind {
 /// A second in which the load was seen.
 pub struct SeenSecond {
     pub rps: f64,
+    /// An operator set the count, and not the policy.
+    pub is_overruled: bool,
     pub totals: PeriodTotals,
 }
 
