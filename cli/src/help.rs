@@ -54,7 +54,8 @@ mod tests {
         let bare =
             command.get_arguments().filter(|arg| arg.get_help().is_none() && !arg.is_hide_set());
         let own = bare.map(|arg| format!("{} {}", command.get_name(), arg.get_id()));
-        own.chain(command.get_subcommands().flat_map(undescribed)).collect()
+        own.chain(command.get_subcommands().filter(|it| !it.is_hide_set()).flat_map(undescribed))
+            .collect()
     }
 
     #[test]
