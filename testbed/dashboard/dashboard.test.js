@@ -216,7 +216,7 @@ pageTest("the log has pages, and a click on a chart finds its moment", async (pa
   await log.getByText(/^1 to 50 of/).waitFor();
   await region(page, "Load").getByText(/^[\d.]+\/s$/).waitFor();
   const plot = region(page, "Load").locator(".u-over");
-  await plot.click({ position: { x: 0.8 * Number((await plot.boundingBox())?.width), y: 40 } });
+  await plot.click({ position: { x: 0.6 * Number((await plot.boundingBox())?.width), y: 40 } });
   await log.getByText(/^The last entry up to .* is marked/).waitFor();
   assert.doesNotMatch(String(await log.getByText(/^\d+ to \d+ of/).textContent()), /^1 to/);
   assert.equal(await log.locator("[aria-current]").count(), 1);

@@ -15,7 +15,7 @@ const DEMO = `"${SIMUSCALE}", "demo-service", "--exit-with-parent"`;
 const SERVICES = {
   calm: `slo = "300ms"\nprocess.command = [${DEMO}]`,
   capped: `slo = "1s"\nreplicas.max = 1\nconcurrency = 1\nprocess.command = [${DEMO}, "--service-time=100ms"]`,
-  fragile: `slo = "300ms"\nprocess.command = ["sh", "-c", 'test ! -e broken && echo $$ >pid && exec "$@"', "sh", ${DEMO}]`,
+  fragile: `slo = "10s"\nprocess.command = ["sh", "-c", 'test ! -e broken && echo $$ >pid && exec "$@"', "sh", ${DEMO}]`,
   unscaled: `process.command = [${DEMO}]`,
 };
 
