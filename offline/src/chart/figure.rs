@@ -92,7 +92,7 @@ impl Chart<'_> {
             })
             .collect();
         format!(
-            r#"<figure><figcaption><b>{y_label}</b>{legend}</figcaption><div class="y">{}</div>
+            r#"<figure><figcaption><strong>{y_label}</strong>{legend}</figcaption><div class="y">{}</div>
 <svg viewBox="0 0 100 100" preserveAspectRatio="none" role="img"><title>{y_label} by {x_label}</title><path class="grid" d="{grid}"/>{paths}</svg>
 <div class="x">{}</div><p>{x_label}</p></figure>
 "#,
