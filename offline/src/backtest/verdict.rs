@@ -9,7 +9,9 @@ use crate::peers::{Trial, Trials, cheapest_within};
 
 /// The comparison is repeated with other random draws, for its range. Chance matters less in a long one.
 const REPEATS: u64 = 4;
+const LONG_RUN_REPEATS: u64 = 2;
 const LONG_RUN_REQUESTS: u64 = 2_000_000;
+const LONG_RUN_S: f64 = 6.0 * 3_600.0;
 /// A peer within these multiples of the budget and of the baseline's cost may be the baseline under other draws.
 const CONTENDING_BUDGET: f64 = 2.0;
 const CONTENDING_COST: f64 = 1.3;
@@ -122,7 +124,8 @@ fn contenders(
 
 fn repeat(trials: &Trials<'_>, peers: &[Policy], requests: u64) -> Repeats {
     let policies: Vec<&Policy> = [&Policy::Auto].into_iter().chain(peers).collect();
-    let repeats = if requests < LONG_RUN_REQUESTS { REPEATS } else { 1 };
+    let is_long = requests >= LONG_RUN_REQUESTS || trials.traffic.duration_s() >= LONG_RUN_S;
+    let repeats = if is_long { LONG_RUN_REPEATS } else { REPEATS };
     trials.expect(repeats as usize * policies.len());
     let run_all = |number: u64| -> Vec<Trial> {
         let again = trials.with_seed(trials.setup.seed.wrapping_add(number));
