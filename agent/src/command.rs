@@ -111,6 +111,9 @@ struct SharedArgs {
     /// This pod or machine [default: the host name]
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
+    /// A path of slo.ignore, to be reported under that name however many routes there are; may be repeated
+    #[arg(long, value_name = "PATH", value_delimiter = ',')]
+    ignore: Vec<String>,
     /// Serve /metrics and /healthz here
     #[arg(long, value_name = "ADDR")]
     metrics_listen: Option<SocketAddr>,
@@ -175,7 +178,7 @@ impl SharedArgs {
         node.listen = self.metrics_listen.or(node.listen);
         config.cluster = self.cluster.unwrap_or(config.cluster);
         let service = config.services.first_mut().context("no service")?;
-        service.cgroup = self.cgroup;
+        (service.cgroup, service.ignore) = (self.cgroup, self.ignore);
         describe(service);
         config.validate()?;
         Ok(config)

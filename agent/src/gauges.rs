@@ -46,7 +46,7 @@ impl AgentGauges {
             self.request_seconds.clone(),
         );
         registry.register("in_flight", "Open requests, held ones included", self.in_flight.clone());
-        registry.register("streams", "Open streams", self.streams.clone());
+        registry.register("streams", "Open connections that are no work", self.streams.clone());
         registry.register(
             "failed_starts",
             "Starts in a row that failed",

@@ -11,6 +11,7 @@ mod local_node;
 mod node;
 mod process_group;
 mod proxy;
+mod routes;
 mod runner;
 mod service;
 mod telemetry;

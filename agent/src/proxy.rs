@@ -7,6 +7,7 @@ mod client;
 mod clients;
 mod exchange;
 mod failure;
+mod flow;
 mod forward;
 mod headers;
 mod limits;
@@ -15,7 +16,10 @@ mod occupancy;
 mod outliers;
 mod peer_body;
 mod raw_target;
+mod refusals;
 mod replica;
+mod route_kind;
+mod timing;
 mod upload;
 
 use std::{
@@ -89,6 +93,7 @@ impl Proxy {
             stall_timeout: service.stall_timeout.duration(),
             source,
         };
+        self.meter.lock().routes.table.set_ignore(&service.ignore);
         self.balancer.configure(service.balancer, service.max_held);
     }
 
@@ -108,6 +113,12 @@ impl Proxy {
     /// The requests and streams open on one replica.
     pub(crate) fn open_on(&self, address: SocketAddr) -> u32 {
         self.balancer.open_on(address)
+    }
+
+    /// Whether one replica is sending streams that will end by themselves.
+    pub(crate) fn is_streaming_from(&self, address: SocketAddr) -> bool {
+        let backends = self.balancer.backends();
+        backends.iter().any(|it| it.address == address && it.flowing.load(Relaxed) > 0)
     }
 
     pub(crate) fn is_holding(&self) -> bool {

@@ -343,11 +343,17 @@ impl ReplicaRunner {
     }
 
     /// `is_unused` is also told whether the replica has just been seen without a connection.
-    pub(crate) fn stop_drained(&mut self, is_unused: impl Fn(&Name, SocketAddr, bool) -> bool) {
+    /// A replica that `is_streaming` may finish its streams past the time-out.
+    pub(crate) fn stop_drained(
+        &mut self,
+        is_streaming: impl Fn(SocketAddr) -> bool,
+        is_unused: impl Fn(&Name, SocketAddr, bool) -> bool,
+    ) {
         for replica in self.replicas.iter_mut().filter(|replica| replica.is_waiting_to_stop()) {
             let is_unconnected = std::mem::take(&mut replica.is_unconnected);
             if is_unused(&replica.record.owner, replica.record.address, is_unconnected)
                 || replica.since.elapsed() >= self.config.drain_timeout.duration()
+                    && !is_streaming(replica.record.address)
             {
                 replica.stop.cancel();
             }

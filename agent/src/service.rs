@@ -161,7 +161,8 @@ impl LocalService {
         let is_only_gateway = self.is_only_gateway();
         let is_given_up = self.closing.is_some() && self.has_finished_requests();
         let is_unheard = self.assigned.elapsed() >= AUTOSCALER_PATIENCE;
-        self.runner.stop_drained(|owner, address, is_unconnected| {
+        let is_streaming = |address| !is_given_up && self.proxy.is_streaming_from(address);
+        self.runner.stop_drained(is_streaming, |owner, address, is_unconnected| {
             // A release needs the autoscaler and, for another cluster's replica, the coordinator.
             let is_own = *owner == host.cluster;
             (is_given_up || self.proxy.open_on(address) == 0)

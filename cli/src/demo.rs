@@ -27,6 +27,10 @@ use crate::roles::{self, Role};
 
 const DEFAULT_DURATION_S: f64 = 120.0;
 const WAVE_RPS: (f64, f64) = (10.0, 60.0);
+/// The token server: its load, its batch, and its pace, at which a stream takes about 5 s in a full batch.
+const TOKEN_WAVE_RPS: (f64, f64) = (1.0, 6.0);
+const TOKEN_BATCH: u32 = 8;
+const TOKEN_PACE: &str = "150ms:25ms:4%";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const READY_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -41,8 +45,11 @@ pub(crate) struct DemoArgs {
     /// Use this NATS server instead of the in-process bus
     #[arg(long, value_name = "URL")]
     nats: Option<String>,
+    /// Run a token server in the manner of an LLM, at 1 to 6 streams a second, and keep the first token within 1s
+    #[arg(long, conflicts_with = "pi_digits")]
+    tokens: bool,
     /// The latency to keep
-    #[arg(long, default_value = "600ms")]
+    #[arg(long, default_value = "600ms", default_value_if("tokens", "true", "1s"))]
     slo: Seconds,
     /// The share of all requests that must succeed within it, such as 99%
     #[arg(long, conflicts_with = "budget")]
@@ -57,7 +64,11 @@ pub(crate) struct DemoArgs {
     #[arg(long, default_value = "auto")]
     policy: Policy,
     /// How long the built-in service holds its slot for each request
-    #[arg(long, default_value = "lognormal:200ms:0.3")]
+    #[arg(
+        long,
+        default_value = "lognormal:200ms:0.3",
+        default_value_if("tokens", "true", "lognormal:4s:0.3")
+    )]
     service_time: String,
     /// Compute this many digits of pi for each request instead
     #[arg(long)]
@@ -96,7 +107,8 @@ impl DemoArgs {
         );
         let traffic = match self.traffic.as_deref().map_or(Ok(Pattern::Wave), str::parse) {
             Ok(pattern) => {
-                pattern.traffic(WAVE_RPS.0, WAVE_RPS.1, asked_s.unwrap_or(DEFAULT_DURATION_S))
+                let (low_rps, high_rps) = if self.tokens { TOKEN_WAVE_RPS } else { WAVE_RPS };
+                pattern.traffic(low_rps, high_rps, asked_s.unwrap_or(DEFAULT_DURATION_S))
             }
             Err(_) => offline::read_traffic(self.traffic.as_deref().unwrap_or_default())?,
         };
@@ -111,9 +123,10 @@ impl DemoArgs {
         let first_rps =
             traffic.arrivals(self.seed).take_while(|arrival| arrival.time_s < 5.0).count() as f64
                 / 5.0;
+        let slots = if self.tokens { TOKEN_BATCH } else { 1 };
         let initial = self
             .initial
-            .unwrap_or((1.5 * first_rps * service_time.mean_s()) as u32 + 2)
+            .unwrap_or((1.5 * first_rps * service_time.mean_s()) as u32 / slots + 2)
             .min(self.max);
         // A cluster of its own keeps it apart from whatever else uses that NATS server.
         let cluster = if self.nats.is_some() {
@@ -161,7 +174,9 @@ impl DemoArgs {
                     "--exit-with-parent".into(),
                     work.clone(),
                     format!("--start-delay={}", self.cold_start),
+                    format!("--slots={slots}"),
                 ];
+                process.command.extend(self.tokens.then(|| format!("--stream={TOKEN_PACE}")));
             });
         }
         Ok(config)

@@ -4,6 +4,7 @@
 mod buckets;
 pub mod message;
 mod name;
+pub mod route;
 pub mod series;
 pub mod service_time;
 mod sketch;

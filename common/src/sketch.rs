@@ -66,6 +66,10 @@ impl Sketch {
         self.0.clear();
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn count(&self) -> u64 {
         self.0.iter().map(|pair| u64::from(pair.1)).sum()
     }

@@ -116,6 +116,15 @@ pub struct ServiceSpec {
     /// Set for an objective on requests: the time over which at most `objective.budget` of them may be slow.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request_window_s: Option<f64>,
+    /// Patterns of the paths that are load, but are not judged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignore: Vec<String>,
+    /// A stream with a longer time between two chunks misses the objective.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chunk_gap_s: Option<f64>,
+    /// Idle connections that one replica may hold.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_connections: Option<u32>,
     pub min_replicas: u32,
     pub max_replicas: u32,
     pub policy: Policy,
@@ -141,6 +150,9 @@ impl ServiceSpec {
         Self {
             objective,
             request_window_s: None,
+            ignore: Vec::new(),
+            chunk_gap_s: None,
+            max_connections: None,
             min_replicas,
             max_replicas,
             policy: Policy::Auto,
@@ -164,14 +176,17 @@ impl ServiceSpec {
     /// The objective in words, whichever its form.
     pub fn objective_text(&self) -> String {
         let Objective { latency_s, percentile, .. } = self.objective;
-        match self.request_window_s {
+        let text = match self.request_window_s {
             Some(window_s) => format!(
                 "{percentile}% of requests within {} over {}",
                 Seconds(latency_s),
                 Seconds(window_s)
             ),
             None => self.objective.to_string(),
-        }
+        };
+        let gap = self.chunk_gap_s.map(|gap_s| format!("chunks at most {} apart", Seconds(gap_s)));
+        let but = (!self.ignore.is_empty()).then(|| format!("ignoring {}", self.ignore.join(" ")));
+        [text].into_iter().chain(gap).chain(but).collect::<Vec<_>>().join(", ")
     }
 
     /// The objective's latency as an agent sees it.
@@ -182,6 +197,7 @@ impl ServiceSpec {
     /// Names the first setting that is out of range, by its configuration key.
     pub fn validate(&self) -> Result<(), String> {
         self.fuzzy.validate()?;
+        crate::route::check_patterns(&self.ignore)?;
         let Objective { latency_s, percentile, budget } = self.objective;
         let within_an_hour =
             |seconds: Option<f64>| seconds.is_none_or(|s| (0.0..=3_600.0).contains(&s));
@@ -197,6 +213,11 @@ impl ServiceSpec {
             ),
             ((1.0..=100.0).contains(&percentile), "slo.percentile: give 1 to 100, such as 95"),
             ((0.0..1.0).contains(&budget), "slo.budget: give at least 0% and less than 100%"),
+            (
+                self.chunk_gap_s.is_none_or(|s| (1e-3..=30.0).contains(&s)),
+                "slo.chunk_gap: give 1ms to 30s",
+            ),
+            (self.max_connections != Some(0), "max_connections: give at least 1"),
             ((1..=MAX_REPLICAS).contains(&self.max_replicas), "replicas.max: give 1 to 100000"),
             (self.min_replicas <= self.max_replicas, "replicas.min: give at most replicas.max"),
             (

@@ -22,6 +22,7 @@ const LISTEN_FIRST_S: f64 = 2.0;
 const ADOPT_FOR_S: f64 = 10.0;
 const MAX_SKEW_S: f64 = 5.0;
 const MAX_REPLICAS_NAMED: usize = 10;
+const NO_PATHS_NOTE: &str = "slo.ignore has no effect, since the telemetry names no paths; use a gateway or sidecar of this release, or a log or `scrape` that has them";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -262,7 +263,9 @@ impl Controller {
         }
 
         let skew_s = self.intake.worst_skew_s(now_s, unix_s);
+        let slow_routes = self.intake.slow_routes(&spec);
         let raised = [
+            (slow_routes.is_some(), Condition::SlowRoutes),
             (skew_s.abs() > MAX_SKEW_S, Condition::ClockSkew),
             (self.intake.is_throttled(now_s), Condition::Throttled),
             (!target.faulty.is_empty(), Condition::FaultyReplica),
@@ -277,6 +280,9 @@ impl Controller {
         let notes = [
             target.owner.as_ref().map(|owner| format!("the target is owned by {owner}")),
             self.target_error.clone(),
+            slow_routes,
+            (!spec.ignore.is_empty() && step.observation.rps > 0.0 && !self.intake.knows_paths())
+                .then(|| NO_PATHS_NOTE.to_owned()),
             (skew_s.abs() > MAX_SKEW_S)
                 .then(|| format!("an agent's clock is off by {skew_s:+.0} s")),
         ];

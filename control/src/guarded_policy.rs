@@ -9,9 +9,13 @@ use serde::{Deserialize, Serialize};
 use crate::{
     guard::{Burn, Health, Settle, Slowdown},
     policy::AnyRule,
-    rule::{Advice, Needs, Proposal, Situation},
+    rule::{Advice, Needs, Proposal, Situation, whole_replicas},
     window::TrailingMax,
 };
+
+const MAX_UNSIZED_S: f64 = 60.0;
+/// The clients of a stopped replica connect again, so the count for connections falls only after this long.
+const CONNECTIONS_HOLD_S: f64 = 120.0;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GuardedPolicy {
@@ -21,6 +25,11 @@ pub struct GuardedPolicy {
     settle: Settle,
     burn: Burn,
     operator_hold: TrailingMax,
+    /// Seconds with traffic since the policy last knew how to size.
+    #[serde(default)]
+    unsized_s: f64,
+    #[serde(default)]
+    connections: TrailingMax,
 }
 
 impl GuardedPolicy {
@@ -37,6 +46,8 @@ impl GuardedPolicy {
             settle: Settle::default(),
             burn: Burn::default(),
             operator_hold: TrailingMax::default(),
+            unsized_s: 0.0,
+            connections: TrailingMax::default(),
         }
     }
 
@@ -59,6 +70,25 @@ impl GuardedPolicy {
     /// False, changing nothing, if the settings are out of range or another policy's.
     pub fn tune(&mut self, tuning: &Tuning) -> bool {
         tuning.is_sane() && self.policy.get_mut().tune(tuning)
+    }
+
+    fn watch_sizing(
+        &mut self,
+        now: &Situation<'_>,
+        proposal: Proposal,
+        conditions: &mut Vec<Condition>,
+    ) {
+        let has_connections = now.seen.streams > 0 && now.spec.max_connections.is_none();
+        match proposal.reason {
+            Reason::Learning if has_connections || now.seen.rps + now.seen.in_flight > 0.0 => {
+                self.unsized_s += 1.0;
+            }
+            Reason::Learning | Reason::NoData => {}
+            _ => self.unsized_s = 0.0,
+        }
+        if self.unsized_s >= MAX_UNSIZED_S {
+            conditions.push(Condition::CannotSize);
+        }
     }
 
     /// Call once a second.
@@ -87,8 +117,10 @@ impl GuardedPolicy {
                 .unwrap_or(Proposal::new(now.current, Reason::Interval)),
         };
 
+        self.watch_sizing(now, proposal, &mut conditions);
+
         let mut wish = proposal;
-        if now.seen.rps + now.seen.in_flight > 0.0 {
+        if now.seen.rps + now.seen.weightless_rps + now.seen.in_flight > 0.0 {
             wish = wish.at_least(1, Reason::Wake);
         }
         if let Some(hold_s) =
@@ -107,6 +139,11 @@ impl GuardedPolicy {
         if is_guarded {
             let floor = if now.seen.sight == Sight::Full { 0 } else { now.current };
             wish = self.slowdown.guard(now, wish).at_least(floor, Reason::PartialData);
+        }
+        if let Some(each) = now.spec.max_connections {
+            let open = f64::from(now.seen.streams);
+            let most = self.connections.push(now.now_s, open, CONNECTIONS_HOLD_S);
+            wish = wish.at_least(whole_replicas(most / f64::from(each)), Reason::Connections);
         }
         if wish.replicas > now.spec.max_replicas {
             conditions.push(Condition::AtMaximum);

@@ -3,7 +3,9 @@
 mod clumps;
 mod histogram;
 mod ledger;
+mod refusals;
 mod reporter;
+mod routes;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,6 +24,7 @@ pub use histogram::{HistogramReading, MAX_SCRAPE_INTERVAL_S};
 pub use ledger::WindowLedger;
 use reporter::Reporter;
 pub(crate) use reporter::Timeline;
+use routes::RouteLedger;
 
 use crate::{Rejection, Target};
 
@@ -41,6 +44,11 @@ pub struct Intake {
     draining: BTreeMap<Name, Vec<SocketAddr>>,
     #[serde(default)]
     histogram: HistogramIntake,
+    #[serde(default)]
+    routes: RouteLedger,
+    /// A replica that looks idle to one gateway may be full of another's requests.
+    #[serde(default)]
+    may_be_full_unseen: bool,
 }
 
 /// How many reporters were heard, and how many should have been.
@@ -69,7 +77,10 @@ impl Intake {
             .reporters
             .entry(report.node.clone())
             .or_insert_with(|| Reporter::new(Timeline::new(now_s, report.stamp)));
-        reporter.absorb(report, lost == Some(0), spec.measured_limit_s());
+        let limited = report.traffic.as_ref().map(|traffic| reporter.refusals.limited(traffic));
+        let limited = limited.filter(|_| !self.may_be_full_unseen).unwrap_or(0.0);
+        reporter.absorb(report, lost == Some(0), spec, limited);
+        report.traffic.iter().for_each(|traffic| self.routes.add(traffic, spec));
         if let Some(runner) = &report.runner {
             let draining =
                 runner.replicas.iter().filter(|replica| replica.state == ReplicaState::Draining);
@@ -107,6 +118,15 @@ impl Intake {
 
     pub(crate) fn is_throttled(&self, now_s: f64) -> bool {
         self.fresh(now_s).any(|reporter| reporter.is_throttled)
+    }
+
+    /// Names the few routes that cause much of the misses, with the line that leaves them out.
+    pub(crate) fn slow_routes(&self, spec: &ServiceSpec) -> Option<String> {
+        self.routes.slow_routes(spec)
+    }
+
+    pub(crate) fn knows_paths(&self) -> bool {
+        self.routes.knows_paths()
     }
 
     /// Call once a second.
@@ -181,6 +201,8 @@ impl Intake {
         });
         roll.judge(&mut seen);
         let ready = f64::from(seen.replicas.ready);
+        seen.mix_ratio = self.routes.end_second();
+        self.may_be_full_unseen = roll.gateways > 1 && 2.0 * seen.concurrency >= ready;
         seen.coarse = is_scraped.then_some(Coarse { window_s: SCRAPE_LAG_S, ready });
         self.histogram.fill(now_s, spec, &mut seen);
         seen

@@ -9,6 +9,7 @@ mod reach;
 mod samples;
 mod service_time;
 mod slots;
+mod streams;
 #[cfg(test)]
 mod tests;
 mod week;

@@ -71,7 +71,12 @@ impl LearningPolicy {
     pub fn step(&mut self, now_s: f64, current: u32, mut observation: Observation) -> Step {
         let needs = self.policy.needs();
         let capacity = self.estimator.observe(&self.spec, &mut observation, needs.latencies);
-        observation.occupancy = Occupancy::default();
+        (observation.occupancy, observation.streaming) = (Occupancy::default(), None);
+        if let Some(service_s) = capacity.service_s {
+            // However wrong the service time is, no request counts as more than one.
+            observation.rps += (observation.weightless_slots / service_s.max(1e-9))
+                .min(observation.weightless_rps);
+        }
         let rps = observation.rps;
         let outlook = if needs.forecast {
             self.forecaster.observe(

@@ -60,6 +60,14 @@ pub struct ServiceView {
     pub conditions: Vec<Explained>,
     pub notes: Vec<String>,
     pub in_flight: f64,
+    /// Open connections that are no work.
+    #[serde(default)]
+    pub connections: u32,
+    /// Beside `rps`: small requests, which count there by their work, and those that a rate limit refused.
+    #[serde(default)]
+    pub weightless_rps: f64,
+    #[serde(default)]
+    pub refused_rps: f64,
     pub capacity: Capacity,
     pub outlook: Outlook,
     /// Set if requests come in clumps.

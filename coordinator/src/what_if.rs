@@ -199,7 +199,7 @@ pub(crate) fn answer(
         saving: None,
         verdict: Vec::new(),
         service_mean_ms: 1e3 * twin.service_s,
-        best_possible_ms: 1e3 * compare::best_possible_s(&replay.setup, &replay.traffic),
+        best_possible_ms: 1e3 * compare::best_possible_s(&replay.setup, &replay.traffic, None),
     };
     let learned_s = seconds.iter().skip_while(|second| second.rps == 0.0).count() as f64;
     (answer.saving, answer.verdict) =

@@ -5,3 +5,4 @@ mod histogram;
 pub mod load;
 mod pi;
 pub mod service;
+mod tokens;

@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use http_body_util::{BodyExt, Empty};
-use hyper::{Request, body::Bytes};
+use hyper::{Request, body::Bytes, header::CONTENT_TYPE};
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::TokioExecutor,
@@ -18,6 +18,7 @@ const MAX_IN_FLIGHT: usize = 10_000;
 pub struct RequestOutcome {
     pub arrival_s: f64,
     /// From the scheduled time, so that a generator that falls behind hides no delay.
+    /// Of a stream of events, to the first.
     pub latency_s: f64,
     /// A whole 2xx response came in time.
     pub ok: bool,
@@ -49,9 +50,14 @@ pub async fn play(
         let (client, on_done, has_room) =
             (client.clone(), on_done.clone(), open.len() < MAX_IN_FLIGHT);
         open.spawn(async move {
+            let mut first_event = None;
             let ok = has_room
-                && matches!(timeout_at(due + timeout, get(&client, target)).await, Ok(Ok(true)));
-            on_done(RequestOutcome { arrival_s, latency_s: due.elapsed().as_secs_f64(), ok });
+                && matches!(
+                    timeout_at(due + timeout, get(&client, target, &mut first_event)).await,
+                    Ok(Ok(true))
+                );
+            let latency_s = (first_event.unwrap_or_else(Instant::now) - due).as_secs_f64();
+            on_done(RequestOutcome { arrival_s, latency_s, ok });
         });
     }
     open.close();
@@ -61,9 +67,16 @@ pub async fn play(
 async fn get(
     client: &Client<HttpConnector, Empty<Bytes>>,
     target: SocketAddr,
+    first_event: &mut Option<Instant>,
 ) -> anyhow::Result<bool> {
     let mut response =
         client.request(Request::get(format!("http://{target}/")).body(Empty::new())?).await?;
-    while response.frame().await.transpose()?.is_some() {}
+    let has_events =
+        response.headers().get(CONTENT_TYPE).is_some_and(|it| it == "text/event-stream");
+    while response.frame().await.transpose()?.is_some() {
+        if has_events {
+            first_event.get_or_insert_with(Instant::now);
+        }
+    }
     Ok(response.status().is_success())
 }

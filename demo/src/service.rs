@@ -1,6 +1,7 @@
 //! The built-in service. By default it sleeps rather than computes, so that many replicas fit a small machine.
 
 use std::{
+    convert::Infallible,
     net::IpAddr,
     os::unix::process::parent_id,
     path::Path,
@@ -9,14 +10,19 @@ use std::{
 };
 
 use anyhow::Context;
-use common::{metrics::CONTENT_TYPE_METRICS, process, service_time::ServiceTime, units::Seconds};
-use http_body_util::Full;
-use hyper::{Response, body::Bytes, server::conn::http1, service::service_fn};
+use common::{
+    message::Pace, metrics::CONTENT_TYPE_METRICS, process, service_time::ServiceTime,
+    units::Seconds,
+};
+use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
+use hyper::{
+    Response, body::Bytes, header::CONTENT_TYPE, server::conn::http1, service::service_fn,
+};
 use hyper_util::rt::TokioIo;
 use sim::Sampler;
 use tokio::{net::TcpListener, sync::Semaphore, time::sleep};
 
-use crate::{burn::burn, histogram::LatencyHistogram, pi};
+use crate::{burn::burn, histogram::LatencyHistogram, pi, tokens};
 
 /// Timers round up to the next millisecond, which adds about this much to each sleep.
 const TIMER_LAG: Duration = Duration::from_millis(1);
@@ -47,6 +53,9 @@ pub struct DemoServiceArgs {
     /// Compute this many digits of pi for each request, instead of sleeping
     #[arg(long, conflicts_with = "service_time", value_parser = clap::value_parser!(u32).range(1..=100_000))]
     pub pi_digits: Option<u32>,
+    /// Answer with a stream of tokens: the time to the first, the gap between two, and what each further stream adds to the gap, such as 150ms:25ms:4%
+    #[arg(long, conflicts_with = "pi_digits", value_name = "FIRST:GAP:SLOWDOWN")]
+    pub stream: Option<Pace>,
     /// End with the parent process, for a run that no later agent will clean up after
     #[arg(long)]
     pub exit_with_parent: bool,
@@ -55,9 +64,13 @@ pub struct DemoServiceArgs {
 /// The earlier name of [`DemoServiceArgs`].
 pub type ServiceArgs = DemoServiceArgs;
 
+type Answer = Response<UnsyncBoxBody<Bytes, Infallible>>;
+
 struct Work {
     /// Requests take a slot in the order in which they came.
-    slots: Semaphore,
+    slots: Arc<Semaphore>,
+    slot_count: u32,
+    stream: Option<Pace>,
     service_time: Sampler,
     pi_digits: Option<u32>,
     burns: bool,
@@ -66,10 +79,10 @@ struct Work {
 }
 
 impl Work {
-    async fn route(self: Arc<Self>, path: String) -> anyhow::Result<Response<Full<Bytes>>> {
+    async fn route(self: Arc<Self>, path: String) -> anyhow::Result<Answer> {
         if path == "/metrics" {
             let page = Response::builder().header("content-type", CONTENT_TYPE_METRICS);
-            return Ok(page.body(self.latencies.page().into())?);
+            return Ok(page.body(Full::from(self.latencies.page()).boxed_unsync())?);
         }
         let (arrived, is_health_check) = (Instant::now(), path == "/healthz");
         let response = self.clone().answer(is_health_check).await?;
@@ -79,27 +92,33 @@ impl Work {
         Ok(response)
     }
 
-    async fn answer(
-        self: Arc<Self>,
-        is_health_check: bool,
-    ) -> anyhow::Result<Response<Full<Bytes>>> {
-        if !is_health_check {
-            let _slot = self.slots.acquire().await?;
-            if let Some(count) = self.pi_digits {
-                let digits =
-                    tokio::task::spawn_blocking(move || pi::digits(count as usize)).await?;
-                return Ok(Response::new(format!("{digits}\n").into()));
-            }
-            let slowdown = if Instant::now() < self.warm_at { WARM_UP_SLOWDOWN } else { 1.0 };
-            let drawn_s = slowdown * self.service_time.draw(&mut rand::rng());
-            let drawn = Duration::try_from_secs_f64(drawn_s.max(0.0))?;
-            if self.burns {
-                tokio::task::spawn_blocking(move || burn(drawn)).await??;
-            } else {
-                sleep(drawn.saturating_sub(TIMER_LAG)).await;
-            }
+    async fn answer(self: Arc<Self>, is_health_check: bool) -> anyhow::Result<Answer> {
+        let text = |text: String| Ok(Response::new(Full::from(text).boxed_unsync()));
+        if is_health_check {
+            return text("ok\n".into());
         }
-        Ok(Response::new("ok\n".into()))
+        if let Some(pace) = self.stream {
+            let tokens = tokens::stream(self.slots.clone(), self.slot_count, pace, self.draw_s());
+            let response = Response::builder().header(CONTENT_TYPE, "text/event-stream");
+            return Ok(response.body(StreamBody::new(tokens).boxed_unsync())?);
+        }
+        let _slot = self.slots.acquire().await?;
+        if let Some(count) = self.pi_digits {
+            let digits = tokio::task::spawn_blocking(move || pi::digits(count as usize)).await?;
+            return text(format!("{digits}\n"));
+        }
+        let drawn = Duration::try_from_secs_f64(self.draw_s())?;
+        if self.burns {
+            tokio::task::spawn_blocking(move || burn(drawn)).await??;
+        } else {
+            sleep(drawn.saturating_sub(TIMER_LAG)).await;
+        }
+        text("ok\n".into())
+    }
+
+    fn draw_s(&self) -> f64 {
+        let slowdown = if Instant::now() < self.warm_at { WARM_UP_SLOWDOWN } else { 1.0 };
+        slowdown * self.service_time.draw(&mut rand::rng()).max(0.0)
     }
 }
 
@@ -124,7 +143,9 @@ async fn serve(args: &DemoServiceArgs) -> anyhow::Result<()> {
     let cpu_time = args.service_time.strip_prefix("cpu:");
     let service_time = cpu_time.unwrap_or(&args.service_time);
     let work = Arc::new(Work {
-        slots: Semaphore::new(args.slots as usize),
+        slots: Arc::new(Semaphore::new(args.slots as usize)),
+        slot_count: args.slots,
+        stream: args.stream,
         service_time: Sampler::new(&ServiceTime::resolve(service_time, Path::new(""))?),
         pi_digits: args.pi_digits,
         burns: cpu_time.is_some(),

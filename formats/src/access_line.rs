@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{bail, ensure};
+use common::{route, series::OPERATIONAL_PATHS};
 
 /// nginx's `combined`, with the request's time after it.
 const NGINX: &str = r#"$remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent" $request_time"#;
@@ -12,6 +13,7 @@ const NGINX: &str = r#"$remote_addr - $remote_user [$time_local] "$request" $sta
 const HAPROXY: &str = r#"$client [$date] $frontend $backend/$server $TR/$Tw/$Tc/$Tr/$Ta $status $bytes $request_cookie $response_cookie $termination_state $counts "$request""#;
 /// The fields that can time a request, with the seconds in their unit.
 const TIMES: [(&str, f64); 2] = [("request_time", 1.0), ("Ta", 1e-3)];
+const PATHS: [&str; 3] = ["request", "request_uri", "uri"];
 /// nginx's status for a client that left.
 const CLIENT_LEFT: u16 = 499;
 
@@ -24,12 +26,14 @@ pub struct AccessFormat {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum AccessLine {
+pub enum AccessLine<'a> {
     Request {
+        /// Empty if the format has none.
+        path: &'a str,
         latency_s: f64,
         is_failure: bool,
     },
-    /// Another service's request, an upgraded connection, or what the proxy refused as malformed.
+    /// Another service's request, a probe, an upgraded connection, or what the proxy refused as malformed.
     Unwanted,
     Unreadable,
 }
@@ -63,11 +67,11 @@ impl AccessFormat {
         Ok(format)
     }
 
-    pub fn read(&self, line: &str) -> AccessLine {
+    pub fn read<'a>(&self, line: &'a str) -> AccessLine<'a> {
         self.try_read(line).unwrap_or(AccessLine::Unreadable)
     }
 
-    fn try_read(&self, line: &str) -> Option<AccessLine> {
+    fn try_read<'a>(&self, line: &'a str) -> Option<AccessLine<'a>> {
         let values = self.split(line)?;
         let get =
             |name: &str| self.fields.iter().position(|field| field.0 == name).map(|at| values[at]);
@@ -79,13 +83,16 @@ impl AccessFormat {
         let status = u16::try_from(status).unwrap_or(CLIENT_LEFT);
         let is_broken = get("termination_state").is_some_and(|state| state.starts_with(['S', 's']));
         let is_malformed = get("request").is_some_and(|request| !request.contains(' '));
+        let path = PATHS.iter().find_map(|name| route::path_in(get(name)?)).unwrap_or_default();
         if status == 101
+            || OPERATIONAL_PATHS.contains(&path)
             || is_malformed
             || self.only.iter().any(|(name, value)| get(name) != Some(value))
         {
             return Some(AccessLine::Unwanted);
         }
         Some(AccessLine::Request {
+            path,
             latency_s: latency_s.clamp(0.0, 86_400.0),
             is_failure: is_broken || matches!(status, 429 | CLIENT_LEFT | 500..),
         })
@@ -117,8 +124,8 @@ impl AccessFormat {
 mod tests {
     use super::{AccessLine::*, *};
 
-    fn request(latency_s: f64, is_failure: bool) -> AccessLine {
-        Request { latency_s, is_failure }
+    fn request(latency_s: f64, is_failure: bool) -> AccessLine<'static> {
+        Request { path: "/a", latency_s, is_failure }
     }
 
     #[test]
@@ -132,6 +139,7 @@ mod tests {
             ("----", "SD--", request(0.25, true)),
             ("api/r1", "admin/r1", Unwanted),
             (" 200 ", " 101 ", Unwanted),
+            ("/a?b", "/healthz", Unwanted),
             (line, "Proxy api stopped (cumulated conns: FE: 0, BE: 9).", Unreadable),
         ] {
             assert_eq!(format.read(&line.replace(from, to)), expected, "{to}");

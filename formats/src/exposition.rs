@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, ensure};
 use common::{
-    Buckets,
+    Buckets, route,
     series::{FAILURES, OPERATIONAL_PATHS, PATH_LABELS},
 };
 
@@ -20,6 +20,8 @@ pub struct HistogramSeries {
     cumulative: Vec<(f64, f64)>,
     pub sum_s: Option<f64>,
     pub is_failure: bool,
+    /// The label that names its route; empty if it has none.
+    pub path: String,
 }
 
 impl Histogram {
@@ -44,10 +46,11 @@ impl Histogram {
                 .and_then(|bound| bound.parse().ok())
                 .filter(|bound: &f64| *bound >= 0.0)
                 .map(|bound| bound * seconds_per_unit);
-            let is_failure = is_failure(&labels);
-            let series = all
-                .entry(labels)
-                .or_insert(HistogramSeries { is_failure, ..HistogramSeries::default() });
+            let series = all.entry(labels).or_insert_with_key(|labels| HistogramSeries {
+                is_failure: is_failure(labels),
+                path: path(labels).to_owned(),
+                ..HistogramSeries::default()
+            });
             match suffix {
                 "_sum" => series.sum_s = Some(value * seconds_per_unit),
                 _ => series.cumulative.push((bound_s.with_context(unreadable)?, value)),
@@ -111,6 +114,7 @@ impl HistogramSeries {
                 .map(|(now, then)| now - then)
                 .filter(|sum_s| *sum_s >= 0.0),
             is_failure: self.is_failure,
+            path: self.path.clone(),
         })
     }
 
@@ -131,6 +135,11 @@ impl HistogramSeries {
             },
         )
     }
+}
+
+fn path(labels: &Labels) -> &str {
+    let mut values = PATH_LABELS.iter().filter_map(|name| labels.get(*name).map(String::as_str));
+    values.clone().find_map(route::path_in).or_else(|| values.next()).unwrap_or_default()
 }
 
 fn is_failure(labels: &Labels) -> bool {

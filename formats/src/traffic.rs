@@ -39,6 +39,8 @@ pub struct Recording {
     pub traffic: Traffic,
     /// A model, and a sentence on where it comes from.
     pub service_time: Option<(ServiceTime, String)>,
+    /// Set if paths are to be ignored, and the requests have paths.
+    pub ignored: Option<sim::Ignored>,
     pub skipped_lines: u64,
     /// What was read: the format, the latency's field and unit, the span, and what was left out.
     pub statement: Vec<String>,
@@ -62,6 +64,7 @@ impl Recording {
         Self {
             traffic,
             service_time: None,
+            ignored: None,
             skipped_lines: 0,
             statement: Vec::new(),
             notes: Vec::new(),

@@ -1,5 +1,6 @@
 //! `simuscale backtest`: what each policy would have cost on recorded traffic.
 
+mod ignored;
 mod report;
 pub(crate) mod service;
 mod timeline;
@@ -88,10 +89,11 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         .transpose()?;
     let spec = args.service_args.spec()?;
     let source = traffic::name_of(&args.traffic);
-    let recording = Recording::read_all(&args.traffic, &args.traffic_args, args.service_args.seed)?;
+    let recording = ignored::read(args)?;
     recording.tell(args.json)?;
     let no_latencies = recording.why_no_latencies(&source);
-    let Recording { traffic, service_time, skipped_lines, statement, mut notes, .. } = recording;
+    let Recording { traffic, service_time, ignored, skipped_lines, statement, mut notes, .. } =
+        recording;
 
     let has_own_times =
         matches!(&traffic, Traffic::Requests { service_s, .. } if !service_s.is_empty());
@@ -103,10 +105,16 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         ..args.service_args.setup(spec, service_time)
     };
     let (objective, counts_requests) = (setup.spec.objective, setup.spec.counts_requests());
+    ensure!(
+        args.telemetry == sim::Telemetry::Agent
+            || setup.replica.pace.is_none() && ignored.is_none(),
+        "--telemetry: the simulated histogram knows neither paths nor first bytes; leave it out, or --ignore and --stream"
+    );
     let trials = Trials {
         setup,
         traffic: &traffic,
         starts_settled: args.service_args.initial.is_none(),
+        ignored: ignored.as_ref(),
         telemetry: args.telemetry,
         progress: output::progress("Simulating", 0),
     };
@@ -127,7 +135,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         best_fixed.filter(|_| args.policies.is_empty()),
         args.price.as_ref(),
     );
-    let best_possible_ms = 1e3 * compare::best_possible_s(&trials.setup, &traffic);
+    let best_possible_ms = 1e3 * compare::best_possible_s(&trials.setup, &traffic, trials.ignored);
     trials.progress.finish_and_clear();
 
     let (requests, duration_s) = (rows[0].trial.measures.requests, traffic.duration_s());

@@ -22,6 +22,7 @@ pub(crate) struct Trials<'a> {
     pub(crate) traffic: &'a Traffic,
     /// Each policy begins where it would settle at the first load, and not at `setup.initial`.
     pub(crate) starts_settled: bool,
+    pub(crate) ignored: Option<&'a sim::Ignored>,
     /// What `auto` sees. Its peers keep their own sources.
     pub(crate) telemetry: Telemetry,
     /// In simulated seconds.
@@ -58,12 +59,13 @@ impl Trials<'_> {
         if self.starts_settled {
             setup.initial = sim::compare::settled_count(&setup, telemetry, self.traffic);
         }
-        let measures = sim::run_with(&setup, telemetry, self.traffic, &mut |second| {
-            on_second(second);
-            if (second.start_s as u64 + 1).is_multiple_of(PROGRESS_STEP_S) {
-                self.progress.inc(PROGRESS_STEP_S);
-            }
-        });
+        let measures =
+            sim::run_with(&setup, telemetry, self.traffic, self.ignored, &mut |second| {
+                on_second(second);
+                if (second.start_s as u64 + 1).is_multiple_of(PROGRESS_STEP_S) {
+                    self.progress.inc(PROGRESS_STEP_S);
+                }
+            });
         Trial { policy, measures }
     }
 

@@ -165,6 +165,10 @@ impl Reading<'_> {
         spec.validate().map_err(anyhow::Error::msg)?;
         let (slots, startup_s) =
             (table.concurrency.unwrap_or(1), table.cold_start.map_or(5.0, |time| time.0));
+        ensure!(
+            spec.ignore.is_empty() && spec.chunk_gap_s.is_none(),
+            "slo: a scenario has neither paths nor streams; use `backtest` for `ignore` and `chunk_gap`"
+        );
         ensure!((1..=MAX_SLOTS).contains(&slots), "concurrency: give 1 to {MAX_SLOTS}");
         ensure!(startup_s <= 3_600.0, "cold_start: give at most 1h");
         ensure!(
@@ -185,6 +189,7 @@ impl Reading<'_> {
             name: table.name.clone(),
             replica: ReplicaModel {
                 slots,
+                pace: None,
                 cores: table.cores,
                 startup_s,
                 queue_limit: table.queue,

@@ -2,11 +2,13 @@
 //! It has no I/O and no clock, and every run is reproducible from its seed.
 
 pub mod compare;
+mod ignored;
 mod pilot;
 mod run;
 pub mod scenario;
 mod scraper;
 
+pub use ignored::Ignored;
 pub use run::{Second, Setup, Telemetry, run, run_with};
 pub use tuner;
 pub use twin::{

@@ -10,6 +10,7 @@ use twin::{
 };
 
 use crate::{
+    Ignored,
     pilot::{Pilot, reads_latencies, starting_count},
     scraper::Scraper,
 };
@@ -75,14 +76,18 @@ pub struct Second<'a> {
 
 /// Every policy meets the same arrivals and the same service times for one seed.
 pub fn run(setup: &Setup, traffic: &Traffic, mut on_second: impl FnMut(&Second<'_>)) -> Measures {
-    run_with(setup, Telemetry::Agent, traffic, &mut on_second)
+    run_with(setup, Telemetry::Agent, traffic, None, &mut on_second)
 }
 
 /// As [`run`]. It is not generic, so that it is compiled here, with this crate's optimisation.
+///
+/// If the spec ignores paths and `ignored` does not say which requests go there, they are taken to be
+/// those that would be too slow even without a queue.
 pub fn run_with(
     setup: &Setup,
     telemetry: Telemetry,
     traffic: &Traffic,
+    ignored: Option<&Ignored>,
     on_second: &mut dyn FnMut(&Second<'_>),
 ) -> Measures {
     let spec = &setup.spec;
@@ -104,19 +109,30 @@ pub fn run_with(
     let (mut score, mut requests, mut peak_replicas) = (Scorekeeper::new(spec), Vec::new(), 0);
 
     let judge = |score: &mut Scorekeeper, done: &Finished| {
-        score.end(done.request.arrival_s, done.latency_s + spec.network_s, done.ok);
+        if done.request.tag != Gateway::IGNORED {
+            score.end_simulated(done, spec);
+        }
     };
+    let mut marks = ignored.map(|ignored| ignored.marks.iter().copied().cycle());
+    let ignored_sampler = ignored.and_then(|it| it.service_time.as_ref()).map(Sampler::new);
+    let guesses_ignored =
+        ignored.is_none() && !spec.ignore.is_empty() && setup.replica.pace.is_none();
 
     let seconds = traffic.duration_s().ceil().max(1.0) as u64;
     for second in 0..seconds {
         let end_s = (second + 1) as f64;
         requests.clear();
         while let Some(arrival) = arrivals.next_if(|arrival| arrival.time_s < end_s) {
+            let is_marked = marks.as_mut().and_then(Iterator::next).unwrap_or(false);
+            let sampler = ignored_sampler.as_ref().filter(|_| is_marked).unwrap_or(&sampler);
             let work_s = arrival.service_s.unwrap_or_else(|| sampler.draw(&mut work_rng));
-            requests.push(Request { arrival_s: arrival.time_s, work_s, tag: 0 });
+            let is_ignored = is_marked || guesses_ignored && work_s > spec.measured_limit_s();
+            let tag = if is_ignored { Gateway::IGNORED } else { 0 };
+            requests.push(Request { arrival_s: arrival.time_s, work_s, tag });
         }
-        score.begin(second as f64, requests.len() as u32);
-        requests.iter().for_each(|request| gateway.time_arrival(request.arrival_s));
+        let judged = requests.iter().filter(|request| request.tag != Gateway::IGNORED);
+        score.begin(second as f64, judged.count() as u32);
+        requests.iter().for_each(|request| gateway.time_arrival(request));
         pool.run_second(replicas, &requests, &mut |done| {
             gateway.record(&done);
             scraper.iter_mut().for_each(|scraper| scraper.record(&done));

@@ -27,6 +27,13 @@ NOT_PROVOKED = (
     "Tuning.ladder",
     "Ladder.",
     "Rung.",
+    # Of services with streams, probes, refusals or a mix of routes.
+    *(f"Traffic.{field}" for field in ["refusals", "weightless", "streaming", "work"]),
+    *(f"RouteTraffic.{field}" for field in ["refused", "longest_gaps", "broken"]),
+    *(f"Observation.{field}" for field in ["weightless_", "refused_rps", "mix_ratio", "work"]),
+    *(f"ServiceSpec.{field}" for field in ["ignore", "chunk_gap_s", "max_connections"]),
+    *(f"TunedFor.{field}" for field in ["ignore", "chunk_gap_s"]),
+    *("Capacity.pace", "Capacity.answer_s", "Weightless.", "StreamTraffic.", "Work.", "Pace."),
 )
 
 

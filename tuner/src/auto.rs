@@ -218,13 +218,15 @@ impl Auto {
             |replicas: u32| load_rps / (f64::from(replicas.max(1)) * twin.replica_rps());
         let predicted_bad =
             |replicas| judged.units * table.bad_share(replicas, utilisation(replicas));
-        let (ready, requests) =
-            (seen.serving_replicas().round() as u32, seen.latency.count() as f64);
+        // The twin's requests are those that are load, whether they are judged or not.
+        let work = seen.work.as_ref().filter(|_| twin.pace.is_none());
+        let latency = work.map_or(&seen.latency, |work| &work.all);
+        let (ready, requests) = (seen.serving_replicas().round() as u32, latency.count() as f64);
         comparison.seconds += 1.0;
         comparison.observed += judged;
         comparison.predicted_bad += predicted_bad(ready);
         comparison.requests += requests;
-        comparison.observed_latency_s += requests * seen.latency.mean_s().unwrap_or(0.0);
+        comparison.observed_latency_s += requests * latency.mean_s().unwrap_or(0.0);
         comparison.predicted_latency_s +=
             requests * twin.service_s * table.mean_stretch(ready, utilisation(ready));
         if is_in_charge {

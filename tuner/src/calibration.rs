@@ -54,10 +54,13 @@ impl Calibration {
                 .is_some_and(|then_s| (then_s / service_s).ln().abs() < 2.0 * DEPLOY_CHANGE)
         };
         steps.iter().filter(is_of_this_service).for_each(|step| self.shapes.add(step));
-        if let Some(shape) = self.shapes.shape(service_s, capacity.shares_cores) {
+        if let Some(shape) =
+            self.shapes.shape(service_s, capacity.shares_cores && capacity.pace.is_none())
+        {
             // Until a queue shows the limit, these are the slots proven so far, and they grow as the count falls.
             let mut twin = Twin::new(service_s, capacity.slots, capacity.startup_s, shape);
             (twin.shares_cores, twin.clumping) = (capacity.shares_cores, self.clumps.clumping());
+            twin.pace = capacity.pace;
             self.twin = Some(twin).filter(Twin::is_sane);
         }
     }

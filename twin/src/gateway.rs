@@ -5,13 +5,14 @@ use std::net::{Ipv4Addr, SocketAddr};
 use common::{
     Name,
     message::{
-        BackendLoad, Replica, ReplicaState, Report, RunnerReport, Stamp, TrafficReport, Usage,
+        BackendLoad, Cohort, LoadBin, Replica, ReplicaState, Report, RouteTraffic, RunnerReport,
+        Stamp, StreamTraffic, TrafficReport, Usage, Work,
     },
     spec::ServiceSpec,
 };
 use control::Target;
 
-use crate::pool::{Finished, Integrals, Pool};
+use crate::pool::{Finished, Integrals, Pool, Request};
 
 #[derive(Clone, Debug)]
 pub struct Gateway {
@@ -19,44 +20,73 @@ pub struct Gateway {
     second_end_s: f64,
     sequence: u64,
     traffic: TrafficReport,
-    coarse: Option<CoarseLatencies>,
+    /// The requests that are judged, and those that the spec ignores.
+    routes: [RouteMeter; 2],
+    is_detailed: bool,
+    limit_s: f64,
+    /// Of the streams that ended.
+    work: Work,
     before: Integrals,
 }
 
-/// Tells only whether requests were in time. Sketches are most of a simulation's cost, and some policies read none.
-#[derive(Clone, Debug)]
-struct CoarseLatencies {
-    limit_s: f64,
-    /// By age in reports: the requests that were in time, and those that were late.
-    counts: Vec<[u32; 2]>,
+#[derive(Clone, Debug, Default)]
+struct RouteMeter {
+    traffic: RouteTraffic,
+    /// Without detail, by age in reports: the requests that were in time, and those that were late.
+    /// Sketches are most of a simulation's cost, and some policies read none.
+    coarse_counts: Vec<[u32; 2]>,
+}
+
+impl RouteMeter {
+    fn take(&mut self, limit_s: f64) -> RouteTraffic {
+        for (age, [in_time, late]) in (0..).zip(self.coarse_counts.drain(..)) {
+            let latencies = Cohort::entry(&mut self.traffic.finished, age);
+            latencies.record_many(limit_s / 2.0, in_time);
+            latencies.record_many(limit_s * 2.0, late);
+        }
+        let next = RouteTraffic { route: self.traffic.route.clone(), ..RouteTraffic::default() };
+        std::mem::replace(&mut self.traffic, next)
+    }
 }
 
 impl Gateway {
+    /// The tag of a request that goes to the first of the paths that the spec ignores.
+    pub const IGNORED: u32 = u32::MAX;
+
     /// Begins at the whole second `now_s`. With `is_detailed` it reports every latency.
     pub fn new(now_s: f64, spec: &ServiceSpec, is_detailed: bool) -> Self {
-        let coarse = CoarseLatencies { limit_s: spec.measured_limit_s(), counts: Vec::new() };
+        let mut routes = <[RouteMeter; 2]>::default();
+        routes[1].traffic.route = spec.ignore.first().cloned().unwrap_or_default();
         Self {
             name: Name::sanitized("simulated"),
             second_end_s: now_s + 1.0,
             sequence: 0,
             traffic: TrafficReport::default(),
-            coarse: (!is_detailed).then_some(coarse),
+            routes,
+            is_detailed,
+            limit_s: spec.measured_limit_s(),
+            work: Work::default(),
             before: Integrals::default(),
         }
     }
 
     #[inline]
     pub fn count_arrivals(&mut self, count: u32) {
-        self.traffic.arrivals += count;
+        self.routes[0].traffic.arrivals += count;
     }
 
     /// Counts one request, and notes when within its second it came.
     #[inline]
-    pub fn time_arrival(&mut self, arrival_s: f64) {
-        self.traffic.arrivals += 1;
-        if self.coarse.is_none() {
-            self.traffic.time_arrival(arrival_s);
+    pub fn time_arrival(&mut self, request: &Request) {
+        self.route_of(request).traffic.arrivals += 1;
+        if self.is_detailed {
+            self.traffic.time_arrival(request.arrival_s);
         }
+    }
+
+    #[inline]
+    fn route_of(&mut self, request: &Request) -> &mut RouteMeter {
+        &mut self.routes[usize::from(request.tag == Self::IGNORED)]
     }
 
     #[inline]
@@ -65,16 +95,76 @@ impl Gateway {
             self.traffic.failed += 1;
             return;
         }
-        let age = (self.second_end_s - finished.request.arrival_s).next_down() as usize;
-        if let Some(coarse) = &mut self.coarse {
-            if coarse.counts.len() <= age {
-                coarse.counts.resize(age + 1, [0; 2]);
-            }
-            coarse.counts[age][usize::from(finished.latency_s > coarse.limit_s)] += 1;
+        if finished.longest_gap_s > 0.0 {
+            self.route_of(&finished.request).traffic.longest_gaps.record(finished.longest_gap_s);
+            self.work.record(finished.outstanding, finished.flowed_s);
         } else {
-            self.traffic.cohort(age as u32).record(finished.latency_s);
-            self.traffic.record_work(finished.outstanding, finished.served_s);
+            self.record_answer(finished);
         }
+        if self.is_detailed {
+            LoadBin::entry(&mut self.traffic.by_load, finished.outstanding)
+                .record(finished.served_s);
+        }
+    }
+
+    #[inline]
+    fn record_answer(&mut self, answer: &Finished) {
+        let age = (self.second_end_s - answer.request.arrival_s).next_down() as usize;
+        let (is_detailed, is_late) = (self.is_detailed, answer.latency_s > self.limit_s);
+        let route = self.route_of(&answer.request);
+        if is_detailed {
+            Cohort::entry(&mut route.traffic.finished, age as u32).record(answer.latency_s);
+            if answer.outstanding == 1 {
+                route.traffic.unqueued.record(answer.served_s);
+            }
+        } else {
+            if route.coarse_counts.len() <= age {
+                route.coarse_counts.resize(age + 1, [0; 2]);
+            }
+            route.coarse_counts[age][usize::from(is_late)] += 1;
+        }
+    }
+
+    /// Call it once the occupancy has been taken, from which the chunks follow.
+    fn record_streams(&mut self, pool: &mut Pool) {
+        let (first_bytes, most_flowing) = pool.take_streams();
+        let mut streaming = StreamTraffic { most_flowing, ..StreamTraffic::default() };
+        for answer in first_bytes.iter().map(|byte| &byte.answer).filter(|answer| answer.ok) {
+            self.record_answer(answer);
+            LoadBin::entry(&mut streaming.first_bytes, answer.outstanding).record(answer.served_s);
+        }
+        for bin in self.traffic.occupancy.bins() {
+            let flowing = bin.outstanding.min(pool.model.slots);
+            let (sum_s, gap_s) = (bin.seconds * f64::from(flowing), pool.model.gap_s(flowing));
+            let gaps = LoadBin {
+                outstanding: flowing,
+                count: sum_s / gap_s,
+                sum_s,
+                sum_squares_s2: sum_s * gap_s,
+            };
+            LoadBin::entry(&mut streaming.gaps, flowing).merge(&gaps);
+        }
+        self.traffic.streaming = Some(streaming);
+        self.traffic.work = Some(std::mem::take(&mut self.work));
+    }
+
+    fn take_traffic(&mut self, pool: &mut Pool) -> TrafficReport {
+        if self.is_detailed {
+            self.traffic.occupancy = pool.take_occupancy();
+        }
+        if pool.model.pace.is_some() {
+            self.record_streams(pool);
+        }
+        let mut traffic = std::mem::take(&mut self.traffic);
+        let judged = self.routes[0].take(self.limit_s);
+        if self.routes[1].traffic.route.is_empty() && traffic.streaming.is_none() {
+            // The totals say it all.
+            let RouteTraffic { arrivals, finished, unqueued, .. } = judged;
+            return TrafficReport { arrivals, finished, unqueued, ..traffic };
+        }
+        traffic.add_route(judged);
+        traffic.add_route(self.routes[1].take(self.limit_s));
+        traffic
     }
 
     /// Closes the second to whose end `pool` has been advanced. The target is what a platform would tell of the pool.
@@ -85,17 +175,8 @@ impl Gateway {
             interval_s: 1.0,
             in_flight: pool.open_requests(),
             concurrency: (now.request_s - before.request_s).max(0.0),
-            ..std::mem::take(&mut self.traffic)
+            ..self.take_traffic(pool)
         };
-        if let Some(coarse) = &mut self.coarse {
-            for (age, [in_time, late]) in (0..).zip(coarse.counts.drain(..)) {
-                let latencies = traffic.cohort(age);
-                latencies.record_many(coarse.limit_s / 2.0, in_time);
-                latencies.record_many(coarse.limit_s * 2.0, late);
-            }
-        } else {
-            traffic.occupancy = pool.take_occupancy();
-        }
 
         let ready_s = now.ready_replica_s - before.ready_replica_s;
         let cpu_share = (now.busy_replica_s - before.busy_replica_s) / ready_s;

@@ -1,6 +1,6 @@
 //! A service's digital twin: the model of its replicas and arrivals that tuners and what-if questions simulate.
 
-use common::{service_time::ServiceTime, spec::MAX_SLOTS};
+use common::{message::Pace, service_time::ServiceTime, spec::MAX_SLOTS};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -22,6 +22,9 @@ pub struct Twin {
     /// More requests than `slots` slow each other down, where otherwise they would wait their turn.
     pub shares_cores: bool,
     pub clumping: Clumping,
+    /// Set if answers are streams. `service_s` is then a stream's time when all `slots` are taken.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pace: Option<Pace>,
     shape: Shape,
 }
 
@@ -33,6 +36,7 @@ impl Twin {
             startup_s,
             shares_cores: false,
             clumping: Clumping::default(),
+            pace: None,
             shape,
         }
     }
@@ -52,6 +56,7 @@ impl Twin {
                 .samples
                 .iter()
                 .all(|clump| clump.requests <= 1_000_000 && (0.0..=1.0).contains(&clump.span_s))
+            && self.pace.iter().all(Pace::is_sane)
             && self.shape.is_sane()
     }
 
@@ -61,14 +66,10 @@ impl Twin {
     }
 
     pub fn replica(&self) -> ReplicaModel {
-        if self.shares_cores {
-            ReplicaModel {
-                cores: Some(f64::from(self.slots)),
-                ..ReplicaModel::new(MAX_SLOTS, self.startup_s)
-            }
-        } else {
-            ReplicaModel::new(self.slots, self.startup_s)
-        }
+        let slots = if self.shares_cores { MAX_SLOTS } else { self.slots };
+        // Streams slow each other by their pace.
+        let cores = (self.shares_cores && self.pace.is_none()).then_some(f64::from(self.slots));
+        ReplicaModel { cores, pace: self.pace, ..ReplicaModel::new(slots, self.startup_s) }
     }
 
     pub fn service_time(&self) -> ServiceTime {
@@ -78,9 +79,19 @@ impl Twin {
         ServiceTime::Empirical { quantiles_s: quantiles_s.collect() }
     }
 
+    /// The mean time of a request that has its replica to itself.
+    pub fn work_s(&self) -> f64 {
+        self.service_s / self.pace.map_or(1.0, |pace| pace.stretch(self.slots))
+    }
+
+    /// The latency of a request with this work, if it neither waits nor shares.
+    pub fn answer_s(&self, work_s: f64) -> f64 {
+        self.pace.map_or(work_s, |pace| pace.first_byte_s.min(work_s))
+    }
+
     /// The service time that `share` of all requests stay within.
     pub fn quantile_s(&self, share: f64) -> f64 {
-        self.service_s * self.shape.quantile(share)
+        self.work_s() * self.shape.quantile(share)
     }
 
     /// `traffic` with its arrivals clumped as this service's are.
@@ -98,7 +109,7 @@ impl Twin {
         let mut arrival_s = start_s;
         let draw = |left| {
             arrival_s = next_of_uniform(rng, arrival_s, start_s + 1.0, left);
-            Request { arrival_s, work_s: self.service_s * self.shape.draw(rng), tag: 0 }
+            Request { arrival_s, work_s: self.work_s() * self.shape.draw(rng), tag: 0 }
         };
         (1..=count).rev().map(draw).collect()
     }

@@ -9,7 +9,7 @@ mod rotation;
 use std::collections::{BinaryHeap, VecDeque};
 
 use common::{
-    message::{Counts, Occupancy, ReplicaState},
+    message::{Counts, Occupancy, Pace, ReplicaState},
     spec::Balancer,
 };
 use occupancy::OccupancyClock;
@@ -34,6 +34,8 @@ pub struct ReplicaModel {
     pub startup_s: f64,
     /// Requests that may wait at one replica; more are refused.
     pub queue_limit: Option<u32>,
+    /// Set if answers are streams. A request's work is then its time when it is alone.
+    pub pace: Option<Pace>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,6 +58,7 @@ pub struct Site {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Finished {
     pub request: Request,
+    /// Of a stream, to its first byte.
     pub latency_s: f64,
     /// From dispatch to a replica, without the round trip.
     pub served_s: f64,
@@ -63,6 +66,17 @@ pub struct Finished {
     pub outstanding: u32,
     /// False if it timed out or was refused.
     pub ok: bool,
+    /// Of a stream: its time from the first byte, and the longest between two chunks. Otherwise 0.
+    pub flowed_s: f64,
+    pub longest_gap_s: f64,
+}
+
+/// A stream has been given a slot.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FirstByte {
+    pub(crate) at_s: f64,
+    /// As far as it is known by then, `served_s` being the time to the first byte.
+    pub(crate) answer: Finished,
 }
 
 /// Integrals over time since the pool began.
@@ -107,16 +121,44 @@ pub struct Pool {
     counted_until_s: f64,
     starts: u64,
     last_startup_s: Option<f64>,
+    first_bytes: Vec<FirstByte>,
+    /// On one replica, since the streams were last taken.
+    most_flowing: u32,
 }
 
 impl ReplicaModel {
     pub fn new(slots: u32, startup_s: f64) -> Self {
-        Self { slots, cores: None, startup_s, queue_limit: None }
+        Self { slots, cores: None, startup_s, queue_limit: None, pace: None }
+    }
+
+    #[inline]
+    fn has_shared_speed(&self) -> bool {
+        self.cores.is_some() || self.pace.is_some()
+    }
+
+    /// Of each of `working` requests, as a share of its speed when alone.
+    #[inline]
+    fn speed(&self, working: u32) -> f64 {
+        let by_cores = self.cores.map_or(1.0, |cores| (cores / f64::from(working)).min(1.0));
+        self.pace.map_or(by_cores, |pace| by_cores / pace.stretch(working))
+    }
+
+    /// The time between two chunks; 0 without streams.
+    pub(crate) fn gap_s(&self, working: u32) -> f64 {
+        self.pace.map_or(0.0, |pace| pace.gap_s / self.speed(working))
+    }
+}
+
+impl Finished {
+    /// Whether it succeeded and, if it is a stream, never paused for longer than `chunk_gap_s`.
+    #[inline]
+    pub fn is_sound(&self, chunk_gap_s: Option<f64>) -> bool {
+        self.ok && chunk_gap_s.is_none_or(|most_s| self.longest_gap_s <= most_s)
     }
 }
 
 impl Pool {
-    /// `model.cores` must not change afterwards; the rest of `model` may.
+    /// `model.cores` and `model.pace` must not change afterwards; the rest of `model` may.
     pub fn new(
         now_s: f64,
         model: ReplicaModel,
@@ -144,6 +186,8 @@ impl Pool {
             counted_until_s: now_s,
             starts: 0,
             last_startup_s: None,
+            first_bytes: Vec::new(),
+            most_flowing: 0,
         }
     }
 
@@ -197,6 +241,13 @@ impl Pool {
 
     pub(crate) fn take_occupancy(&mut self) -> Occupancy {
         self.occupancy.take(&mut self.replicas, self.now_s)
+    }
+
+    /// The first bytes that have been sent since the last call, and the most streams that one replica has had.
+    pub(crate) fn take_streams(&mut self) -> (Vec<FirstByte>, u32) {
+        let sent = self.first_bytes.extract_if(.., |byte| byte.at_s <= self.now_s).collect();
+        let flowing = self.replicas.iter().map(|replica| replica.working).max().unwrap_or(0);
+        (sent, std::mem::replace(&mut self.most_flowing, flowing))
     }
 
     pub fn integrals(&mut self) -> Integrals {
@@ -387,7 +438,15 @@ impl Pool {
     fn fail(&mut self, request: Request, done: &mut impl FnMut(Finished)) {
         self.open -= 1;
         let latency_s = (self.now_s - request.arrival_s).min(self.timeout_s);
-        done(Finished { request, latency_s, served_s: 0.0, outstanding: 0, ok: false });
+        done(Finished {
+            request,
+            latency_s,
+            served_s: 0.0,
+            outstanding: 0,
+            ok: false,
+            flowed_s: 0.0,
+            longest_gap_s: 0.0,
+        });
     }
 
     #[inline]
@@ -408,6 +467,8 @@ impl Pool {
             dispatched_s: self.now_s,
             outstanding: replica.outstanding,
             replica: index,
+            first_byte_at_s: f64::INFINITY,
+            most_working: 0,
         };
         let job_index = self.jobs.insert(job) as u32;
         if has_slot {
@@ -431,26 +492,56 @@ impl Pool {
     fn begin(&mut self, job_index: u32, index: u32) {
         self.set_working(index, 1);
         let work_s = self.jobs[job_index as usize].request.work_s;
-        match self.model.cores {
-            None => self.ends.push(Due::new(self.now_s + work_s, job_index)),
-            Some(cores) => self.ends.extend(self.replicas[index as usize].cores.change(
-                self.now_s,
-                cores,
-                Some((job_index, work_s)),
-            )),
+        if !self.model.has_shared_speed() {
+            return self.ends.push(Due::new(self.now_s + work_s, job_index));
+        }
+        let (model, cores) = (&self.model, &mut self.replicas[index as usize].cores);
+        self.ends.extend(cores.change(self.now_s, |n| model.speed(n), Some((job_index, work_s))));
+        if let Some(pace) = self.model.pace {
+            self.begin_stream(job_index, pace.first_byte_s.min(work_s));
+        }
+    }
+
+    fn begin_stream(&mut self, job_index: u32, first_byte_s: f64) {
+        let job = &mut self.jobs[job_index as usize];
+        job.first_byte_at_s = self.now_s + first_byte_s;
+        let (job, replica) = (*job, &self.replicas[job.replica as usize]);
+        for other in replica.cores.jobs() {
+            let most = &mut self.jobs[other as usize].most_working;
+            *most = replica.working.max(*most);
+        }
+        self.most_flowing = self.most_flowing.max(replica.working);
+        let at_s = job.first_byte_at_s;
+        self.first_bytes.push(FirstByte { at_s, answer: self.outcome(&job, at_s) });
+    }
+
+    #[inline]
+    fn outcome(&self, job: &Job, end_s: f64) -> Finished {
+        let answered_s = job.first_byte_at_s.min(end_s);
+        let round_trip_s = self.replicas[job.replica as usize].site.round_trip_s;
+        let latency_s = answered_s - job.request.arrival_s + round_trip_s;
+        Finished {
+            request: job.request,
+            latency_s: latency_s.min(self.timeout_s),
+            served_s: end_s - job.dispatched_s,
+            outstanding: job.outstanding,
+            ok: latency_s <= self.timeout_s,
+            flowed_s: end_s - answered_s,
+            longest_gap_s: self.model.gap_s(job.most_working),
         }
     }
 
     #[inline]
     fn finish(&mut self, end: Due, done: &mut impl FnMut(Finished)) {
-        // With shared cores an end may have been planned anew, and its job may be gone.
+        // Where speeds are shared an end may have been planned anew, and its job may be gone.
         let Some(&job) = self.jobs.get(end.job() as usize) else { return };
         let index = job.replica as usize;
-        if let Some(cores) = self.model.cores {
-            if self.replicas[index].cores.next != Some(end) {
+        if self.model.has_shared_speed() {
+            let (model, cores) = (&self.model, &mut self.replicas[index].cores);
+            if cores.next != Some(end) {
                 return;
             }
-            self.ends.extend(self.replicas[index].cores.change(end.time_s(), cores, None));
+            self.ends.extend(cores.change(end.time_s(), |n| model.speed(n), None));
         }
         self.move_to(end.time_s());
         self.set_working(job.replica, -1);
@@ -458,14 +549,7 @@ impl Pool {
         self.occupancy.advance(&mut self.replicas[index], self.now_s, 1.0);
         self.replicas[index].outstanding -= 1;
         self.open -= 1;
-        let latency_s = self.now_s - job.request.arrival_s + self.replicas[index].site.round_trip_s;
-        done(Finished {
-            request: job.request,
-            latency_s: latency_s.min(self.timeout_s),
-            served_s: self.now_s - job.dispatched_s,
-            outstanding: job.outstanding,
-            ok: latency_s <= self.timeout_s,
-        });
+        done(self.outcome(&job, self.now_s));
 
         while self.replicas[index].working < self.model.slots {
             let Some(next) = self.replicas[index].queue.pop_front() else { break };

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use common::spec::{Objective, ServiceSpec};
 
-use crate::{Measures, Tally};
+use crate::{Measures, Tally, pool::Finished};
 
 /// The requests that arrived in one second.
 #[derive(Clone, Copy, Debug, Default)]
@@ -50,10 +50,22 @@ impl Scorekeeper {
     /// Ends a request that has begun. Its latency includes the network.
     #[inline]
     pub fn end(&mut self, arrival_s: f64, latency_s: f64, ok: bool) {
+        self.end_with(arrival_s, latency_s, ok, ok);
+    }
+
+    /// As [`Self::end`], for a simulated request.
+    #[inline]
+    pub fn end_simulated(&mut self, done: &Finished, spec: &ServiceSpec) {
+        let latency_s = done.latency_s + spec.network_s;
+        self.end_with(done.request.arrival_s, latency_s, done.ok, done.is_sound(spec.chunk_gap_s));
+    }
+
+    #[inline]
+    fn end_with(&mut self, arrival_s: f64, latency_s: f64, ok: bool, is_sound: bool) {
         self.tally.add_request(latency_s, ok);
         let window = &mut self.windows[(arrival_s as u64 - self.first_second) as usize];
         window.ended += 1;
-        let is_in_time = ok && latency_s <= self.objective.latency_s;
+        let is_in_time = is_sound && latency_s <= self.objective.latency_s;
         window.in_time += u32::from(is_in_time);
         self.slow_requests += u64::from(!is_in_time);
     }

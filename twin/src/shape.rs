@@ -18,6 +18,8 @@ const POINTS: usize = 31;
 const LEAST_TAIL_SAMPLES: f64 = 8.0;
 /// A tail is continued with the slope of this many steps.
 const SLOPE_STEPS: usize = 6;
+/// A step of more than this many usual ones is the jump to another mode, and says nothing of the tail.
+const MODE_JUMP_STEPS: f64 = 4.0;
 /// The quickest 2% of requests are over before another can slow them down.
 const UNSTRETCHED_Z: f64 = -2.0;
 
@@ -50,9 +52,14 @@ impl Shape {
         for (point, log) in logs.iter_mut().enumerate().take(last + 1).skip(first) {
             *log = times.quantile_s(share_of(point))?.ln();
         }
-        let slope_from =
-            |point: usize| (logs[point + SLOPE_STEPS] - logs[point]) / SLOPE_STEPS as f64;
-        // Two modes would make either slope absurd, so a tail is no steeper than a very long one.
+        let slope_from = |point: usize| {
+            let mut steps: [f64; SLOPE_STEPS] =
+                std::array::from_fn(|step| logs[point + step + 1] - logs[point + step]);
+            steps.sort_by(f64::total_cmp);
+            let most = MODE_JUMP_STEPS * steps[SLOPE_STEPS / 2];
+            steps.iter().map(|step| step.min(most)).sum::<f64>() / SLOPE_STEPS as f64
+        };
+        // Even so, a tail is no steeper than a very long one.
         let [lower, upper] =
             [first, last - SLOPE_STEPS].map(|point| slope_from(point).min(1.5 * Z_STEP));
         let continued = |point: usize| {

@@ -61,17 +61,21 @@ impl Twin {
         let mut windows = vec![Window::default(); duration_s as usize + 1];
         let mut total_latency_s = 0.0;
         let mut judge = |done: Finished| {
-            if done.request.arrival_s >= judged_from_s {
+            let is_in_time_alone = self.answer_s(done.request.work_s) <= limit_s;
+            // The twin knows no routes, and takes the ignored ones for those that are too slow by themselves.
+            let is_ignored = !is_in_time_alone && !spec.ignore.is_empty();
+            if done.request.arrival_s >= judged_from_s && !is_ignored {
                 let window = &mut windows[done.request.arrival_s as usize];
                 window.arrivals += 1;
-                window.in_time += u32::from(done.ok && done.latency_s <= limit_s);
-                window.in_time_alone += u32::from(done.request.work_s <= limit_s);
+                window.in_time +=
+                    u32::from(done.is_sound(spec.chunk_gap_s) && done.latency_s <= limit_s);
+                window.in_time_alone += u32::from(is_in_time_alone);
                 total_latency_s += done.latency_s;
             }
         };
         let mut work_rng = seeded(seed, 1);
         for arrival_s in self.clumping.arrivals_s(rps, duration_s, &mut seeded(seed, 0)) {
-            let work_s = self.service_s * self.shape().draw(&mut work_rng);
+            let work_s = self.work_s() * self.shape().draw(&mut work_rng);
             pool.advance(arrival_s, &mut judge);
             pool.arrive(Request { arrival_s, work_s, tag: 0 }, &mut judge);
         }

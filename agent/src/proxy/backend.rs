@@ -22,6 +22,7 @@ use super::{
     balancer::LoadBalancer,
     occupancy::OccupancyClock,
     outliers::Outcomes,
+    refusals::RecentRefusals,
     replica::{Http1, Http2Pool, Http2Stream, ReplicaSocket},
 };
 
@@ -43,7 +44,11 @@ pub(super) struct Backend {
     pub(super) address: SocketAddr,
     pub(super) outstanding: AtomicU32,
     pub(super) occupancy: OccupancyClock,
+    pub(super) refusals: RecentRefusals,
+    /// Open, but no work.
     pub(super) streams: AtomicU32,
+    /// Those of the outstanding requests that are streams past their first byte.
+    pub(super) flowing: AtomicU32,
     /// Sent since the last report.
     pub(super) requests: AtomicU32,
     /// Since the last review, like the four that follow.
@@ -82,7 +87,9 @@ impl Backend {
             address,
             outstanding: 0.into(),
             occupancy: OccupancyClock::default(),
+            refusals: RecentRefusals::default(),
             streams: 0.into(),
+            flowing: 0.into(),
             requests: 0.into(),
             served: 0.into(),
             failed: 0.into(),

@@ -45,24 +45,30 @@ struct BalancerState {
 /// One request's claim on a backend.
 pub(super) struct Lease {
     pub(super) backend: Arc<Backend>,
-    /// The backend's count at dispatch, this request included.
-    pub(super) outstanding: u32,
+    outstanding: u32,
     pub(super) dispatched: Instant,
     pub(super) was_held: bool,
-    is_stream: bool,
+    is_aside: bool,
 }
 
 impl Lease {
-    pub(super) fn become_stream(&mut self) {
-        self.is_stream = true;
-        self.backend.streams.fetch_add(1, Relaxed);
-        self.backend.outstanding.fetch_sub(1, Relaxed);
+    /// The backend's count at dispatch, this request included, less those that it has refused since.
+    pub(super) fn outstanding(&self) -> u32 {
+        self.outstanding.saturating_sub(self.backend.refusals.open_at(self.dispatched)).max(1)
+    }
+
+    /// The request stays open, but no longer counts as work.
+    pub(super) fn set_aside(&mut self) {
+        if !std::mem::replace(&mut self.is_aside, true) {
+            self.backend.streams.fetch_add(1, Relaxed);
+            self.backend.outstanding.fetch_sub(1, Relaxed);
+        }
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.is_stream {
+        if self.is_aside {
             self.backend.streams.fetch_sub(1, Relaxed);
         } else {
             self.backend.outstanding.fetch_sub(1, Relaxed);
@@ -117,7 +123,7 @@ impl BalancerState {
         self.next_index = index + 1;
         let backend = self.routed[index].1.clone();
         let outstanding = backend.outstanding.fetch_add(1, Relaxed) + 1;
-        Some(Lease { backend, outstanding, dispatched: now, was_held, is_stream: false })
+        Some(Lease { backend, outstanding, dispatched: now, was_held, is_aside: false })
     }
 
     fn release_held(&mut self) {
@@ -280,7 +286,7 @@ mod tests {
     fn a_replica_out_of_rotation_is_reported_while_a_stream_is_open() {
         let balancer = balancer(Balancer::LeastOutstanding, &[false]);
         let mut stream = lease(&balancer);
-        stream.become_stream();
+        stream.set_aside();
         balancer.route_to(&[]);
         assert_eq!(balancer.take_loads().len(), 1);
         drop(stream);

@@ -2,9 +2,8 @@
 
 use std::{
     pin::Pin,
-    sync::atomic::Ordering::Relaxed,
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll},
-    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
@@ -12,19 +11,17 @@ use hyper::{
     Response, Version,
     body::{Body, SizeHint},
 };
-use tokio::time::{Sleep, sleep};
+use parking_lot::Mutex;
 
 use super::{
     clients::OpenRequest,
-    headers::{self, Content, StatusClass},
-    meter::Timing,
+    flow::Flow,
+    headers::StatusClass,
     peer_body::{BrokenBody, PeerBody, PolledFrame},
     replica::{Http1, StreamPlace},
+    timing::Outcome,
     upload::Upload,
 };
-
-/// A gRPC call that is still open this long after its headers is taken for a stream.
-const GRPC_STREAM_AFTER: Duration = Duration::from_secs(1);
 
 /// What a response's body needs of the connection that it comes on.
 pub(super) enum BodySource {
@@ -36,35 +33,25 @@ pub(super) struct TimedBody {
     body: PeerBody,
     source: Option<BodySource>,
     upload: Upload,
-    timing: Timing,
+    flow: Arc<Mutex<Flow>>,
     open: OpenRequest,
     status: StatusClass,
-    /// When a gRPC call's headers came, and the timer that makes it a stream.
-    grpc: Option<(Instant, Option<Pin<Box<Sleep>>>)>,
 }
 
 impl TimedBody {
+    /// `flow` has been made of this response by [`Flow::of`].
     pub(super) fn wrap(
         mut response: Response<PeerBody>,
         source: BodySource,
         upload: Upload,
-        mut timing: Timing,
+        flow: Flow,
         open: OpenRequest,
     ) -> Response<Self> {
         // A replica's HTTP/1.0 is no reason to close the client's connection.
         *response.version_mut() = Version::HTTP_11;
-        let content = headers::content(response.headers());
-        let mut status = StatusClass::of_http(response.status());
-        if content == Content::Grpc {
-            status = status.max(StatusClass::of_grpc(response.headers()));
-        }
-        let is_success = status == StatusClass::Success;
-        if is_success && content == Content::Stream {
-            timing.become_stream(Instant::now());
-        }
-        let grpc = (is_success && content == Content::Grpc).then(|| (Instant::now(), None));
+        let (status, flow) = (flow.status, Arc::new(Mutex::new(flow)));
         response.map(|body| {
-            let mut timed = Self { body, source: Some(source), upload, timing, open, status, grpc };
+            let mut timed = Self { body, source: Some(source), upload, flow, open, status };
             // An empty body is never polled.
             if timed.body.is_end_stream() {
                 timed.end();
@@ -74,8 +61,9 @@ impl TimedBody {
     }
 
     fn end(&mut self) {
+        let mut flow = self.flow.lock();
         if let (Some(BodySource::Http1(connection)), Some(lease)) =
-            (self.source.take(), &self.timing.lease)
+            (self.source.take(), &flow.timing.lease)
         {
             if self.upload.is_empty() || connection.has_sent_all(&self.upload) {
                 lease.backend.put_idle(connection, lease.dispatched);
@@ -88,18 +76,19 @@ impl TimedBody {
             }
         }
         if self.status == StatusClass::ServerError {
-            self.timing.blame_replica();
+            flow.timing.blame_replica();
         }
-        self.timing.end(self.status == StatusClass::Success);
+        flow.end(match self.status {
+            StatusClass::Success => Outcome::Served,
+            StatusClass::TooManyRequests => Outcome::TooManyRequests,
+            StatusClass::ServerError => Outcome::Failed,
+        });
     }
 
-    fn notice_grpc_stream(&mut self, context: &mut Context<'_>) {
-        let Some((headers_at, timer)) = &mut self.grpc else { return };
-        let timer = timer.get_or_insert_with(|| Box::pin(sleep(GRPC_STREAM_AFTER)));
-        if timer.as_mut().poll(context).is_ready() {
-            self.timing.become_stream(*headers_at);
-            self.grpc = None;
-        }
+    fn note(&self, progress: impl FnOnce(&mut Flow)) {
+        let mut flow = self.flow.lock();
+        progress(&mut flow);
+        flow.watch_if_needed(&self.flow);
     }
 }
 
@@ -122,17 +111,21 @@ impl Body for TimedBody {
                 }
                 if frame.is_trailers() || this.body.is_end_stream() {
                     this.end();
+                } else if let Some(data) = frame.data_ref().filter(|data| !data.is_empty()) {
+                    this.note(|flow| flow.note_chunk(data.len()));
                 }
             }
             Poll::Ready(Some(Err(_))) => {
-                if !this.open.client.has_hung_up.load(Relaxed) && !this.upload.progress().is_broken
-                {
-                    this.timing.blame_replica();
+                let mut flow = this.flow.lock();
+                if this.open.client.has_hung_up.load(Relaxed) || this.upload.progress().is_broken {
+                    flow.end(Outcome::Dropped);
+                } else {
+                    flow.timing.blame_replica();
+                    flow.end(Outcome::Failed);
                 }
-                this.timing.end(false);
             }
             Poll::Ready(None) => this.end(),
-            Poll::Pending => this.notice_grpc_stream(context),
+            Poll::Pending => this.note(Flow::note_wait),
         }
         polled
     }

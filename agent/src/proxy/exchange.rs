@@ -19,9 +19,9 @@ use super::{
     clients::ClientActivity,
     failure::ForwardFailure,
     headers,
-    meter::Timing,
     peer_body::PeerBody,
     replica::{Http1, Http2Stream},
+    timing::Timing,
     upload::Upload,
 };
 

@@ -24,9 +24,10 @@ use super::{
     clients::OpenRequest,
     exchange::Exchange,
     failure::ForwardFailure,
+    flow::Flow,
     headers,
-    meter::Timing,
     peer_body::PeerBody,
+    timing::Timing,
     upload::Upload,
 };
 
@@ -68,6 +69,7 @@ impl Proxy {
         let (is_grpc, is_http2) =
             (headers::is_grpc(&request), request.version() == Version::HTTP_2);
         let is_connect = request.method() == Method::CONNECT;
+        let is_post = request.method() == Method::POST;
         let is_upgrade = headers::prepare_request(request.headers_mut(), client_ip);
         let client_upgrade = is_upgrade.then(|| hyper::upgrade::on(&mut request));
         let (settings, expects_continue) = (self.settings(), headers::expects_continue(&request));
@@ -86,7 +88,8 @@ impl Proxy {
             if is_connect {
                 return ForwardFailure::Connect.reply(false).map(Either::Right);
             }
-            let mut timing = Timing::begin(self.clone());
+            let mut timing =
+                Timing::begin(self.clone(), head.as_ref().map_or("", |head| head.uri.path()));
             let arrived = timing.arrived;
             let send_interim = |mut head: Response<()>| {
                 headers::prepare_response(head.headers_mut());
@@ -147,6 +150,7 @@ impl Proxy {
                 return self.tunnel(response, client_upgrade, timing, open).map(Either::Right);
             }
             headers::prepare_response(response.headers_mut());
+            let flow = Flow::of(&response, timing, is_post);
             if !is_http2 {
                 if expects_continue && upload.progress().moved.is_none() {
                     // Whether the body that was not asked for will still come is anyone's guess.
@@ -157,7 +161,7 @@ impl Proxy {
                     response.headers_mut().remove(CONTENT_LENGTH);
                 }
             }
-            TimedBody::wrap(response, source, upload, timing, open).map(Either::Left)
+            TimedBody::wrap(response, source, upload, flow, open).map(Either::Left)
         }
     }
 
@@ -170,7 +174,7 @@ impl Proxy {
     ) -> Response<PeerBody> {
         let Some(client) = client else { return ForwardFailure::Broken.reply(false) };
         let replica = hyper::upgrade::on(&mut response);
-        timing.become_stream(Instant::now());
+        timing.become_idle(Instant::now());
         self.clients.spawn(async move {
             if let Ok((client, replica)) = tokio::try_join!(client, replica) {
                 // Either side may end a tunnel as it likes.

@@ -8,7 +8,7 @@ use std::{
 use anyhow::ensure;
 use common::{
     config::{AccessLogConfig, ServiceConfig},
-    message::{Source, TrafficReport},
+    message::{Cohort, Source, TrafficReport},
 };
 use formats::access_line::{AccessFormat, AccessLine};
 use parking_lot::Mutex;
@@ -16,6 +16,7 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{SourceKind, TelemetrySource, Tells, followed_file::FollowedFile};
+use crate::routes::RouteTable;
 
 const POLL: Duration = Duration::from_millis(100);
 /// A proxy also logs its reloads and its servers' states, so a few other lines mean nothing.
@@ -33,6 +34,7 @@ pub(super) const KIND: SourceKind = SourceKind {
 #[derive(Default)]
 struct AccessLogSource {
     config: Option<AccessLogConfig>,
+    ignore: Vec<String>,
     unreported: Arc<Mutex<Option<TrafficReport>>>,
     task: Option<AbortOnDropHandle<()>>,
 }
@@ -40,6 +42,7 @@ struct AccessLogSource {
 struct LogFollower {
     file: FollowedFile,
     format: AccessFormat,
+    routes: RouteTable<()>,
     last_read: Instant,
     unreadable_in_a_row: u32,
 }
@@ -52,10 +55,12 @@ pub(crate) fn check(config: &ServiceConfig) -> anyhow::Result<()> {
 
 impl TelemetrySource for AccessLogSource {
     fn configure(&mut self, config: &ServiceConfig) {
-        if config.access_log != self.config {
-            *self = Self { config: config.access_log.clone(), ..Self::default() };
+        if config.access_log != self.config || config.ignore != self.ignore {
+            let ignore = config.ignore.clone();
+            *self = Self { config: config.access_log.clone(), ignore, ..Self::default() };
             let follower = config.access_log.as_ref().and_then(|log| LogFollower::new(log).ok());
-            let start = |follower| {
+            let start = |mut follower: LogFollower| {
+                follower.routes.set_ignore(&config.ignore);
                 tokio::spawn(follow(follower, config.name.clone(), self.unreported.clone()))
             };
             self.task = follower.map(start).map(AbortOnDropHandle::new);
@@ -96,6 +101,7 @@ impl LogFollower {
         Ok(Self {
             file: FollowedFile::new(config.path.clone()),
             format: AccessFormat::new(&config.format, &config.only)?,
+            routes: RouteTable::default(),
             last_read: Instant::now(),
             unreadable_in_a_row: 0,
         })
@@ -105,15 +111,24 @@ impl LogFollower {
     fn read_into(&mut self, unreported: &Mutex<Option<TrafficReport>>) -> anyhow::Result<()> {
         let interval_s =
             std::mem::replace(&mut self.last_read, Instant::now()).elapsed().as_secs_f64();
-        let mut requests = Vec::new();
+        let (mut failed, mut added_s) = (0_u32, 0.0);
         self.file.read(|line| match self.format.read(line) {
             AccessLine::Unreadable => {
                 self.unreadable_in_a_row = self.unreadable_in_a_row.saturating_add(1)
             }
             AccessLine::Unwanted => self.unreadable_in_a_row = 0,
-            AccessLine::Request { latency_s, is_failure } => {
+            AccessLine::Request { path, latency_s, is_failure } => {
                 self.unreadable_in_a_row = 0;
-                requests.push((latency_s, is_failure));
+                let index = self.routes.arrive(path);
+                let route = &mut self.routes[index];
+                route.note_latency(1.0, latency_s);
+                added_s += latency_s;
+                if is_failure {
+                    failed = failed.saturating_add(1);
+                } else {
+                    Cohort::entry(&mut route.traffic.finished, 0)
+                        .record(latency_s.max(LEAST_LATENCY_S));
+                }
             }
         })?;
         ensure!(
@@ -122,16 +137,9 @@ impl LogFollower {
         );
         let mut unreported = unreported.lock();
         let traffic = unreported.get_or_insert_default();
-        let mut request_s = traffic.concurrency * traffic.interval_s;
-        for (latency_s, is_failure) in requests {
-            traffic.arrivals = traffic.arrivals.saturating_add(1);
-            request_s += latency_s;
-            if is_failure {
-                traffic.failed = traffic.failed.saturating_add(1);
-            } else {
-                traffic.cohort(0).record(latency_s.max(LEAST_LATENCY_S));
-            }
-        }
+        let request_s = traffic.concurrency * traffic.interval_s + added_s;
+        traffic.failed = traffic.failed.saturating_add(failed);
+        self.routes.take().into_iter().for_each(|route| traffic.add_route(route));
         // Like a histogram, a log counts requests as they end and knows no queue.
         traffic.source = Source::Scrape;
         traffic.interval_s += interval_s.max(1e-3);

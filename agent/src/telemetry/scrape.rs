@@ -33,6 +33,7 @@ pub(super) const KIND: SourceKind = SourceKind {
 #[derive(Default)]
 struct Scraper {
     config: Option<ScrapeConfig>,
+    ignore: Vec<String>,
     /// What has been learned since the last report. A failed scrape or a counter reset adds nothing.
     unreported: Arc<Mutex<Option<TrafficReport>>>,
     task: Option<AbortOnDropHandle<()>>,
@@ -40,9 +41,11 @@ struct Scraper {
 
 impl TelemetrySource for Scraper {
     fn configure(&mut self, config: &ServiceConfig) {
-        if config.scrape != self.config {
-            *self = Self { config: config.scrape.clone(), ..Self::default() };
-            let start = |config| tokio::spawn(scrape(Arc::new(config), self.unreported.clone()));
+        if config.scrape != self.config || config.ignore != self.ignore {
+            let (ignore, pacer) = (config.ignore.clone(), Pacer::ignoring(&config.ignore));
+            *self = Self { config: config.scrape.clone(), ignore, ..Self::default() };
+            let start =
+                |config| tokio::spawn(scrape(Arc::new(config), pacer, self.unreported.clone()));
             self.task = config.scrape.clone().map(start).map(AbortOnDropHandle::new);
         }
     }
@@ -56,11 +59,14 @@ impl TelemetrySource for Scraper {
     }
 }
 
-async fn scrape(config: Arc<ScrapeConfig>, unreported: Arc<Mutex<Option<TrafficReport>>>) {
+async fn scrape(
+    config: Arc<ScrapeConfig>,
+    mut pacer: Pacer,
+    unreported: Arc<Mutex<Option<TrafficReport>>>,
+) {
     let mut ticks = interval(INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let (mut last, mut failures) = (None::<(Histogram, Instant)>, 0_u64);
-    let mut pacer = Pacer::default();
     loop {
         ticks.tick().await;
         match read(config.clone()).await {
@@ -170,6 +176,19 @@ mod tests {
         ];
         let traffic = &seconds("t_ms", &series, |second| 10 * second)[3];
         assert_eq!((traffic.arrivals, traffic.failed), (30, 20));
+    }
+
+    #[test]
+    fn series_are_listed_by_their_route_label() {
+        let series = [
+            r#"endpoint="http",route="/export/{id}""#,
+            r#"endpoint="http",route="/orders",status="200""#,
+            r#"endpoint="http",route="/orders",status="500""#,
+        ];
+        let traffic = &seconds("t_ms", &series, |second| 10 * second)[3];
+        let routes = traffic.routes.iter().map(|it| (it.route.as_str(), it.arrivals));
+        assert_eq!(routes.collect::<Vec<_>>(), [("/export/*", 10), ("/orders", 20)]);
+        assert_eq!((traffic.arrivals, traffic.failed), (30, 10));
     }
 
     #[test]

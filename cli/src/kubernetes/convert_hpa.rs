@@ -81,6 +81,7 @@ fn convert_one(
         window: args.window,
         percentile: args.target.is_none().then_some(args.percentile),
         budget: args.target.is_none().then_some(args.budget),
+        ..StatedObjective::default()
     };
     slo.spec(min, max).and_then(|spec| spec.validate()).map_err(anyhow::Error::msg)?;
 

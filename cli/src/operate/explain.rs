@@ -141,7 +141,7 @@ fn inputs(view: &ServiceView) -> Vec<String> {
     let (capacity, outlook) = (view.capacity, view.outlook);
     let Some(rps) = view.rps else { return vec!["None: no agent reports.".to_owned()] };
     let slots = if capacity.slots == capacity.slots_at_most { "" } else { "at least " };
-    let replica = match (capacity.shares_cores, capacity.slots) {
+    let replica = match (capacity.shares_cores && capacity.pace.is_none(), capacity.slots) {
         (true, 1) => "a replica's requests share one core, so they slow each other down".to_owned(),
         (true, cores) => format!(
             "a replica's requests share {cores} cores, so more than {cores} at once slow each other down"
@@ -164,6 +164,25 @@ fn inputs(view: &ServiceView) -> Vec<String> {
             outlook.ahead_rps, outlook.spread_rps
         ),
     ];
+    lines.extend(capacity.pace.map(|pace| {
+        let [first, alone, full] = [pace.first_byte_s, pace.gap_s, pace.gap_s * pace.stretch(capacity.slots)]
+            .map(|seconds| milliseconds(Some(seconds)));
+        format!(
+            "Answers are streams, judged on their first byte, which takes {first}. Chunks are {alone} apart for a stream that is alone, and {full} for {}.",
+            capacity.slots
+        )
+    }));
+    let asides = [
+        (view.weightless_rps, "small requests a second, which count by their work"),
+        (view.refused_rps, "requests a second that a rate limit refuses"),
+        (f64::from(view.connections), "open connections that are no work"),
+    ];
+    lines.extend(
+        asides
+            .iter()
+            .filter(|it| it.0 >= 0.5)
+            .map(|(count, what)| format!("There are also {count:.0} {what}.")),
+    );
     lines.extend(view.clumps.map(|clumps| {
         format!(
             "{:.0}% of the requests come in clumps of about {:.0}, which need more replicas than the mean rate does.",

@@ -1,6 +1,7 @@
 //! Clients that hold connections and do nothing with them.
 
 use common::message::ReplicaState::Ready;
+use common::message::TrafficReport;
 use futures_util::{future::join_all, stream};
 use hyper::{
     Request,
@@ -45,7 +46,7 @@ pub async fn r11_idle_clients_cannot_use_up_the_descriptors() {
     assert!(log.lines().count() == 1 && log.contains("oldest idle"), "{log}");
 }
 
-pub async fn clients_that_stop_reading_are_cut_off() {
+pub async fn d20_clients_that_stop_reading_are_no_work_and_are_cut_off() {
     static BLOCK: [u8; 1 << 16] = [0; 1 << 16];
     let endless = async |_| {
         let blocks = stream::repeat_with(|| Frame::data(Bytes::from_static(&BLOCK)));
@@ -62,7 +63,9 @@ pub async fn clients_that_stop_reading_are_cut_off() {
     let mut sender = connect_http2(agent.address).await;
     let request = Request::get("http://test/").body(()).unwrap();
     let _unread = sender.send_request(request, true).unwrap().0.await.unwrap();
-    assert_eq!(agent.outcomes(11).await, (11, 0));
+    assert_eq!(agent.outcomes(11).await, (0, 11));
+    let is_set_aside = |traffic: &TrafficReport| traffic.streams > 0 && traffic.in_flight == 0;
+    agent.report("downloads that are no work", |it| it.traffic.iter().any(is_set_aside)).await;
     // The HTTP/2 client keeps its connection, and loses only the stream.
     eventually("free descriptors", || (agent.descriptors() <= before + 1).then_some(())).await;
 }

@@ -25,6 +25,9 @@ pub struct ServiceConfig {
     /// Its latency, percentile and budget, whichever its form.
     #[serde(skip)]
     pub slo: Option<Slo>,
+    /// Its `ignore`, which an agent may be given without the rest.
+    #[serde(skip)]
+    pub ignore: Vec<String>,
     #[serde(default)]
     pub replicas: ReplicaRange,
     #[serde(default)]
@@ -34,6 +37,8 @@ pub struct ServiceConfig {
     #[serde(default)]
     pub mode: Mode,
     pub concurrency: Option<u32>,
+    /// Idle connections that one replica may hold.
+    pub max_connections: Option<u32>,
     pub service_time: Option<String>,
     /// What `service_time` names, read when the file is loaded.
     #[serde(skip)]
@@ -163,6 +168,7 @@ impl<'de> Deserialize<'de> for ServiceConfig {
         let read = Self::deserialize(input)?;
         Ok(Self {
             slo: read.stated_objective.as_ref().map(StatedObjective::slo),
+            ignore: read.stated_objective.iter().flat_map(|it| it.ignore.clone()).collect(),
             timeout: read.stated_timeout.unwrap_or_else(default_timeout),
             ..read
         })
@@ -172,8 +178,8 @@ impl<'de> Deserialize<'de> for ServiceConfig {
 impl ServiceConfig {
     /// `None` without an objective.
     pub fn spec(&self) -> Option<ServiceSpec> {
-        Some(ServiceSpec {
-            request_window_s: self.stated_objective.and_then(|stated| stated.request_window_s()),
+        let spec = ServiceSpec {
+            max_connections: self.max_connections,
             policy: self.policy,
             fuzzy: self.fuzzy,
             mode: self.mode,
@@ -185,7 +191,8 @@ impl ServiceConfig {
             network_s: self.network.0,
             timeout_s: self.timeout.0,
             ..ServiceSpec::new(self.slo?.into(), self.replicas.min, self.replicas.max)
-        })
+        };
+        Some(self.stated_objective.iter().fold(spec, |spec, stated| stated.beside(spec)))
     }
 
     pub fn has_gateway(&self) -> bool {
@@ -211,6 +218,7 @@ impl ServiceConfig {
     pub(super) fn validate(&self) -> Result<(), String> {
         self.stated_objective.as_ref().map_or(Ok(()), StatedObjective::check_form)?;
         self.spec().as_ref().map_or(Ok(()), ServiceSpec::validate)?;
+        crate::route::check_patterns(&self.ignore)?;
         self.prometheus.iter().try_for_each(super::PrometheusSource::validate)?;
         let ReplicaRange { min, max, initial } = self.replicas;
         let process = self.process.as_ref();

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Condition, LoadBin, MAX_CORES, MAX_COUNTER, MAX_REQUESTS, MAX_TIME_S, MAX_UNIX_S, Message,
-    Occupancy, Orders, Reason, Rollout, Stamp, Tuning, up_to,
+    Occupancy, Orders, Pace, Reason, Rollout, Stamp, StreamTraffic, Tuning, Work, up_to,
 };
 use crate::{
     Name, Sketch,
@@ -44,13 +44,26 @@ pub struct Step {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Observation {
     pub sight: Sight,
+    /// The load. Weightless requests count by their work, and those that a rate limit refused not at all.
     pub rps: f64,
     pub succeeded_rps: f64,
     pub failed_rps: f64,
     /// Requests open now, those on draining replicas left out.
     pub in_flight: f64,
     pub concurrency: f64,
+    /// Open connections that are no work.
     pub streams: u32,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub weightless_rps: f64,
+    /// The slots that they keep busy.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub weightless_slots: f64,
+    /// Turned away with 429 by replicas that had room. These are neither load nor judged.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub refused_rps: f64,
+    /// The work of a request in the present mix of routes ÷ that in the mix of the last minutes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mix_ratio: Option<f64>,
     /// The verdict on the one-second window that has just become old enough to judge; `None` if it was empty.
     pub violated: Option<bool>,
     /// The requests that arrived in that window. Autoscalers of release 0.1 leave it at 0.
@@ -59,8 +72,15 @@ pub struct Observation {
     /// Those of them that failed, or took longer than the objective's latency.
     #[serde(default)]
     pub slow_requests: f64,
+    /// Like `unqueued`, of the requests that are judged.
     pub latency: Sketch,
     pub unqueued: Sketch,
+    /// Set where those two do not show the work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub work: Option<Work>,
+    /// Emptied like `occupancy`.
+    #[serde(skip)]
+    pub streaming: Option<StreamTraffic>,
     pub by_load: Vec<LoadBin>,
     /// Only the controller needs it, so it is emptied before a decision is published.
     #[serde(skip)]
@@ -145,6 +165,12 @@ pub struct Capacity {
     /// More requests than `slots` slow each other down, where otherwise they would wait their turn.
     #[serde(default)]
     pub shares_cores: bool,
+    /// Set if the work is mostly streams. `service_s` is then a stream's time when all `slots` are taken.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pace: Option<Pace>,
+    /// The mean latency of a judged request that does not queue, where that is not `service_s`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answer_s: Option<f64>,
     pub startup_s: f64,
     pub is_startup_measured: bool,
     /// Even requests that do not queue miss the objective.
@@ -171,6 +197,17 @@ pub struct Verdict {
     pub replicas: u32,
     pub reason: Reason,
     pub conditions: Vec<Condition>,
+}
+
+fn is_zero(figure: &f64) -> bool {
+    *figure == 0.0
+}
+
+impl Capacity {
+    /// How long a judged request may wait, if the service time is `service_s`.
+    pub fn slack_s(&self, spec: &ServiceSpec, service_s: f64) -> f64 {
+        spec.measured_limit_s() - self.answer_s.unwrap_or(service_s).min(service_s)
+    }
 }
 
 impl Observation {
@@ -247,6 +284,8 @@ impl Step {
             seen.failed_rps,
             seen.judged_requests,
             seen.slow_requests,
+            seen.weightless_rps,
+            seen.refused_rps,
             outlook.rps,
             outlook.ahead_rps,
             outlook.spread_rps,
@@ -263,6 +302,7 @@ impl Step {
             )
             && (1..=capacity.slots_at_most).contains(&capacity.slots)
             && capacity.slots_at_most <= MAX_SLOTS
+            && capacity.pace.iter().all(Pace::is_sane)
             && seen.by_load.iter().all(LoadBin::is_sane)
             && seen.clumps.len() <= super::PHASES
             && up_to(1.0, seen.clumps.iter().map(|clump| clump.span_s))

@@ -51,7 +51,7 @@ explained! {
         Interval => "the policy's next evaluation is not due",
         Hold => "fewer replicas would do, but not yet for the whole scale-in hold",
         Settled => "the load is level, and a lower count has already proved too few",
-        Learning => "no request has ended yet, so the service time is unknown",
+        Learning => "nothing has yet shown what a request costs",
         NoData => "no fresh report: the count is held",
         PartialData => "some reporters are silent: no scale-in",
         WindowFilling => "the controller has not yet seen a full window: no scale-in",
@@ -69,6 +69,7 @@ explained! {
         Paused => "an operator paused scaling",
         SetToZero => "someone set the count to 0, which stays until they raise it",
         Burning => "the budget has been burning, so the count is above what the thresholds ask for",
+        Connections => "open connections ÷ max_connections",
         Conflict => "another writer keeps changing the count, so our writes are limited",
     }
 }
@@ -80,7 +81,7 @@ explained! {
         PartialData => "some agents or scrape targets are silent; check their nodes",
         ClockSkew => "an agent's clock is off by more than 5 s; decisions ignore it, but check NTP",
         Failing => "more requests fail than the objective allows; check the service's log",
-        OutOfReach => "even unqueued requests miss the objective, so the count follows load alone; check dependencies or relax the objective",
+        OutOfReach => "even unqueued requests miss the objective, so the count follows load alone; speed the service up, relax the objective, or leave slow routes out with slo.ignore",
         DependencySaturated => "something that the replicas share is saturated; find and enlarge it",
         Imbalance => "one replica takes most requests; check sticky sessions and long-lived connections",
         Unready => "replicas that were ready fail their readiness check; look for overload, and at the check itself",
@@ -93,6 +94,9 @@ explained! {
         OwnedByAnother => "another autoscaler owns the target, so we only recommend; delete it to let SimuScale act",
         Conflict => "another writer keeps resetting the count; remove `replicas` from the applied manifest or template",
         SetToZero => "someone set the count to 0; raise it to resume scaling",
+        CannotSize => "requests have come for a minute, but nothing shows what one costs, so the count is held; set `service_time`, `max_connections` for streams that never end, or `cpu` for the policy hpa",
+        SlowRoutes => "a few routes cause much of the misses; if the objective is not meant for them, add them to slo.ignore",
+        RateLimited => "replicas that have room answer 429, which counts neither as load nor as a miss; check the service's rate limits and who runs into them",
         TargetUnavailable => "the platform does not answer for the target; check that the target exists, and that its agents or its API can be reached",
     }
 }

@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, net::SocketAddr};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    MAX_CORES, MAX_COUNTER, MAX_REQUESTS, MAX_TIME_S, MAX_UNIX_S, Message, Occupancy, up_to,
+    MAX_CORES, MAX_COUNTER, MAX_REQUESTS, MAX_TIME_S, MAX_UNIX_S, Message, Occupancy, RouteTraffic,
+    StreamTraffic, Weightless, Work, mix::MAX_ROUTES, up_to,
 };
 use crate::{Name, Sketch};
 
@@ -61,6 +62,7 @@ pub struct TrafficReport {
     /// Requests that ended badly: 5xx, 429, a failing gRPC status, a broken body, a time-out, a refusal.
     pub failed: u32,
     /// Latencies of the requests that ended well, by the report in which they arrived.
+    /// A stream's is the time to the first byte of its body.
     pub finished: Vec<Cohort>,
     /// Latencies of the successful requests that found their replica idle.
     pub unqueued: Sketch,
@@ -71,14 +73,28 @@ pub struct TrafficReport {
     /// Arrivals by the 64th of the wall clock's second in which they came; empty if none was timed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub arrivals_by_phase: Vec<u32>,
-    /// Requests open at the interval's end, held ones included. A stream counts until its headers.
+    /// Requests open at the interval's end, held ones and streams that end by themselves included.
     pub in_flight: u32,
     /// The time average of `in_flight`.
     pub concurrency: f64,
-    /// Streams open at the interval's end.
+    /// Connections open at the interval's end that are no work: idle streams, and slow clients' downloads.
     pub streams: u32,
     /// For a gateway, each replica that it routes to or still has a request or stream on.
     pub backends: Vec<BackendLoad>,
+    /// The same requests by route; empty if the source knows no paths.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub routes: Vec<RouteTraffic>,
+    /// Requests that a replica turned away at once with 429, by how busy it was.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<LoadBin>,
+    /// They are among `arrivals` and `finished`, but not in the figures on load.
+    #[serde(default, skip_serializing_if = "Weightless::is_empty")]
+    pub weightless: Weightless,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub streaming: Option<StreamTraffic>,
+    /// Set where there are streams or weightless requests.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub work: Option<Work>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -164,6 +180,18 @@ pub struct NodeReport {
     pub leaving: bool,
 }
 
+impl Cohort {
+    /// The latencies of `age` in an ascending list, added if need be.
+    pub fn entry(cohorts: &mut Vec<Self>, age: u32) -> &mut Sketch {
+        let index =
+            cohorts.binary_search_by_key(&age, |cohort| cohort.age).unwrap_or_else(|index| {
+                cohorts.insert(index, Self { age, ..Self::default() });
+                index
+            });
+        &mut cohorts[index].latency
+    }
+}
+
 impl LoadBin {
     /// Exact up to 16, then eight levels to each doubling, which keeps a report small.
     pub fn level(outstanding: u32) -> u32 {
@@ -181,6 +209,11 @@ impl LoadBin {
             },
         );
         &mut bins[index]
+    }
+
+    /// Adds `others` to an ascending list.
+    pub fn merge_all(bins: &mut Vec<Self>, others: &[Self]) {
+        others.iter().for_each(|bin| Self::entry(bins, bin.outstanding).merge(bin));
     }
 
     pub fn record(&mut self, seconds: f64) {
@@ -236,12 +269,18 @@ impl Usage {
 impl TrafficReport {
     /// The latencies of the successful requests that arrived `age` reports ago.
     pub fn cohort(&mut self, age: u32) -> &mut Sketch {
-        let index =
-            self.finished.binary_search_by_key(&age, |cohort| cohort.age).unwrap_or_else(|index| {
-                self.finished.insert(index, Cohort { age, ..Cohort::default() });
-                index
-            });
-        &mut self.finished[index].latency
+        Cohort::entry(&mut self.finished, age)
+    }
+
+    /// Lists a route, and adds its arrivals and latencies to the totals.
+    pub fn add_route(&mut self, route: RouteTraffic) {
+        self.arrivals = self.arrivals.saturating_add(route.arrivals);
+        route.finished.iter().for_each(|cohort| self.cohort(cohort.age).merge(&cohort.latency));
+        self.unqueued.merge(&route.unqueued);
+        match self.routes.iter_mut().find(|listed| listed.route == route.route) {
+            Some(listed) => listed.merge(&route),
+            None => self.routes.push(route),
+        }
     }
 
     /// Records a successful request's time from dispatch, which made its replica's count `outstanding`.
@@ -264,7 +303,11 @@ impl TrafficReport {
         (1e-3..=3_600.0).contains(&self.interval_s)
             && up_to(MAX_REQUESTS, counts.into_iter().chain([self.concurrency]))
             && up_to(MAX_REQUESTS, self.finished.iter().map(|cohort| cohort.latency.count() as f64))
-            && self.by_load.iter().all(LoadBin::is_sane)
+            && self.by_load.iter().chain(&self.refusals).all(LoadBin::is_sane)
+            && self.routes.len() <= MAX_ROUTES
+            && self.routes.iter().all(RouteTraffic::is_sane)
+            && up_to(MAX_REQUESTS, [self.weightless.work_s, self.weightless.arrivals.into()])
+            && self.streaming.iter().all(StreamTraffic::is_sane)
             && self.occupancy.is_sane()
             && [0, PHASES].contains(&self.arrivals_by_phase.len())
             && self.arrivals_by_phase.iter().all(|count| *count <= self.arrivals)

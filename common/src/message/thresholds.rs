@@ -38,12 +38,17 @@ pub struct TunedFor {
     objective: Objective,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     request_window_s: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    chunk_gap_s: Option<f64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    ignore: Vec<String>,
 }
 
 impl TunedFor {
     pub fn of(spec: &ServiceSpec) -> Self {
-        let ServiceSpec { policy, objective, request_window_s, .. } = *spec;
-        Self { policy: policy.to_string(), objective, request_window_s }
+        let ServiceSpec { policy, objective, request_window_s, chunk_gap_s, .. } = *spec;
+        let ignore = spec.ignore.clone();
+        Self { policy: policy.to_string(), objective, request_window_s, chunk_gap_s, ignore }
     }
 
     /// Whether what bears `label` holds under `spec`. What has none is from release 0.1, which knew

@@ -6,7 +6,7 @@ use super::{DEFAULT_REQUEST_WINDOW_S, Objective, ServiceSpec, Slo};
 use crate::units::{Seconds, Share};
 
 /// With `target`, an objective on requests. Without, one on seconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct StatedObjective {
     pub latency: Seconds,
@@ -18,6 +18,10 @@ pub struct StatedObjective {
     pub percentile: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub budget: Option<Share>,
+    #[serde(alias = "chunkGap", skip_serializing_if = "Option::is_none")]
+    pub chunk_gap: Option<Seconds>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignore: Vec<String>,
 }
 
 impl StatedObjective {
@@ -54,9 +58,16 @@ impl StatedObjective {
     /// A spec with this objective, and defaults for all else.
     pub fn spec(&self, min_replicas: u32, max_replicas: u32) -> Result<ServiceSpec, String> {
         self.check_form()?;
-        Ok(ServiceSpec {
+        Ok(self.beside(ServiceSpec::new(self.slo().into(), min_replicas, max_replicas)))
+    }
+
+    /// `spec` with the keys that a [`Slo`] has no place for.
+    pub(crate) fn beside(&self, spec: ServiceSpec) -> ServiceSpec {
+        ServiceSpec {
             request_window_s: self.request_window_s(),
-            ..ServiceSpec::new(self.slo().into(), min_replicas, max_replicas)
-        })
+            chunk_gap_s: self.chunk_gap.map(|gap| gap.0),
+            ignore: self.ignore.clone(),
+            ..spec
+        }
     }
 }

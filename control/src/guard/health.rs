@@ -13,6 +13,8 @@ use crate::{
 const WINDOW_S: f64 = 60.0;
 const FAILED_STARTS_LIMIT: u32 = 3;
 const FAILING_MEMORY_S: f64 = 5.0;
+const REFUSED_MEMORY_S: f64 = 10.0;
+const NOTABLE_REFUSED_SHARE: f64 = 0.05;
 const IMBALANCE_MEMORY_S: f64 = 10.0;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -21,6 +23,8 @@ pub(crate) struct Health {
     unseen_s: f64,
 
     failed_share: Ewma,
+    #[serde(default)]
+    refused_share: Ewma,
     /// The busiest replica's share of requests beyond its fair one, out of the most that it could be.
     unevenness: Ewma,
     unready_step_s: Option<f64>,
@@ -45,6 +49,9 @@ impl Health {
             seen.failed_rps + seen.succeeded_rps,
             FAILING_MEMORY_S,
         );
+        self.refused_share.add(seen.refused_rps, seen.refused_rps + seen.rps, REFUSED_MEMORY_S);
+        let is_rate_limited = self.refused_share.weight >= 1.0
+            && self.refused_share.mean() > Some(NOTABLE_REFUSED_SHARE);
         let fair_share = 1.0 / f64::from(seen.replicas.ready.max(1));
         // A preferred replica may take every request for as long as it has time for them.
         let busy_replicas =
@@ -62,6 +69,7 @@ impl Health {
             (seen.sight == Sight::Blind, Condition::NoData),
             (seen.sight == Sight::Partial, Condition::PartialData),
             (self.is_failing(now), Condition::Failing),
+            (is_rate_limited, Condition::RateLimited),
             (now.capacity.out_of_reach, Condition::OutOfReach),
             (self.is_imbalanced(), Condition::Imbalance),
             (seen.replicas.unready > 0, Condition::Unready),

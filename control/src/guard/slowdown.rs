@@ -13,13 +13,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     rule::{Proposal, Situation},
-    window::Ewma,
+    window::{Ewma, TrailingMax},
 };
 
 /// A service time this many times the proven one is a slowdown.
 const SLOWDOWN_RATIO: f64 = 1.3;
 const RECOVERED_RATIO: f64 = 1.1;
 const PROVEN_MEMORY_S: f64 = 120.0;
+/// The service time shows a shift in the mix up to this much later than the arrivals do.
+const MIX_LAG_S: f64 = 15.0;
 const WARM_UP_S: f64 = 60.0;
 /// Seconds that a step's replicas serve before it is judged.
 const PROOF_S: f64 = 8.0;
@@ -37,6 +39,11 @@ pub(crate) struct Slowdown {
     last_slots: u32,
     /// When the ready count last rose, and the ready replicas that are older than a warm-up.
     grown: Option<(f64, u32)>,
+    /// How much of a rise in the service time comes of a shift toward heavier routes, and not of slowness.
+    #[serde(default)]
+    heavier_mix: f64,
+    #[serde(default)]
+    mix_ratios: TrailingMax,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -65,6 +72,8 @@ struct TrialStep {
 impl Slowdown {
     pub(crate) fn observe(&mut self, now: &Situation<'_>, conditions: &mut Vec<Condition>) {
         let seen = now.seen;
+        self.heavier_mix =
+            self.mix_ratios.push(now.now_s, seen.mix_ratio.unwrap_or(1.0), MIX_LAG_S);
         self.throughput.add(seen.succeeded_rps, 1.0, 3.0);
         self.violations.add(f64::from(seen.violated == Some(true)), 1.0, 3.0);
         self.grown.take_if(|grown| now.now_s - grown.0 > WARM_UP_S);
@@ -122,7 +131,9 @@ impl Slowdown {
                     State::Saturated { ceiling, until_s, recovered_s }
                 }
             }
-            (State::Normal, _) if ratio <= SLOWDOWN_RATIO => State::Normal,
+            (State::Normal, _) if ratio <= SLOWDOWN_RATIO * self.heavier_mix.max(1.0) => {
+                State::Normal
+            }
             _ if ratio < RECOVERED_RATIO => State::Normal,
             (State::Normal, Some((at_s, old))) if may_be_warming(old) => {
                 State::Warming { until_s: at_s + WARM_UP_S }
@@ -174,7 +185,8 @@ impl Slowdown {
         self.proven_s.filter(|proven_s| match self.state {
             State::Warming { .. } => true,
             State::Normal => {
-                self.grown.is_some() && now.capacity.service_s > Some(RECOVERED_RATIO * proven_s)
+                let expected_s = RECOVERED_RATIO * self.heavier_mix.max(1.0) * proven_s;
+                self.grown.is_some() && now.capacity.service_s > Some(expected_s)
             }
             State::Trial(_) | State::Saturated { .. } => false,
         })

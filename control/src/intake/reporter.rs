@@ -4,11 +4,15 @@ use std::collections::VecDeque;
 
 use common::{
     Sketch,
-    message::{LoadBin, Observation, Occupancy, PHASES, Report, Source, Stamp, TrafficReport},
+    message::{
+        LoadBin, Observation, Occupancy, PHASES, Report, Source, Stamp, StreamTraffic,
+        TrafficReport, Work,
+    },
+    spec::ServiceSpec,
 };
 use serde::{Deserialize, Serialize};
 
-use super::WindowLedger;
+use super::{WindowLedger, routes::Judging};
 use crate::Rejection;
 
 /// A report older than this says nothing about now.
@@ -91,6 +95,11 @@ pub(super) struct Reporter {
     pub(super) is_throttled: bool,
     pending: Pending,
     rates: [f64; 3],
+    /// As [`Pending::asides`].
+    #[serde(default)]
+    aside_rates: [f64; 3],
+    #[serde(default)]
+    pub(super) refusals: super::refusals::Refusals,
     ledger: WindowLedger,
     settled: VecDeque<(f64, f64)>,
 }
@@ -101,6 +110,13 @@ struct Pending {
     interval_s: f64,
     /// Arrived, succeeded, failed.
     counts: [f64; 3],
+    /// Weightless requests, their work in seconds, and requests that a rate limit refused.
+    #[serde(default)]
+    asides: [f64; 3],
+    #[serde(default)]
+    work: Option<Work>,
+    #[serde(default)]
+    streaming: Option<StreamTraffic>,
     latency: Sketch,
     unqueued: Sketch,
     by_load: Vec<LoadBin>,
@@ -120,6 +136,8 @@ impl Reporter {
             is_throttled: false,
             pending: Pending::default(),
             rates: [0.0; 3],
+            aside_rates: [0.0; 3],
+            refusals: Default::default(),
             ledger: WindowLedger::default(),
             settled: VecDeque::new(),
         }
@@ -129,7 +147,14 @@ impl Reporter {
         self.pending.interval_s > 0.0
     }
 
-    pub(super) fn absorb(&mut self, report: &Report, follows_last: bool, limit_s: f64) {
+    /// `limited` of the report's refusals are a rate limit's.
+    pub(super) fn absorb(
+        &mut self,
+        report: &Report,
+        follows_last: bool,
+        spec: &ServiceSpec,
+        limited: f64,
+    ) {
         self.is_leaving = report.leaving;
         let replicas = report.runner.iter().flat_map(|runner| &runner.replicas);
         let serving = replicas.filter(|replica| {
@@ -145,7 +170,7 @@ impl Reporter {
         }
         self.latest = report.traffic.as_ref().map(|traffic| {
             self.source = Some(traffic.source);
-            self.add(traffic, limit_s);
+            self.add(traffic, spec, limited);
             TrafficReport {
                 finished: Vec::new(),
                 unqueued: Sketch::default(),
@@ -153,29 +178,50 @@ impl Reporter {
                 occupancy: Occupancy::default(),
                 arrivals_by_phase: Vec::new(),
                 backends: traffic.backends.clone(),
+                routes: Vec::new(),
+                refusals: Vec::new(),
+                streaming: None,
+                work: None,
                 ..*traffic
             }
         });
     }
 
-    fn add(&mut self, traffic: &TrafficReport, limit_s: f64) {
-        let pending = &mut self.pending;
+    fn add(&mut self, traffic: &TrafficReport, spec: &ServiceSpec, limited: f64) {
+        let (pending, limit_s) = (&mut self.pending, spec.measured_limit_s());
+        let succeeded: u64 = traffic.finished.iter().map(|cohort| cohort.latency.count()).sum();
+        let weightless = traffic.weightless;
         pending.interval_s += traffic.interval_s;
-        pending.counts[0] += f64::from(traffic.arrivals);
-        pending.counts[2] += f64::from(traffic.failed);
-        pending.unqueued.merge(&traffic.unqueued);
-        traffic
-            .by_load
-            .iter()
-            .for_each(|bin| LoadBin::entry(&mut pending.by_load, bin.outstanding).merge(bin));
+        pending.counts[0] += f64::from(traffic.arrivals) - f64::from(weightless.arrivals) - limited;
+        pending.counts[1] += succeeded as f64 - f64::from(weightless.succeeded);
+        pending.counts[2] += f64::from(traffic.failed) - limited;
+        pending.asides[0] += f64::from(weightless.arrivals);
+        pending.asides[1] += weightless.work_s;
+        pending.asides[2] += limited;
+        LoadBin::merge_all(&mut pending.by_load, &traffic.by_load);
         pending.occupancy.merge(&traffic.occupancy);
-        if WHOLE_SECOND_S.contains(&traffic.interval_s) {
+        if let Some(streaming) = &traffic.streaming {
+            pending.streaming.get_or_insert_default().merge(streaming);
+        }
+        if WHOLE_SECOND_S.contains(&traffic.interval_s) && limited == 0.0 {
             pending.arrivals_by_phase.clone_from(&traffic.arrivals_by_phase);
         }
+
+        let judging = Judging::of(traffic, spec, limited);
+        match &traffic.work {
+            Some(work) => pending.work.get_or_insert_default().merge(work),
+            None if spec.ignore.is_empty() => {}
+            None => {
+                let work = pending.work.get_or_insert_default();
+                traffic.finished.iter().for_each(|cohort| work.all.merge(&cohort.latency));
+                work.unqueued.merge(&traffic.unqueued);
+            }
+        }
+        pending.unqueued.merge(&judging.unqueued);
         self.ledger.open_window();
-        self.ledger.add_arrivals(f64::from(traffic.arrivals));
-        for cohort in &traffic.finished {
-            pending.counts[1] += cohort.latency.count() as f64;
+        self.ledger.add_arrivals(judging.arrivals);
+        self.ledger.add_spoiled(judging.spoiled);
+        for cohort in judging.finished.iter() {
             pending.latency.merge(&cohort.latency);
             self.ledger.add_fast(cohort.age as usize, cohort.latency.count_within(limit_s));
         }
@@ -196,24 +242,27 @@ impl Reporter {
         let pending = std::mem::take(&mut self.pending);
         if pending.interval_s > 0.0 {
             // An early report, sent to wake a service or to say goodbye, must not magnify its few requests.
-            self.rates = pending.counts.map(|count| {
-                count
-                    / if pending.interval_s < WHOLE_SECOND_S.start {
-                        1.0
-                    } else {
-                        pending.interval_s
-                    }
-            });
+            let interval_s =
+                if pending.interval_s < WHOLE_SECOND_S.start { 1.0 } else { pending.interval_s };
+            // What is set aside may have arrived a report earlier, so a difference can be negative.
+            self.rates = pending.counts.map(|count| count.max(0.0) / interval_s);
+            self.aside_rates = pending.asides.map(|sum| sum / interval_s);
+        }
+        seen.weightless_rps += self.aside_rates[0];
+        seen.weightless_slots += self.aside_rates[1];
+        seen.refused_rps += self.aside_rates[2];
+        if let Some(work) = &pending.work {
+            seen.work.get_or_insert_default().merge(work);
+        }
+        if let Some(streaming) = &pending.streaming {
+            seen.streaming.get_or_insert_default().merge(streaming);
         }
         seen.rps += self.rates[0];
         seen.succeeded_rps += self.rates[1];
         seen.failed_rps += self.rates[2];
         seen.latency.merge(&pending.latency);
         seen.unqueued.merge(&pending.unqueued);
-        pending
-            .by_load
-            .iter()
-            .for_each(|bin| LoadBin::entry(&mut seen.by_load, bin.outstanding).merge(bin));
+        LoadBin::merge_all(&mut seen.by_load, &pending.by_load);
         seen.occupancy.merge(&pending.occupancy);
         for (sum, count) in arrivals_by_phase.iter_mut().zip(pending.arrivals_by_phase) {
             *sum += u64::from(count);

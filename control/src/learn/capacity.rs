@@ -12,6 +12,7 @@ use super::{
     reach::Reach,
     service_time::ServiceTimeEstimator,
     slots::SlotEstimator,
+    streams::StreamEstimator,
 };
 
 const UNMEASURED_STARTUP_S: f64 = 10.0;
@@ -26,6 +27,8 @@ pub(crate) struct CapacityEstimator {
     service_time: ServiceTimeEstimator,
     #[serde(default)]
     queue_fit: QueueFit,
+    #[serde(default)]
+    streams: StreamEstimator,
     reach: Reach,
     startup_s: Option<f64>,
     last: Capacity,
@@ -56,6 +59,8 @@ impl CapacityEstimator {
             || (seen.sight == Sight::Blind && self.queue_fit.replica.is_some());
         let (replica, has_changed) = if is_coarse {
             self.fit_means(spec, seen, learns_cores)
+        } else if let Some(replica) = self.streams.observe(spec, seen) {
+            (replica, self.last.pace.is_none())
         } else {
             self.queue_fit = QueueFit::default();
             self.fit_requests(spec, seen, learns_cores)
@@ -81,9 +86,14 @@ impl CapacityEstimator {
         };
         self.reach.observe(spec, seen, &self.last);
         let limit_s = spec.measured_limit_s();
+        let of_judged = self.reach.unqueued_s().filter(|_| !spec.ignore.is_empty());
+        let answer_s = replica.answer_s.or(of_judged);
         Capacity {
+            answer_s,
             out_of_reach: self.reach.is_out
-                || (service_s > Some(limit_s) && self.reach.confirms_mean_over(limit_s)),
+                || replica.out_of_reach
+                || (answer_s.or(service_s) > Some(limit_s)
+                    && self.reach.confirms_mean_over(limit_s)),
             ..self.last
         }
     }

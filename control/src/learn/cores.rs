@@ -76,8 +76,8 @@ impl Stretch {
     }
 }
 
-/// Whether the second's occupancy measures work. A request also leaves a replica when it becomes a
-/// stream, and each time that it finds the backlog full and is sent again.
+/// Whether the second's occupancy measures work. A request also leaves a replica when it becomes an
+/// idle connection, and each time that it finds the backlog full and is sent again.
 pub(super) fn has_clean_occupancy(seen: &Observation) -> bool {
     let served: f64 = seen.by_load.iter().map(|bin| bin.count).sum();
     !seen.occupancy.is_empty()

@@ -72,6 +72,11 @@ impl Reach {
         self.unqueued_s.mean().is_none_or(|mean_s| mean_s > limit_s / 2.0)
     }
 
+    /// The mean latency of the judged requests that found their replica idle.
+    pub(super) fn unqueued_s(&self) -> Option<f64> {
+        self.unqueued_s.mean()
+    }
+
     fn weigh(&mut self, evidence: f64) {
         self.evidence = (self.evidence + evidence).clamp(0.0, MAX_EVIDENCE);
         self.is_out = self.evidence > if self.is_out { CLEARED_BELOW } else { RAISED_ABOVE };

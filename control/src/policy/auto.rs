@@ -60,7 +60,7 @@ impl Rule for Auto {
         };
         let held_rps =
             self.held.push(now.now_s, now.outlook, ladder.margin_deviations, ladder.demand.hold_s);
-        if by_demand.reason == Reason::Idle || service_s > now.spec.measured_limit_s() {
+        if by_demand.reason == Reason::Idle || now.capacity.slack_s(now.spec, service_s) < 0.0 {
             return Some(by_demand);
         }
         let slowness = slowness(ladder, now.capacity, service_s);

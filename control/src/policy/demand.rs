@@ -77,7 +77,7 @@ pub(super) fn slots_for_backlog(now: &Situation<'_>, service_s: f64) -> f64 {
     let slots = f64::from(now.capacity.slots_at_most);
     let serving = f64::from(now.seen.replicas.ready) * slots;
     let harmless =
-        HARMLESS_QUEUE * serving * (now.spec.measured_limit_s() / service_s - 1.0).max(0.0);
+        HARMLESS_QUEUE * serving * (now.capacity.slack_s(now.spec, service_s) / service_s).max(0.0);
     let queued = now.seen.in_flight - serving;
     if queued <= harmless {
         return 0.0;
@@ -146,7 +146,11 @@ impl Demand {
             return Proposal::new(0, Reason::Idle);
         }
         let Some(service_s) = advice.service_s else {
-            return Proposal::new(now.current, Reason::Learning);
+            let has_only_connections = now.seen.rps + now.seen.in_flight == 0.0;
+            return match now.spec.max_connections {
+                Some(_) if has_only_connections => Proposal::new(1, Reason::Connections),
+                _ => Proposal::new(now.current, Reason::Learning),
+            };
         };
 
         let headroom =

@@ -56,12 +56,16 @@ impl Rule for Hpa {
         if let Some(cpu) = now.seen.cpu {
             self.cpu_shares.push(cpu.mean_share, PERIOD_S as usize);
         }
-        if !self.evaluation.is_due(PERIOD_S) {
+        let is_due = self.evaluation.is_due(PERIOD_S);
+        let Some(cpu) = now.seen.cpu else {
+            return Some(Proposal::new(now.current, Reason::Learning));
+        };
+        if !is_due {
             return None;
         }
         let pods = Pods {
             current: now.current,
-            measured: now.seen.cpu?.replicas,
+            measured: cpu.replicas,
             unready: now.seen.replicas.starting + now.seen.replicas.unready,
             mean_percent: self.cpu_shares.mean_of_last(PERIOD_S as usize)? * 100.0,
         };

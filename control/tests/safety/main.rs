@@ -4,5 +4,6 @@ mod chaos;
 mod decisions;
 mod fleet;
 mod histogram;
+mod mix;
 mod ownership;
 mod world;

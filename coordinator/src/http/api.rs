@@ -195,7 +195,7 @@ pub(super) async fn twin(
         .and_then(|text| serde_json::from_str::<serde_json::Value>(&text));
     let model = model.map_err(|error| unavailable(error.into()))?;
     Ok(Json(
-        serde_json::json!({ "slots": twin.slots, "startup_s": twin.startup_s, "model": model }),
+        serde_json::json!({ "slots": twin.slots, "startup_s": twin.startup_s, "pace": twin.pace, "model": model }),
     ))
 }
 

@@ -139,6 +139,8 @@ impl TrackedService {
             spec: spec.clone(),
             writes: decision.writes,
             rps,
+            weightless_rps: sighted.clone().map(|seen| seen.weightless_rps).sum::<f64>() / seconds,
+            refused_rps: sighted.clone().map(|seen| seen.refused_rps).sum::<f64>() / seconds,
             failed_rps: sighted.map(|seen| seen.failed_rps).sum::<f64>() / seconds,
             percentile_s,
             last_hour,
@@ -157,6 +159,7 @@ impl TrackedService {
                 .collect(),
             notes: decision.notes.clone(),
             in_flight: step.observation.in_flight,
+            connections: step.observation.streams,
             capacity: step.capacity,
             outlook: step.outlook,
             clumps: clumping.map(|clumping| ClumpsView {

@@ -34,6 +34,9 @@ pub struct LogArgs {
     /// Leave out the probes of Kubernetes, load balancers and Prometheus, which are known by their user agents
     #[arg(long)]
     pub(crate) no_health_checks: bool,
+    /// The patterns of the paths whose requests are to be marked.
+    #[arg(skip)]
+    pub ignore: Vec<String>,
 }
 
 /// How to read traffic from a log or from rates.
@@ -81,6 +84,15 @@ impl LogArgs {
             Some((name, Unit::from_word(&unit.to_lowercase())?))
         });
         with_unit.map_or((field, self.latency_unit), |(name, unit)| (Some(name), Some(unit)))
+    }
+
+    /// Whether a request with these fields goes to an ignored path; `None` if that is not asked or not known.
+    pub(super) fn ignores<'a>(
+        &self,
+        fields: impl Iterator<Item = (&'a str, &'a str)> + Clone,
+    ) -> Option<bool> {
+        let path = (!self.ignore.is_empty()).then(|| super::fields::path(fields))??;
+        Some(common::route::first_match(&self.ignore, path).is_some())
     }
 
     pub(super) fn marks_end(&self) -> Option<bool> {

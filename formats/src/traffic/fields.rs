@@ -1,5 +1,7 @@
 //! What the columns of a table and the keys of a log mean, going by their names.
 
+use common::route::path_in;
+
 use crate::input::Unit;
 
 /// Stems of the names of a timestamp, best first, and whether it marks a request's start.
@@ -78,6 +80,21 @@ pub(super) const SERVICES: [&str; 14] = [
     "vhost",
     "server_name",
 ];
+
+/// How the names of a field end that holds a request's path, in any case.
+const PATHS: [&str; 7] = ["request", "path", "uri", "url", "uri-stem", "uri_stem", "route"];
+
+/// The path that a request asked for: by its field's name, or else the first value that can only be one.
+pub(super) fn path<'a>(
+    mut fields: impl Iterator<Item = (&'a str, &'a str)> + Clone,
+) -> Option<&'a str> {
+    let is_named = |name: &str| {
+        let name = name.to_lowercase();
+        PATHS.iter().any(|end| name.ends_with(end)) && !name.contains("refer")
+    };
+    let by_name = fields.clone().filter(|field| is_named(field.0)).find_map(|it| path_in(it.1));
+    by_name.or_else(|| fields.find_map(|it| path_in(it.1).filter(|_| !it.1.starts_with("http"))))
+}
 
 /// A field's position among the names, and the unit that its name states.
 #[derive(Clone, Copy)]

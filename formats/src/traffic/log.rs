@@ -144,7 +144,8 @@ impl LogReader {
                     }
                 },
             };
-            let entry = self.meaning.entry(&record, line.written.as_deref(), &mut clock)?;
+            let mut entry = self.meaning.entry(&record, line.written.as_deref(), &mut clock)?;
+            entry.is_ignored = args.ignores(record.0.iter().map(|it| (&*it.0, &*it.1)));
             wrappers.extend(line.wrappers(length));
             // A container that `--service` names is wanted whole, whatever hosts it answers for.
             let named =

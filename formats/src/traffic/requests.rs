@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::ensure;
 use common::service_time::ServiceTime;
 use rand::RngExt;
-use sim::{Traffic, seeded};
+use sim::{Ignored, Traffic, seeded};
 
 use super::{
     MAX_DURATION_S, Recording,
@@ -33,6 +33,8 @@ pub(super) struct Entry {
     pub(super) marks_end: bool,
     pub(super) latency_s: Option<f64>,
     pub(super) is_served: bool,
+    /// `None` unless paths are to be ignored, and the line has one.
+    pub(super) is_ignored: Option<bool>,
 }
 
 #[derive(Default)]
@@ -168,7 +170,7 @@ impl Requests {
             );
         }
 
-        let service_time = self.service_time(&entries);
+        let (service_time, ignored) = (self.service_time(&entries, false), self.ignored(&entries));
         let traffic = if self.total > entries.len() as u64 {
             notes.push(
                 "The log is long, so only the number of requests in each second is kept."
@@ -196,12 +198,19 @@ impl Requests {
                 service_s: own_times_s.collect(),
             }
         };
-        Ok(Recording { service_time, statement, notes, ..Recording::new(traffic) })
+        Ok(Recording { service_time, ignored, statement, notes, ..Recording::new(traffic) })
     }
 
-    fn service_time(&self, entries: &[Entry]) -> Option<(ServiceTime, String)> {
+    fn ignored(&self, entries: &[Entry]) -> Option<Ignored> {
+        entries.iter().any(|entry| entry.is_ignored.is_some()).then(|| Ignored {
+            marks: entries.iter().map(|entry| entry.is_ignored == Some(true)).collect(),
+            service_time: self.service_time(entries, true).map(|fitted| fitted.0),
+        })
+    }
+
+    fn service_time(&self, entries: &[Entry], of_ignored: bool) -> Option<(ServiceTime, String)> {
         if !self.has_service_times {
-            return unqueued::service_time(entries);
+            return unqueued::service_time(entries, of_ignored);
         }
         let model =
             sim::fit::empirical(entries.iter().filter_map(|entry| entry.latency_s).collect());

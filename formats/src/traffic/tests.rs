@@ -191,7 +191,13 @@ fn a_huge_log_is_kept_as_counts() {
     for index in (0..2_100_000).rev() {
         let stamp_s = 1.7e9 + f64::from(index / 700_000) + 0.5;
         requests
-            .add(Entry { stamp_s, marks_end: false, latency_s: None, is_served: true })
+            .add(Entry {
+                stamp_s,
+                marks_end: false,
+                latency_s: None,
+                is_served: true,
+                is_ignored: None,
+            })
             .unwrap();
     }
     assert_eq!(

@@ -14,7 +14,11 @@ const LEAST_MEAN_S: f64 = 2e-5;
 /// Fits the requests that found the fewest others open, as those have queued least.
 ///
 /// How many a request finds does not depend on its own work, so picking by that favours no short ones.
-pub(super) fn service_time(by_arrival: &[Entry]) -> Option<(ServiceTime, String)> {
+/// Either the ignored requests are fitted, or the others.
+pub(super) fn service_time(
+    by_arrival: &[Entry],
+    of_ignored: bool,
+) -> Option<(ServiceTime, String)> {
     let (mut ends_us, mut timed) = (BinaryHeap::new(), Vec::new());
     for entry in by_arrival {
         let Some(latency_s) = entry.latency_s else { continue };
@@ -25,7 +29,9 @@ pub(super) fn service_time(by_arrival: &[Entry]) -> Option<(ServiceTime, String)
             ends_us.pop();
         }
         if entry.is_served {
-            timed.push((ends_us.len(), latency_s));
+            if (entry.is_ignored == Some(true)) == of_ignored {
+                timed.push((ends_us.len(), latency_s));
+            }
             ends_us.push(Reverse(((entry.arrival_s() + latency_s) * 1e6) as i64));
         }
     }

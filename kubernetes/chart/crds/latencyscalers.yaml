@@ -67,6 +67,12 @@ spec:
                     window: { type: string, description: 30d when left out. }
                     percentile: { type: number, minimum: 1, maximum: 100, description: 95 when left out. }
                     budget: { type: string, description: 5% when left out. }
+                    chunkGap: { type: string, description: The longest time allowed between two chunks of a stream. }
+                    ignore:
+                      description: Paths that are load but are not judged, such as /healthz or /export/*.
+                      type: array
+                      maxItems: 64
+                      items: { type: string, maxLength: 200 }
                 minReplicas: { type: integer, default: 1, minimum: 1, maximum: 100000 }
                 maxReplicas: { type: integer, minimum: 1, maximum: 100000 }
                 mode:
@@ -80,6 +86,7 @@ spec:
                   type: integer
                   minimum: 1
                   maximum: 100000
+                maxConnections: { type: integer, minimum: 1, description: "Idle connections, such as WebSockets, that one pod may hold." }
                 serviceTime: { type: string, description: The mean to assume until one is measured. }
                 coldStart: { type: string, description: The start-up time to assume until one is measured. }
                 scaleInHold: { type: string, description: The least time that fewer pods must suffice before any is stopped. }

@@ -2,6 +2,7 @@
 
 use anyhow::ensure;
 use common::{
+    message::Pace,
     service_time::ServiceTime,
     spec::{Balancer, DEFAULT_REQUEST_WINDOW_S, MAX_SLOTS, Objective, ServiceSpec},
     units::{Seconds, Share},
@@ -9,7 +10,9 @@ use common::{
 use sim::{Setup, pool::ReplicaModel};
 
 /// Configuration keys, by which a spec's faults are named, and the flags that stand for them.
-const FLAGS: [(&str, &str); 9] = [
+const FLAGS: [(&str, &str); 11] = [
+    ("slo.ignore", "--ignore"),
+    ("slo.chunk_gap", "--chunk-gap"),
     ("slo.latency", "--slo"),
     ("slo.target", "--target"),
     ("slo.window", "--window"),
@@ -38,6 +41,15 @@ pub(crate) struct ServiceArgs {
     /// The share of seconds that may miss it
     #[arg(long, default_value = "5%")]
     budget: Share,
+    /// A path whose requests are load but are not judged, such as /healthz or '/export/*'; repeat it for more
+    #[arg(long, value_name = "PATH", value_delimiter = ',')]
+    pub(crate) ignore: Vec<String>,
+    /// Answers are streams, judged on their first byte: its time, the gap between chunks, and what each further stream adds to the gap, such as 150ms:25ms:4%
+    #[arg(long, value_name = "FIRST:GAP:SLOWDOWN")]
+    stream: Option<Pace>,
+    /// A stream with a longer gap between two chunks misses the objective
+    #[arg(long, requires = "stream")]
+    chunk_gap: Option<Seconds>,
     /// Requests that one replica serves at once
     #[arg(long, default_value = "1", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_SLOTS)))]
     concurrency: u32,
@@ -85,6 +97,8 @@ impl ServiceArgs {
         let window_s = self.window.map_or(DEFAULT_REQUEST_WINDOW_S, |window| window.0);
         let spec = ServiceSpec {
             request_window_s: self.target.map(|_| window_s),
+            ignore: self.ignore.clone(),
+            chunk_gap_s: self.chunk_gap.map(|gap| gap.0),
             balancer: self.balancer,
             network_s: self.network.0,
             timeout_s: self.timeout.0,
@@ -99,6 +113,7 @@ impl ServiceArgs {
     pub(crate) fn setup(&self, spec: ServiceSpec, service_time: ServiceTime) -> Setup {
         let replica = ReplicaModel {
             cores: self.cores,
+            pace: self.stream,
             ..ReplicaModel::new(self.concurrency, self.cold_start.0)
         };
         Setup {
@@ -117,8 +132,13 @@ impl ServiceArgs {
             Some(target) => format!("{target} of requests within {slo}"),
             None => format!("p{percentile} within {slo} in all but {budget} of the seconds"),
         };
+        let of_streams = match (self.stream, self.chunk_gap) {
+            (None, _) => String::new(),
+            (Some(_), None) => ", to the first byte".to_owned(),
+            (Some(_), Some(gap)) => format!(", to the first byte, with chunks at most {gap} apart"),
+        };
         format!(
-            "Objective: {objective}.\n\
+            "Objective: {objective}{of_streams}.\n\
              Simulated with {min} to {max} replicas, concurrency {concurrency}, cold start {cold_start}, network {network}."
         )
     }

@@ -81,8 +81,8 @@ let repeats = repeat(trials, &contenders, auto.measures.requests);
                 let searches = auto.is_some() || rows.len() > 1;
                 let (setup, traffic) = (&trials.setup, trials.traffic);
                 sentences.extend(
-                    compare::why_no_count_helps(setup, traffic)
-                        .or_else(|| searches.then(|| compare::what_more_replicas_do(setup, traffic))),
+                    compare::why_no_count_helps(setup, traffic, trials.ignored)
+                        .or_else(|| searches.then(|| compare::what_more_replicas_do(setup, traffic, trials.ignored))),
                 );
             }
         }

@@ -94,6 +94,7 @@ pub(super) fn geometric_mean(values: impl Iterator<Item = f64>) -> Option<f64> {
 
 fn run_case(SuiteCase { setting, traffic, peers }: SuiteCase, args: &BenchmarkArgs) -> CaseResult {
     let trials = Trials {
+        ignored: None,
         setup: setting.setup(args.seed),
         traffic: &traffic,
         starts_settled: false,

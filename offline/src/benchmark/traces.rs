@@ -130,6 +130,7 @@ fn run_case(
         wants_latencies: false,
     };
     let trials = Trials {
+        ignored: None,
         setup,
         traffic: &traffic,
         starts_settled: false,

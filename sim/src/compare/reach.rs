@@ -4,25 +4,37 @@ use common::{
     spec::{MAX_REPLICAS, Policy, ServiceSpec, nearest_rank},
     units::Seconds,
 };
-use twin::{Sampler, Tally, Traffic, seeded};
+use twin::{Arrival, Sampler, Tally, Traffic, seeded};
 
-use crate::{Setup, run};
+use crate::{Ignored, Setup, Telemetry, run_with};
 
 const DRAWS: usize = 200_000;
 /// The search for enough replicas ends at this multiple of the maximum.
 const MAX_GROWTH: u32 = 1_024;
 
 fn unqueued_s(setup: &Setup, work_s: f64) -> f64 {
-    work_s / setup.replica.cores.map_or(1.0, |cores| cores.min(1.0)) + setup.spec.network_s
+    let alone_s = work_s / setup.replica.cores.map_or(1.0, |cores| cores.min(1.0));
+    setup.replica.pace.map_or(alone_s, |pace| pace.first_byte_s.min(work_s)) + setup.spec.network_s
+}
+
+fn judged_arrivals(
+    traffic: &Traffic,
+    ignored: Option<&Ignored>,
+    seed: u64,
+) -> impl Iterator<Item = Arrival> {
+    let mut marks = ignored.map_or(&[][..], |ignored| &ignored.marks).iter().cycle();
+    traffic.arrivals(seed).filter(move |_| marks.next() != Some(&true))
 }
 
 /// The objective's percentile if no request ever waited.
-pub fn best_possible_s(setup: &Setup, traffic: &Traffic) -> f64 {
+pub fn best_possible_s(setup: &Setup, traffic: &Traffic, ignored: Option<&Ignored>) -> f64 {
     let (sampler, mut rng) = (Sampler::new(&setup.service_time), seeded(setup.seed, 1));
-    let mut works_s = match traffic {
-        Traffic::Requests { service_s, .. } if !service_s.is_empty() => service_s.clone(),
-        _ => (0..DRAWS).map(|_| sampler.draw(&mut rng)).collect(),
-    };
+    let own_s =
+        judged_arrivals(traffic, ignored, setup.seed).map_while(|arrival| arrival.service_s);
+    let mut works_s: Vec<f64> = own_s.collect();
+    if works_s.is_empty() {
+        works_s.extend((0..DRAWS).map(|_| sampler.draw(&mut rng)));
+    }
     unqueued_s(setup, percentile(&mut works_s, setup.spec.objective.percentile))
 }
 
@@ -34,13 +46,14 @@ fn percentile(values: &mut [f64], percentile: f64) -> f64 {
 
 /// The least latency that the objective could name. A second with few requests is judged by its slowest,
 /// so an objective on seconds needs more than [`best_possible_s`].
-fn least_objective_s(setup: &Setup, traffic: &Traffic) -> f64 {
+fn least_objective_s(setup: &Setup, traffic: &Traffic, ignored: Option<&Ignored>) -> f64 {
     let objective = setup.spec.objective;
     if setup.spec.counts_requests() {
-        return best_possible_s(setup, traffic);
+        return best_possible_s(setup, traffic, ignored);
     }
     let (sampler, mut rng) = (Sampler::new(&setup.service_time), seeded(setup.seed, 1));
-    let (mut arrivals, mut seconds) = (traffic.arrivals(setup.seed).peekable(), Tally::default());
+    let (mut arrivals, mut seconds) =
+        (judged_arrivals(traffic, ignored, setup.seed).peekable(), Tally::default());
     while let Some(end_s) = arrivals.peek().map(|first| first.time_s.floor() + 1.0) {
         let in_second = std::iter::from_fn(|| arrivals.next_if(|arrival| arrival.time_s < end_s));
         let mut works_s: Vec<f64> = in_second
@@ -53,8 +66,26 @@ fn least_objective_s(setup: &Setup, traffic: &Traffic) -> f64 {
 }
 
 /// Says so, and what is possible instead, if the service misses the objective with no queue at all.
-pub fn why_no_count_helps(setup: &Setup, traffic: &Traffic) -> Option<String> {
-    let (asked_s, least_s) = (setup.spec.objective.latency_s, least_objective_s(setup, traffic));
+pub fn why_no_count_helps(
+    setup: &Setup,
+    traffic: &Traffic,
+    ignored: Option<&Ignored>,
+) -> Option<String> {
+    if let Some((pace, asked_s)) = setup.replica.pace.zip(setup.spec.chunk_gap_s)
+        && pace.gap_s > asked_s
+    {
+        return Some(format!(
+            "Even a stream that is alone has chunks {} apart, so no number of replicas keeps them within {}.",
+            Seconds((pace.gap_s * 1e3).ceil() / 1e3),
+            Seconds(asked_s)
+        ));
+    }
+    if ignored.is_none() && !setup.spec.ignore.is_empty() {
+        // The requests that are too slow by themselves are then taken to be the ignored ones.
+        return None;
+    }
+    let (asked_s, least_s) =
+        (setup.spec.objective.latency_s, least_objective_s(setup, traffic, ignored));
     (least_s > asked_s).then(|| {
         format!(
             "The service itself is too slow for {}, so no number of replicas helps. Even if no request \
@@ -66,7 +97,11 @@ pub fn why_no_count_helps(setup: &Setup, traffic: &Traffic) -> Option<String> {
 }
 
 /// Whether the maximum stands in the way, and how many replicas would keep the objective.
-pub fn what_more_replicas_do(setup: &Setup, traffic: &Traffic) -> String {
+pub fn what_more_replicas_do(
+    setup: &Setup,
+    traffic: &Traffic,
+    ignored: Option<&Ignored>,
+) -> String {
     let keeps = |count: u32| {
         let spec = ServiceSpec {
             policy: Policy::Fixed(count),
@@ -74,8 +109,8 @@ pub fn what_more_replicas_do(setup: &Setup, traffic: &Traffic) -> String {
             max_replicas: count,
             ..setup.spec.clone()
         };
-        run(&Setup { spec, wants_latencies: false, ..setup.clone() }, traffic, |_| {})
-            .keeps_objective()
+        let setup = Setup { spec, wants_latencies: false, ..setup.clone() };
+        run_with(&setup, Telemetry::Agent, traffic, ignored, &mut |_| {}).keeps_objective()
     };
     let max = setup.spec.max_replicas;
     if keeps(max) {

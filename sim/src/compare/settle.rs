@@ -39,7 +39,7 @@ pub fn settled_count(setup: &Setup, telemetry: Telemetry, traffic: &Traffic) -> 
     // One seed for all, so that a comparison's seed changes its draws and not its start.
     let warm_up = Setup { initial: guess, seed: 0, wants_latencies: false, ..setup.clone() };
     let mut counts = Vec::new();
-    run_with(&warm_up, telemetry, &steady, &mut |second| counts.push(second.replicas));
+    run_with(&warm_up, telemetry, &steady, None, &mut |second| counts.push(second.replicas));
     let mut last_third = counts.split_off(2 * counts.len() / 3);
     last_third.sort_unstable();
     last_third[last_third.len() / 2]

@@ -3,7 +3,7 @@
 use common::spec::{Policy, ServiceSpec};
 use twin::{
     Gateway, Measures, Rng, Sampler, Scorekeeper,
-    pool::{Finished, Pool},
+    pool::{Finished, Pool, Request},
     seeded,
 };
 
@@ -89,7 +89,7 @@ impl<'a> Deployment<'a> {
     }
 
     pub(super) fn count_arrival(&mut self, now_s: f64) {
-        self.gateway.time_arrival(now_s);
+        self.gateway.time_arrival(&Request { arrival_s: now_s, work_s: 0.0, tag: 0 });
         self.score.begin(now_s, 1);
     }
 

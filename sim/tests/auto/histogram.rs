@@ -8,7 +8,7 @@ use crate::services::{on_requests, sharing};
 fn scraped(setup: &Setup, traffic: &Traffic) -> (Measures, Step) {
     let (telemetry, mut last) = ("prometheus:30s".parse().unwrap(), None);
     let measures =
-        run_with(setup, telemetry, traffic, &mut |second| last = Some(second.step.clone()));
+        run_with(setup, telemetry, traffic, None, &mut |second| last = Some(second.step.clone()));
     (measures, last.unwrap())
 }
 

@@ -3,6 +3,7 @@
 mod feedback;
 mod histogram;
 mod services;
+mod streams;
 
 use common::{
     message::Step,

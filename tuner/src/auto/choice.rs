@@ -31,6 +31,8 @@ const MAX_YOUNG_HOLD_S: f64 = 300.0;
 /// Below this budget, a start that has not been timed is taken to last so long.
 const TIGHT_BUDGET: f64 = 0.02;
 const FEARED_STARTUP_S: f64 = 40.0;
+/// A stopped replica costs until its longest request has ended, so a hold is at least this many service times.
+const HELD_SERVICE_TIMES: f64 = 6.0;
 /// An overload counts for this much of its length ÷ the budget saved, up to a limit. It outlasts the start
 /// by its backlog, and the budget of the coming hour counts as saved.
 const AVERSION: f64 = 0.5;
@@ -155,7 +157,8 @@ impl Basis<'_> {
         let affordable_after_s = self.feared_reaction_s() / self.spec.objective.budget.max(1e-7);
         let is_young = self.holds.age_s < affordable_after_s;
         let young_s = (YOUNG_HOLD_SHARE * affordable_after_s).min(MAX_YOUNG_HOLD_S);
-        self.reaction_s().max(if is_young { young_s } else { 0.0 })
+        let least_s = self.reaction_s().max(HELD_SERVICE_TIMES * self.twin.service_s);
+        least_s.max(if is_young { young_s } else { 0.0 })
     }
 
     /// From a rise in load until the replicas for it are ready.

@@ -30,6 +30,7 @@ const LEAST_SLOPE: f64 = 4.0;
 /// The table is redone when the twin has drifted this far, as a logarithm.
 const MAX_MEAN_DRIFT: f64 = 0.08;
 const MAX_TAIL_DRIFT: f64 = 0.15;
+const MAX_FIRST_BYTE_DRIFT: f64 = 0.3;
 const MAX_CLUMP_DRIFT: f64 = 0.3;
 
 pub(super) struct CapacityTable {
@@ -137,11 +138,13 @@ impl Row {
         let index =
             UTILISATIONS.partition_point(|each| *each > utilisation).min(self.cells.len() - 1);
         let sums = self.cells[index].sums;
-        let wait = (sums.total_latency_s / sums.requests.max(1.0) / twin.service_s - 1.0).max(0.0);
+        let alone = twin.answer_s(twin.service_s) / twin.service_s;
+        let wait =
+            (sums.total_latency_s / sums.requests.max(1.0) / twin.service_s - alone).max(0.0);
         let load = |utilisation: f64| {
             utilisation.min(UTILISATIONS[0]) / (1.0 - utilisation.min(UTILISATIONS[0]))
         };
-        1.0 + wait * load(utilisation) / load(UTILISATIONS[index])
+        alone + wait * load(utilisation) / load(UTILISATIONS[index])
     }
 }
 
@@ -158,6 +161,7 @@ impl CapacityTable {
         (self.twin.slots, self.twin.shares_cores) == (twin.slots, twin.shares_cores)
             && is_near(MAX_MEAN_DRIFT, |twin| twin.service_s)
             && is_near(MAX_TAIL_DRIFT, |twin| twin.quantile_s(0.99))
+            && is_near(MAX_FIRST_BYTE_DRIFT, |twin| twin.answer_s(twin.service_s))
             && is_near(MAX_CLUMP_DRIFT, |twin| twin.clumping.mean_requests())
             && is_near(MAX_CLUMP_DRIFT, |twin| twin.clumping.share + 0.02)
             && self.twin.clumping.is_rest_even == twin.clumping.is_rest_even

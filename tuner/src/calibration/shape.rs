@@ -57,11 +57,13 @@ impl ShapeSurvey {
             self.queued.1 += (bin.count - 1.0).max(0.0);
         }
         let is_light = seen.coarse.is_some() && self.is_among_the_lightest(step);
-        let times = if is_light || waits < NEGLIGIBLE_WAIT * requests {
-            &seen.latency
-        } else {
-            &seen.unqueued
+        let (all, unqueued) = match &seen.work {
+            Some(work) => (&work.all, &work.unqueued),
+            None => (&seen.latency, &seen.unqueued),
         };
+        // A stream's work is timed from its first byte, which leaves its wait out.
+        let holds_no_waits = step.capacity.pace.is_some() || waits < NEGLIGIBLE_WAIT * requests;
+        let times = if is_light || holds_no_waits { all } else { unqueued };
         self.current.merge(times);
         self.added_since_fit += times.count();
     }

@@ -15,6 +15,10 @@ pub(super) struct Job {
     /// The replica's outstanding count with this request.
     pub(super) outstanding: u32,
     pub(super) replica: u32,
+    /// Infinite unless it is a stream that has a slot.
+    pub(super) first_byte_at_s: f64,
+    /// Of a stream: the most that its replica has had working beside it, itself included.
+    pub(super) most_working: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -80,18 +84,20 @@ pub(super) struct SharedCores {
 }
 
 impl SharedCores {
-    fn speed(&self, cores: f64) -> f64 {
-        (cores / self.ends.len() as f64).min(1.0)
+    pub(super) fn jobs(&self) -> impl Iterator<Item = u32> {
+        self.ends.iter().map(|end| end.job())
     }
 
     /// Adds a job or, with `None`, removes the one that is due; then plans the next end.
+    /// `speed` is each job's, by how many there are.
+    #[inline]
     pub(super) fn change(
         &mut self,
         now_s: f64,
-        cores: f64,
+        speed: impl Fn(u32) -> f64,
         added: Option<(u32, f64)>,
     ) -> Option<Due> {
-        self.work_done_s += (now_s - self.updated_s) * self.speed(cores);
+        self.work_done_s += (now_s - self.updated_s) * speed(self.ends.len() as u32);
         self.updated_s = now_s;
         match added {
             Some((job, work_s)) => self.ends.push(Due::new(self.work_done_s + work_s, job)),
@@ -99,7 +105,7 @@ impl SharedCores {
         }
         let in_real_time = |end: &Due| {
             Due::new(
-                now_s + (end.time_s() - self.work_done_s).max(0.0) / self.speed(cores),
+                now_s + (end.time_s() - self.work_done_s).max(0.0) / speed(self.ends.len() as u32),
                 end.job(),
             )
         };

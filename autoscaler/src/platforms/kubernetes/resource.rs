@@ -99,6 +99,7 @@ struct Spec {
     #[serde(default)]
     policy: Policy,
     concurrency: Option<u32>,
+    max_connections: Option<u32>,
     service_time: Option<Seconds>,
     cold_start: Option<Seconds>,
     scale_in_hold: Option<Seconds>,
@@ -107,7 +108,9 @@ struct Spec {
 }
 
 /// The keys that a refusal names, as a configuration file and as the resource spell them.
-const SPELLINGS: [(&str, &str); 5] = [
+const SPELLINGS: [(&str, &str); 7] = [
+    ("chunk_gap", "chunkGap"),
+    ("max_connections", "maxConnections"),
     ("replicas.min", "minReplicas"),
     ("replicas.max", "maxReplicas"),
     ("service_time", "serviceTime"),
@@ -135,6 +138,7 @@ fn read_spec(spec: &Value) -> Result<ServiceSpec, String> {
         // kube-proxy picks an endpoint at random.
         balancer: common::spec::Balancer::Random,
         slots: given.concurrency,
+        max_connections: given.max_connections,
         service_s: given.service_time.map(|time| time.0),
         startup_s: given.cold_start.map(|time| time.0),
         scale_in_hold_s: given.scale_in_hold.map(|time| time.0),
@@ -154,6 +158,17 @@ mod tests {
     fn sample() -> DynamicObject {
         serde_saphyr::from_str(include_str!("../../../samples/latencyscaler-v1alpha1.yaml"))
             .unwrap()
+    }
+
+    #[test]
+    fn ignored_paths_gaps_and_connections_are_read() {
+        let mut object = sample();
+        object.data["spec"]["maxConnections"] = 500.into();
+        object.data["spec"]["slo"]["chunkGap"] = "80ms".into();
+        object.data["spec"]["slo"]["ignore"] = vec!["/export/*"].into();
+        let spec = LatencyScaler::read(&object).spec.unwrap();
+        assert_eq!((spec.max_connections, spec.chunk_gap_s), (Some(500), Some(0.08)));
+        assert_eq!(spec.ignore, ["/export/*"]);
     }
 
     #[test]

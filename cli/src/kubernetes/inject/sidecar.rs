@@ -37,11 +37,19 @@ pub(super) struct SidecarSettings {
     /// How long a request may wait for its response headers [default: as long as it likes]
     #[arg(long)]
     timeout: Option<Seconds>,
+    /// A path of the resource's slo.ignore that names an id, or may be lost among many routes; may be repeated
+    #[arg(long, value_name = "PATH", value_delimiter = ',', value_parser = ignored_path)]
+    ignore: Vec<String>,
     /// 0.0.0.0 for nodes whose kernel has no IPv6 [default: ::, which takes IPv4 too]
     #[arg(long, value_name = "ADDRESS")]
     bind: Option<IpAddr>,
     #[command(flatten)]
     resources: SidecarResources,
+}
+
+/// As a container's argument, in which Kubernetes would take `$` for the start of a variable.
+fn ignored_path(text: &str) -> Result<String, String> {
+    common::route::check_patterns(&[text.to_owned()]).map(|()| text.replace('$', "$$"))
 }
 
 pub(super) struct Sidecar {
@@ -101,6 +109,7 @@ impl SidecarSettings {
             ("--cluster", self.cluster.as_ref().map(ToString::to_string), Some("default")),
             ("--nats", self.nats.clone(), Some(DEFAULT_NATS)),
             ("--timeout", self.timeout.map(|timeout| timeout.to_string()), None),
+            ("--ignore", (!self.ignore.is_empty()).then(|| self.ignore.join(",")), None),
         ] {
             if let Some(value) = given.or(arguments.get(flag).or(default).map(Into::into)) {
                 arguments.set(flag, value);

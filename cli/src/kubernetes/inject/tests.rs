@@ -85,11 +85,12 @@ fn the_name_moves_to_the_sidecars_port_and_all_else_stays() {
 #[test]
 fn a_second_run_keeps_each_setting_that_it_does_not_give() {
     let flags = "--port=http --timeout=90s --cpu=50m --memory-limit=1Gi --bind=0.0.0.0 \
-                 --nats=nats://bus --nats-secret=login --cluster=east";
+                 --nats=nats://bus --nats-secret=login --cluster=east --ignore=/a/* --ignore=/$b";
     let objects = rewritten(&injected(MANIFEST, flags), "--cpu-limit=2").unwrap().objects;
     let timeout = format!("--timeout={}", common::units::Seconds(90.0));
     let kept = [&timeout, "--listen=0.0.0.0:15180", "--nats=nats://bus", "--cluster=east"];
     assert_has_arguments(&objects[0], &kept);
+    assert_has_arguments(&objects[0], &["--ignore=/a/*,/$$b"]);
     let sidecar = sidecar_of(&objects[0]);
     assert_eq!(sidecar["envFrom"][0]["secretRef"]["name"], "login");
     assert_eq!(

@@ -182,7 +182,9 @@ pub(super) fn read(
         };
         let is_served = status.is_none_or(|column| fields::was_served(&row[column]))
             && success.is_none_or(|column| !row[column].eq_ignore_ascii_case("false"));
-        let entry = Entry { stamp_s, marks_end, latency_s, is_served };
+        let cells = layout.names.iter().zip(row.iter()).map(|it| (it.0.as_str(), it.1.as_str()));
+        let entry =
+            Entry { stamp_s, marks_end, latency_s, is_served, is_ignored: args.ignores(cells) };
         let (service, aside) = (service.map_or("", |column| &row[column]), marks.aside(row));
         let Some((label, thread)) =
             marks.sampler.map(|(label, thread)| (&row[label], &row[thread]))

@@ -96,7 +96,7 @@ pub(super) const FORMATS: [Format; 16] = [
     Format {
         name: "an HAProxy log",
         layouts: &[
-            "<_>[<tr>] <frontend> <backend>/<server> <#TR>/<#Tw>/<#Tc>/<#Tr>/<#Ta> <#status> <#_> <_> <_> <termination_state>",
+            r#"<_>[<tr>] <frontend> <backend>/<server> <#TR>/<#Tw>/<#Tc>/<#Tr>/<#Ta> <#status> <#_> <_> <_> <termination_state><?> <_>"<request>""#,
         ],
         time: &["tr"],
         marks_end: false,
@@ -242,7 +242,7 @@ pub(super) const FORMATS: [Format; 16] = [
     },
     Format {
         name: "a Gin log",
-        layouts: &["[GIN] <date> - <time> | <#status> | <latency> |"],
+        layouts: &[r#"[GIN] <date> - <time> | <#status> | <latency> |<?> <_>"<path>""#],
         time: &["date", "time"],
         latency: &["latency"],
         ..PLAIN

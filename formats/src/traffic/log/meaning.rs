@@ -108,6 +108,7 @@ impl Meaning {
             marks_end: self.marks_end(),
             latency_s,
             is_served: status.is_none_or(fields::was_served),
+            is_ignored: None,
         })
     }
 

@@ -26,6 +26,43 @@ fn each_log_that_is_easy_to_misread_gives_its_requests() {
 }
 
 #[test]
+fn every_sample_with_paths_gives_them() {
+    let folder = format!("{}/samples", env!("CARGO_MANIFEST_DIR"));
+    let mut args = flags(&[]);
+    let mut marks = |file: &str, pattern: &str| {
+        args.log.ignore = vec![pattern.to_owned()];
+        Recording::read_all(&[file.to_owned()], &args, 1)
+            .ok()
+            .map(|it| it.ignored.map(|it| it.marks))
+    };
+    let mut pathless = Vec::new();
+    for file in files(std::slice::from_ref(&folder)).unwrap() {
+        match marks(&file, "/*").filter(|_| file.ends_with(".log")) {
+            Some(Some(all)) => assert!(all.iter().filter(|it| !**it).count() <= 2, "{file}"),
+            Some(None) => pathless.push(file[folder.len()..].to_owned()),
+            None => {}
+        }
+    }
+    assert_eq!(
+        pathless,
+        ["/ecs.log", "/envoy-json.log", "/fastify.log", "/faults/envoy-json-cri.log"]
+    );
+}
+
+#[test]
+fn ignored_requests_are_marked_in_order_and_fitted_apart() {
+    let text = "time_s;Referer URL;URL;latency_ms\n2.5;http://h/export/1;http://h/a;100\n1.5;-;/export/7?a=b;2000\n";
+    let mut args = flags(&[]);
+    args.log.ignore = vec!["/export/*".into()];
+    let mut reading = Reading::new(&args);
+    reading.add("", InputFile::new(Box::new(Cursor::new(text))).unwrap()).unwrap();
+    let recording = reading.finish(1).unwrap();
+    assert_eq!(summary(&recording).1, Some(100.0));
+    let ignored = recording.ignored.unwrap();
+    assert_eq!((ignored.marks, ignored.service_time.unwrap().mean_s()), (vec![true, false], 2.0));
+}
+
+#[test]
 fn tomcats_milliseconds_are_asked_for() {
     let text = sample_text("faults/tomcat9-millis.log");
     assert_refused(&text, &[], "--latency-unit");

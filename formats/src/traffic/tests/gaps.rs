@@ -60,7 +60,13 @@ fn a_log_that_is_kept_as_counts_loses_its_gap_too() {
     for index in 0..2_000_002 {
         let stamp_s = 1.7e9 + 0.5 + f64::from(index % 2) * 9_000.0 + f64::from(index % 4 / 2);
         requests
-            .add(Entry { stamp_s, marks_end: false, latency_s: None, is_served: true })
+            .add(Entry {
+                stamp_s,
+                marks_end: false,
+                latency_s: None,
+                is_served: true,
+                is_ignored: None,
+            })
             .unwrap();
     }
     let per_second = vec![500_001, 500_000, 500_001, 500_000];
