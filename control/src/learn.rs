@@ -9,6 +9,7 @@ mod reach;
 mod samples;
 mod service_time;
 mod slots;
+mod steadying;
 mod streams;
 #[cfg(test)]
 mod tests;
@@ -17,3 +18,4 @@ mod week;
 pub(crate) use capacity::CapacityEstimator;
 pub use forecast::ForecastMemory;
 pub(crate) use forecast::Forecaster;
+pub(crate) use steadying::Steadying;

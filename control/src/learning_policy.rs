@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     guarded_policy::GuardedPolicy,
-    learn::{CapacityEstimator, Forecaster},
+    learn::{CapacityEstimator, Forecaster, Steadying},
     rule::Situation,
 };
 
@@ -17,6 +17,8 @@ pub struct LearningPolicy {
     spec: ServiceSpec,
     estimator: CapacityEstimator,
     pub(crate) forecaster: Forecaster,
+    #[serde(default)]
+    steadying: Steadying,
     policy: GuardedPolicy,
 }
 
@@ -27,6 +29,7 @@ impl LearningPolicy {
             spec,
             estimator: CapacityEstimator::default(),
             forecaster: Forecaster::default(),
+            steadying: Steadying::default(),
         }
     }
 
@@ -79,11 +82,9 @@ impl LearningPolicy {
         }
         let rps = observation.rps;
         let outlook = if needs.forecast {
-            self.forecaster.observe(
-                observation.sight,
-                rps,
-                capacity.startup_s + observation.lag_s(),
-            )
+            let lead_s = capacity.startup_s + observation.lag_s();
+            let forecast = self.forecaster.observe(observation.sight, rps, lead_s);
+            self.steadying.apply(forecast, capacity.service_s.unwrap_or(0.0))
         } else {
             Outlook { rps, ahead_rps: rps, ..Outlook::default() }
         };

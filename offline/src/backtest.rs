@@ -38,7 +38,7 @@ pub struct Args {
     #[arg(required = true)]
     traffic: Vec<String>,
     #[command(flatten)]
-    service_args: ServiceArgs,
+    service_args: Box<ServiceArgs>,
     /// A request's time without a queue: a mean such as 50ms, lognormal:MEAN:CV, exponential:MEAN, constant:MEAN or a model file [default: from the traffic's latencies]
     #[arg(long)]
     service_time: Option<String>,

@@ -36,7 +36,7 @@ fn d22_a_full_batch_scales_out_and_late_first_tokens_are_misses() {
         assert!((pace.slowdown - 0.04).abs() < 0.005 && (pace.gap_s - 0.025).abs() < 0.002);
         assert!((capacity.service_s.unwrap() / 5.12 - 1.0).abs() < 0.1, "{capacity:?}");
         // 3.84 replicas are kept full.
-        assert!(slow_share(settled) < 0.05 && mean_count(settled) < 7.0, "{:?}", counts(&steps));
+        assert!(slow_share(settled) < 0.05 && mean_count(settled) < 6.5, "{:?}", counts(&steps));
         assert!(measures.failed == 0 && steps[899].verdict.conditions.is_empty());
     }
 
