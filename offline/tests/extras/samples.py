@@ -122,6 +122,14 @@ def check_clumps() -> None:
     check(auto["budget_spent"] <= 1 and auto["mean_replicas"] <= 1.2 * 11, f"cron bursts: {auto}")
 
 
+def check_streams() -> None:
+    flags = "--slo=1s --target=95% --stream=150ms:25ms:4% --service-time=lognormal:4s:0.5"
+    flags += " --concurrency=8 --cold-start=120s --policy=auto"
+    trace = DATA / "traces" / "azure-llm-2023-conv.csv"
+    auto = run("backtest", trace, *flags.split())["policies"][0]
+    check(auto["budget_spent"] <= 1 and auto["mean_replicas"] < 7, f"LLM streams: {auto}")
+
+
 def check_papers() -> None:
     claims = run("experiment", "simuscale", "--runs=1", "--traces", DATA / "traces")["claims"]
     for claim in claims[1:]:
@@ -129,6 +137,6 @@ def check_papers() -> None:
 
 
 parts = [check_memory, check_logs, check_faults, check_report, check_fits]
-for part in [*parts, check_benchmark, check_settings, check_clumps, check_papers]:
+for part in [*parts, check_benchmark, check_settings, check_clumps, check_streams, check_papers]:
     part()
 sys.exit(1 if misses else 0)
