@@ -59,7 +59,9 @@ class Run:
 
     async def _play(self, paths: dict[str, Steps]) -> list[Timing]:
         start_s, connector = time.monotonic() + 1, aiohttp.TCPConnector(limit=0)
-        async with aiohttp.ClientSession(f"http://{self.up.gateway}", connector=connector) as client:
+        async with aiohttp.ClientSession(
+            f"http://{self.up.gateway}", connector=connector
+        ) as client:
             by_path = [
                 asyncio.gather(*(_ask(client, path, start_s, at) for at in arrivals(steps, seed)))
                 for seed, (path, steps) in enumerate(paths.items())
@@ -108,7 +110,7 @@ def tokens(folder: Path) -> None:
 
 
 def floods(folder: Path) -> None:
-    flood = [(1e-9, CHANGE_S), (100, SETTLED_S - CHANGE_S)]
+    flood: Steps = [(1e-9, CHANGE_S), (100, SETTLED_S - CHANGE_S)]
     with running(folder, "floods", {"latency": "600ms"}, 3) as run:
         timings = run.play({"/orders/120": [(15, END_S)], "/ping": flood, "/limited": flood})
     before, most = max(run.replicas(0, CHANGE_S)), max(run.replicas(CHANGE_S))
@@ -133,7 +135,11 @@ def stalls(folder: Path) -> None:
         for client in stalled.result():
             client.close()
     counts = run.replicas(SETTLED_S - 10)
-    check(f"stalls: {min(counts)} to {max(counts)} replicas", min(counts) >= 3 and counts[-1] <= 6, counts)
+    check(
+        f"stalls: {min(counts)} to {max(counts)} replicas",
+        min(counts) >= 3 and counts[-1] <= 6,
+        counts,
+    )
     check("stalls: the other requests are in time", in_time_pct(timings, 0.6) >= 95, timings[-3:])
 
 

@@ -21,7 +21,7 @@ LIMIT_CORES = 0.15
 REQUEST_CORES = 0.05
 CPU_TIME = "lognormal:60ms:0.3"
 OBJECTIVE_S, TARGET_PCT = 3, 95
-# The tuner plans to spend the budget over days, and one wave's slow requests come in a spell or two.
+# The tuner plans to spend the budget over days, and a wave's slow requests come in a spell or two.
 MAX_SLOW_PCT = 3 * (100 - TARGET_PCT)
 MIN_REPLICAS, MAX_REPLICAS = 2, 8
 LOW_RPS, HIGH_RPS, WAVE_S = 1.5, 6.5, 240
