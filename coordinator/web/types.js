@@ -45,7 +45,7 @@
  * @property {number | null} percentile_s
  * @property {Period} last_hour
  * @property {Account | null} account
- * @property {{slots: number, shares_cores: boolean}} capacity
+ * @property {{slots: number, shares_cores: boolean, pace?: object}} capacity
  * @property {{share_pct: number, mean_requests: number} | null} clumps
  * @property {number | null} budget_left_pct
  * @property {{ready: number, starting: number, unready: number, draining: number}} replicas

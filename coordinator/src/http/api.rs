@@ -178,7 +178,8 @@ pub(super) async fn log(
 fn no_twin_yet() -> ApiError {
     ApiError(
         StatusCode::CONFLICT,
-        "the service can be simulated once it has had about 10 s of traffic and 100 requests".to_owned(),
+        "the service can be simulated once it has had about 10 s of traffic and 100 requests"
+            .to_owned(),
     )
 }
 

@@ -67,8 +67,10 @@ export function countAnswer(view) {
         : proposed_replicas !== desired_replicas && ` The policy alone would go to ${proposed_replicas}.`,
     ),
     note(last_scale ? `${format.span(now_s() - last_scale.unix_s)} ago, ${last_scale.text}.` : "It has not scaled lately."),
-    capacity.shares_cores &&
-      note(`A replica's requests share ${capacity.slots === 1 ? "one core" : `${capacity.slots} cores`}, so they slow each other down.`),
+    capacity.pace
+      ? note(`Answers are streams, which are judged on their first byte. A replica carries ${capacity.slots} of them at once.`)
+      : capacity.shares_cores &&
+        note(`A replica's requests share ${capacity.slots === 1 ? "one core" : `${capacity.slots} cores`}, so they slow each other down.`),
     clumps && note(`${format.percent(clumps.share_pct, 0)} of the requests come in clumps of about ${format.number(clumps.mean_requests)}.`),
   ];
 }
