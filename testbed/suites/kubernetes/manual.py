@@ -80,7 +80,9 @@ def from_shadow_to_active(cluster: Cluster, folder: Path, namespace: str, way: s
     def note_exits(pod: Table) -> None:
         status = pod["status"]
         for it in status.get("containerStatuses", []) + status.get("initContainerStatuses", []):
-            if ended := it["state"].get("terminated"):
+            ended = it["state"].get("terminated")
+            # The kubelet gives this reason, and 137, for a pod that was deleted before it started.
+            if ended and ended.get("reason") != "ContainerStatusUnknown":
                 exit_codes.add(ended["exitCode"])
 
     def wait_for_rollout() -> None:
