@@ -22,7 +22,7 @@ const LISTEN_FIRST_S: f64 = 2.0;
 const ADOPT_FOR_S: f64 = 10.0;
 const MAX_SKEW_S: f64 = 5.0;
 const MAX_REPLICAS_NAMED: usize = 10;
-const NO_PATHS_NOTE: &str = "slo.ignore has no effect, since the telemetry names no paths; use a gateway or sidecar of this release, or a log or `scrape` that has them";
+const NO_PATHS_NOTE: &str = "the paths in slo.ignore are not left out, since the telemetry names no paths; use a gateway or sidecar of this release, or a log or `scrape` that has them";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -143,7 +143,7 @@ impl Intake {
             self.reporters.values().any(|reporter| reporter.source == Some(Source::Gateway));
         let (mut roll, mut window, mut cpu_shares) = (Roll::default(), (0.0, 0.0), Vec::new());
         let (mut busiest_rps, mut by_backend) = (0.0f64, BTreeMap::<SocketAddr, f64>::new());
-        let (mut arrivals_by_phase, mut is_scraped) = ([0; PHASES], false);
+        let (mut arrivals_by_phase, mut scrapers) = ([0; PHASES], 0);
 
         for (node, reporter) in &mut self.reporters {
             let is_gateway = reporter.source == Some(Source::Gateway);
@@ -166,7 +166,7 @@ impl Intake {
                 continue;
             }
             let (rps, (arrivals, fast)) = reporter.drain_into(&mut seen, &mut arrivals_by_phase);
-            is_scraped |= reporter.source == Some(Source::Scrape);
+            scrapers += u32::from(reporter.source == Some(Source::Scrape));
             window = (window.0 + arrivals, window.1 + fast);
             if is_gateway
                 || !is_ready
@@ -203,7 +203,9 @@ impl Intake {
         let ready = f64::from(seen.replicas.ready);
         seen.mix_ratio = self.routes.end_second();
         self.may_be_full_unseen = roll.gateways > 1 && 2.0 * seen.concurrency >= ready;
-        seen.coarse = is_scraped.then_some(Coarse { window_s: SCRAPE_LAG_S, ready });
+        // Where no platform tells of replicas, each page is taken for one's.
+        let serving = if seen.replicas.total() == 0 { f64::from(scrapers) } else { ready };
+        seen.coarse = (scrapers > 0).then_some(Coarse { window_s: SCRAPE_LAG_S, ready: serving });
         self.histogram.fill(now_s, spec, &mut seen);
         seen
     }

@@ -2,12 +2,13 @@
 
 use common::{
     message::{
-        Cohort, Condition, LoadBin, Reason, Report, RouteTraffic, TrafficReport, Weightless,
+        Cohort, Condition, LoadBin, Reason, Report, RouteTraffic, Source, Stamp, TrafficReport,
+        Weightless,
     },
-    spec::ServiceSpec,
+    spec::{Mode, ServiceSpec},
 };
 
-use crate::world::{World, spec};
+use crate::world::{World, name, report, serve, spec};
 
 /// Changes the first replica's traffic.
 fn on_first(mut change: impl FnMut(&mut TrafficReport)) -> impl FnMut(&mut Vec<Report>) {
@@ -106,7 +107,7 @@ fn a_slow_route_is_named_with_the_line_that_leaves_it_out() {
 fn ignoring_paths_that_nobody_reports_is_said_to_have_no_effect() {
     let mut world = World::new(ServiceSpec { ignore: vec!["/a".into()], ..spec() }, 2, 10.0);
     world.run(10);
-    assert!(world.outcomes.last().unwrap().notes[0].starts_with("slo.ignore has no effect"));
+    assert!(world.outcomes.last().unwrap().notes[0].contains("are not left out"));
 }
 
 #[test]
@@ -125,6 +126,23 @@ fn a_shift_toward_a_heavier_route_is_no_slow_dependency() {
     };
     assert!(reasons_after("/list", 0.15).contains(&Reason::Trial));
     assert!(!reasons_after("/search", 0.15).contains(&Reason::Trial));
+}
+
+#[test]
+fn a_scraped_service_is_learned_with_or_without_a_platform() {
+    for replicas in [0, 4] {
+        let spec = ServiceSpec { mode: Mode::Shadow, ..spec() };
+        let (mut world, mut uptime_s) = (World::new(spec, replicas, 0.0), 0.0);
+        world.run_with(30, |reports| {
+            uptime_s += 1.0;
+            let stamp = Stamp { uptime_s, sequence: uptime_s as u64, ..Stamp::default() };
+            let traffic = serve(Source::Scrape, 4, &mut 0.0, 20.0, 0.05);
+            let traffic = TrafficReport { by_load: Vec::new(), ..traffic };
+            *reports = vec![report(name("ingress"), stamp, Some(traffic))];
+        });
+        let service_s = world.outcomes.last().unwrap().step.capacity.service_s.unwrap();
+        assert!((0.04..0.052).contains(&service_s), "{replicas}: {service_s}");
+    }
 }
 
 #[test]
