@@ -68,7 +68,7 @@ def backtests(folder: Path, seed: int, times_s: list[float], cold_start_s: float
     flags = (
         f"--slo {OBJECTIVE_S}s --target {TARGET_PCT}% --cores 1 --concurrency 200 "
         f"--balancer random --network 0ms --service-time lognormal:{WORK_S}s:{VARIATION} "
-        f"--initial {REPLICAS['initial']} --cold-start {cold_start_s:.3f}s --policy auto --json"
+        f"--cold-start {cold_start_s:.3f}s --policy auto --json"
     ).split() + [f"--{key}={count}" for key, count in REPLICAS.items()]
     seeds = range(seed * BACKTESTS_PER_RUN, (seed + 1) * BACKTESTS_PER_RUN)
     results = (output(SIMUSCALE, "backtest", traffic, *flags, f"--seed={n}") for n in seeds)
