@@ -122,7 +122,7 @@ impl Flow {
         let (is_bulky, silence) = (self.bytes >= BULK_BYTES, now - latest);
         if self.is_with_client {
             if is_bulky && silence >= CLIENT_PAUSE {
-                self.timing.leave_to_client(latest);
+                self.timing.become_idle(latest);
                 self.has_taught = true;
             }
         } else if self.may_stream {

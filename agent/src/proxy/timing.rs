@@ -160,14 +160,9 @@ impl Timing {
         }
     }
 
-    /// It stays open, and never was work. If it has not been judged yet, it is on `answered`.
+    /// It stays open, but only its time until `answered` was work. If it has not been judged yet, it is on that.
     pub(super) fn become_idle(&mut self, answered: Instant) {
         self.close(None, answered, Stage::Connection);
-    }
-
-    /// Its replica was done as far as its client let it at `handed_over`, and the rest is the client's time.
-    pub(super) fn leave_to_client(&mut self, handed_over: Instant) {
-        self.close(Some(Outcome::Served), handed_over, Stage::Connection);
     }
 
     pub(super) fn end(&mut self, outcome: Outcome) {
@@ -211,6 +206,7 @@ impl Timing {
             (None, _) => {
                 if !was_streaming {
                     self.judge(meter, lease, at);
+                    meter.traffic.weightless.work_s += served.as_secs_f64();
                 }
                 meter.traffic.weightless.arrivals += u32::from(!self.is_weightless);
                 meter.traffic.weightless.succeeded += 1;

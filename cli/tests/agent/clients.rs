@@ -66,6 +66,13 @@ pub async fn d20_clients_that_stop_reading_are_no_work_and_are_cut_off() {
     assert_eq!(agent.outcomes(11).await, (0, 11));
     let is_set_aside = |traffic: &TrafficReport| traffic.streams > 0 && traffic.in_flight == 0;
     agent.report("downloads that are no work", |it| it.traffic.iter().any(is_set_aside)).await;
+    let traffic = agent.reports().into_iter().filter_map(|report| report.traffic);
+    assert_eq!(
+        traffic
+            .map(|it| (it.weightless.arrivals, it.by_load.len()))
+            .fold((0, 0), |a, b| (a.0 + b.0, a.1 + b.1)),
+        (11, 0)
+    );
     // The HTTP/2 client keeps its connection, and loses only the stream.
     eventually("free descriptors", || (agent.descriptors() <= before + 1).then_some(())).await;
 }

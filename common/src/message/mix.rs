@@ -44,7 +44,7 @@ pub struct Work {
     pub unqueued: Sketch,
 }
 
-/// Requests that are judged, but are too small to size by: probes, and the opening of idle connections.
+/// Requests that are judged, but are too small to size by: probes, idle connections and slow clients' downloads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Weightless {
     pub arrivals: u32,

@@ -17,7 +17,7 @@ const PAST_MEMORY_S: f64 = 180.0;
 const LEAST_MISSES: f64 = 5.0;
 const LEAST_CONTRAST: f64 = 5.0;
 /// Together the named routes have at least this share of the misses. Those that wait behind them have the rest.
-const LEAST_SHARE_OF_MISSES: f64 = 0.25;
+const LEAST_SHARE_OF_MISSES: f64 = 0.1;
 /// Misses matter from this part of the share that the objective allows.
 const LEAST_SHARE_OF_ALLOWED: f64 = 0.1;
 const MAX_NAMED: usize = 3;
