@@ -48,6 +48,9 @@ fn the_saving_is_against_the_cheapest_peer_that_keeps_the_objective() {
         "{saving}"
     );
     assert!(backtest(STEP, "--slo=600ms --policy=auto --policy=fixed:2")["saving"].is_null());
+    let missed = backtest(STEP, "--slo=600ms --max=1 --policy=auto --policy=fixed:40");
+    let said = missed["verdict"].to_string();
+    assert!(missed["saving"].is_null() && said.contains("is a fixed count of 40"), "{missed}");
 }
 
 #[test]
