@@ -7,7 +7,7 @@ mod stated;
 use serde::{Deserialize, Serialize, de::IntoDeserializer};
 
 pub use fuzzy::FuzzySettings;
-pub use policy::{PaperMode, PaperSearch, PaperTuner, Policy};
+pub use policy::{HPA_DOWN_WINDOW_S, PaperMode, PaperSearch, PaperTuner, Policy};
 pub use stated::StatedObjective;
 
 use crate::units::{Seconds, Share};

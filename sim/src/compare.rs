@@ -5,7 +5,7 @@ mod saving;
 mod settle;
 
 use common::{
-    spec::Policy,
+    spec::{HPA_DOWN_WINDOW_S, Policy},
     units::{Seconds, Share},
 };
 
@@ -13,8 +13,7 @@ pub use reach::{best_possible_s, what_more_replicas_do, why_no_count_helps};
 pub use saving::{Money, Price, Saving};
 pub use settle::settled_count;
 
-const STOCK_DOWN_WINDOW_S: f64 = 300.0;
-pub const STOCK_HPA: Policy = Policy::Hpa { target: 0.7, down_window_s: STOCK_DOWN_WINDOW_S };
+pub const STOCK_HPA: Policy = Policy::Hpa { target: 0.7, down_window_s: HPA_DOWN_WINDOW_S };
 /// Less traffic than this is too little to judge by: an HPA alone waits 5 minutes before it scales in.
 pub const LEAST_JUDGED_S: f64 = 600.0;
 
@@ -23,7 +22,7 @@ pub fn title(policy: Policy) -> String {
     match policy {
         Policy::Auto => "SimuScale".to_owned(),
         Policy::Fixed(count) => format!("Fixed count of {count}"),
-        Policy::Hpa { target, down_window_s } if down_window_s == STOCK_DOWN_WINDOW_S => {
+        Policy::Hpa { target, down_window_s } if down_window_s == HPA_DOWN_WINDOW_S => {
             format!("Kubernetes HPA at {} CPU", Share(target))
         }
         Policy::Hpa { target, down_window_s } => {

@@ -162,17 +162,18 @@ impl Timing {
 
     /// It stays open, but only its time until `answered` was work. If it has not been judged yet, it is on that.
     pub(super) fn become_idle(&mut self, answered: Instant) {
-        self.close(None, answered, Stage::Connection);
+        self.close(None, answered);
     }
 
     pub(super) fn end(&mut self, outcome: Outcome) {
         if self.stage != Stage::Ended {
-            self.close(Some(outcome), Instant::now(), Stage::Ended);
+            self.close(Some(outcome), Instant::now());
         }
     }
 
-    /// Ends the request as work, `at` a moment. It has no outcome if it was none.
-    fn close(&mut self, outcome: Option<Outcome>, at: Instant, next: Stage) {
+    /// Ends the request as work, `at` a moment. Without an outcome it stays open, as a connection.
+    fn close(&mut self, outcome: Option<Outcome>, at: Instant) {
+        let next = if outcome.is_some() { Stage::Ended } else { Stage::Connection };
         let mut meter = self.proxy.meter.lock();
         if matches!(self.stage, Stage::Unanswered | Stage::Streaming { .. }) {
             let was_work = self.record(&mut meter, outcome, at);

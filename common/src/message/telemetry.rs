@@ -283,14 +283,6 @@ impl TrafficReport {
         }
     }
 
-    /// Records a successful request's time from dispatch, which made its replica's count `outstanding`.
-    pub fn record_work(&mut self, outstanding: u32, served_s: f64) {
-        LoadBin::entry(&mut self.by_load, outstanding).record(served_s);
-        if outstanding == 1 {
-            self.unqueued.record(served_s);
-        }
-    }
-
     /// Records when within its second a request came. Count it in `arrivals` too.
     #[inline]
     pub fn time_arrival(&mut self, unix_s: f64) {

@@ -5,7 +5,8 @@ use crate::units::{Seconds, Share};
 
 const SPELLINGS_WITH_SETTINGS: &str =
     "fixed:12, latency:600ms[:random|gradient[:MODE[:HORIZON]]], hpa:70%[:DOWN_WINDOW] or kpa:70%";
-const HPA_DOWN_WINDOW_S: f64 = 300.0;
+/// The HPA's delay of scale-in, unless it is given another.
+pub const HPA_DOWN_WINDOW_S: f64 = 300.0;
 const PAPER_HORIZON_S: f64 = 30.0;
 
 /// The list of policies, handed to the macro `$consumer`.

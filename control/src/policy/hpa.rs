@@ -1,6 +1,6 @@
 //! Kubernetes' Horizontal Pod Autoscaler with a CPU utilisation target.
 
-use common::message::Reason;
+use common::{message::Reason, spec::HPA_DOWN_WINDOW_S};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -10,7 +10,6 @@ use crate::{
 
 const PERIOD_S: u32 = 15;
 const TOLERANCE: f64 = 0.1 + 1e-9;
-const STOCK_DOWN_WINDOW_S: f64 = 300.0;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Hpa {
@@ -71,7 +70,7 @@ impl Rule for Hpa {
         };
         let advised = pods.advice(self.target_percent);
         let highest = advice.push(now.now_s, f64::from(advised), self.down_window_s) as u32;
-        let replicas = if self.down_window_s == STOCK_DOWN_WINDOW_S {
+        let replicas = if self.down_window_s == HPA_DOWN_WINDOW_S {
             // Without a `behavior` block the window's highest advice stands, even above the current count.
             highest.min((2 * now.current).max(4))
         } else {

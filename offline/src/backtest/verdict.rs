@@ -57,7 +57,7 @@ impl Verdict {
         match (auto.filter(|auto| auto.measures.keeps_objective()), baseline) {
             (Some(auto), Some(baseline)) => {
                 let contenders = contenders(&trials.setup.spec, &peers, baseline, best_fixed);
-let repeats = repeat(trials, &contenders, auto.measures.requests);
+                let repeats = repeat(trials, &contenders, auto.measures.requests);
                 let row = rows.iter().find(|row| row.trial.policy == baseline.policy);
                 let name = row.map(|row| row.name.clone()).unwrap_or_default();
                 let run = (auto.measures.mean_replicas, baseline.measures.mean_replicas);
