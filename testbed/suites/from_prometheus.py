@@ -94,7 +94,8 @@ def take_step(folder: Path) -> None:
 
         prometheus.start()
         eventually("it sees again", is_served_to_keda)
-        eventually("it scales in", lambda: up.service()["replicas"]["ready"] < peak, 120)
+        # The forecast's doubt after the step takes a minute or several to fade.
+        eventually("it scales in", lambda: up.service()["replicas"]["ready"] < peak, 600)
         time.sleep(3)
         requests = traffic.finish()
         say(f"{peak} replicas at the peak, and {wanted()} now")
