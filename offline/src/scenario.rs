@@ -188,11 +188,9 @@ impl Reading<'_> {
         Ok(ScenarioService {
             name: table.name.clone(),
             replica: ReplicaModel {
-                slots,
-                pace: None,
                 cores: table.cores,
-                startup_s,
                 queue_limit: table.queue,
+                ..ReplicaModel::new(slots, startup_s)
             },
             service_time: ServiceTime::resolve(&table.service_time, self.base)?,
             initial: table.replicas.initial.unwrap_or(spec.min_replicas),

@@ -2,12 +2,14 @@
 
 mod clumps;
 mod shape;
+mod throttling;
 
 use common::message::{Capacity, Step};
 use twin::Twin;
 
 use clumps::ClumpSurvey;
 use shape::ShapeSurvey;
+use throttling::ThrottlingSurvey;
 
 /// A mean that stays off by more than this, as a logarithm, for so many rounds is another service's.
 const DEPLOY_CHANGE: f64 = 0.15;
@@ -18,6 +20,7 @@ const MEAN_MEMORY_ROUNDS: f64 = 60.0;
 pub(super) struct Calibration {
     shapes: ShapeSurvey,
     clumps: ClumpSurvey,
+    throttling: ThrottlingSurvey,
     /// The replica as last estimated, its service time being the mean over `rounds`.
     replica: Option<(Capacity, f64)>,
     rounds: f64,
@@ -53,14 +56,17 @@ impl Calibration {
                 .service_s
                 .is_some_and(|then_s| (then_s / service_s).ln().abs() < 2.0 * DEPLOY_CHANGE)
         };
-        steps.iter().filter(is_of_this_service).for_each(|step| self.shapes.add(step));
+        for step in steps.iter().filter(is_of_this_service) {
+            self.shapes.add(step);
+            self.throttling.add(step);
+        }
         if let Some(shape) =
             self.shapes.shape(service_s, capacity.shares_cores && capacity.pace.is_none())
         {
             // Until a queue shows the limit, these are the slots proven so far, and they grow as the count falls.
             let mut twin = Twin::new(service_s, capacity.slots, capacity.startup_s, shape);
             (twin.shares_cores, twin.clumping) = (capacity.shares_cores, self.clumps.clumping());
-            twin.pace = capacity.pace;
+            (twin.pace, twin.throttling) = (capacity.pace, self.throttling.throttling(service_s));
             self.twin = Some(twin).filter(Twin::is_sane);
         }
     }
@@ -90,9 +96,9 @@ impl Calibration {
         let is_off = (latest_s / mean_s).ln().abs() > DEPLOY_CHANGE;
         self.rounds_off = if is_off { self.rounds_off + 1 } else { 0 };
         if (before.slots, before.shares_cores) != (capacity.slots, capacity.shares_cores) {
-            self.rounds = 0.0;
+            (self.rounds, self.throttling) = Default::default();
         } else if self.rounds_off >= DEPLOY_ROUNDS {
-            self.rounds = 0.0;
+            (self.rounds, self.throttling) = Default::default();
             self.shapes.forget_samples();
         }
         self.rounds = (self.rounds + 1.0).min(2.0 * MEAN_MEMORY_ROUNDS);

@@ -22,7 +22,7 @@ pub use clumping::Clumping;
 pub use gateway::Gateway;
 pub use measures::{Measures, Tally};
 pub use meter::Meter;
-pub use model::Twin;
+pub use model::{Throttling, Twin};
 pub use pattern::Pattern;
 pub use plant::Plant;
 pub use sampler::{Rng, Sampler, seeded};

@@ -25,7 +25,31 @@ pub struct Twin {
     /// Set if answers are streams. `service_s` is then a stream's time when all `slots` are taken.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pace: Option<Pace>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub throttling: Option<Throttling>,
     shape: Shape,
+}
+
+/// Under a CPU limit, an idle replica has quota ready and a busy one has none.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Throttling {
+    /// The service time of a request that has waited ÷ that of one that has not.
+    pub queued_stretch: f64,
+    /// Of the requests whose mean is the twin's `service_s`.
+    pub queued_share: f64,
+}
+
+impl Throttling {
+    pub const MAX_STRETCH: f64 = 10.0;
+
+    fn mean_stretch(self) -> f64 {
+        1.0 + self.queued_share * (self.queued_stretch - 1.0)
+    }
+
+    fn is_sane(&self) -> bool {
+        (1.0..=Self::MAX_STRETCH).contains(&self.queued_stretch)
+            && (0.0..=1.0).contains(&self.queued_share)
+    }
 }
 
 impl Twin {
@@ -37,6 +61,7 @@ impl Twin {
             shares_cores: false,
             clumping: Clumping::default(),
             pace: None,
+            throttling: None,
             shape,
         }
     }
@@ -57,19 +82,27 @@ impl Twin {
                 .iter()
                 .all(|clump| clump.requests <= 1_000_000 && (0.0..=1.0).contains(&clump.span_s))
             && self.pace.iter().all(Pace::is_sane)
+            && self.throttling.iter().all(Throttling::is_sane)
             && self.shape.is_sane()
     }
 
     /// The rate that keeps one replica fully busy.
     pub fn replica_rps(&self) -> f64 {
-        f64::from(self.slots) / self.service_s
+        let when_busy = self.throttling.map_or(1.0, |it| it.queued_stretch / it.mean_stretch());
+        f64::from(self.slots) / (self.service_s * when_busy)
     }
 
     pub fn replica(&self) -> ReplicaModel {
         let slots = if self.shares_cores { MAX_SLOTS } else { self.slots };
         // Streams slow each other by their pace.
         let cores = (self.shares_cores && self.pace.is_none()).then_some(f64::from(self.slots));
-        ReplicaModel { cores, pace: self.pace, ..ReplicaModel::new(slots, self.startup_s) }
+        let queued_stretch = self.throttling.map_or(1.0, |it| it.queued_stretch);
+        ReplicaModel {
+            cores,
+            pace: self.pace,
+            queued_stretch,
+            ..ReplicaModel::new(slots, self.startup_s)
+        }
     }
 
     pub fn service_time(&self) -> ServiceTime {
@@ -81,7 +114,8 @@ impl Twin {
 
     /// The mean time of a request that has its replica to itself.
     pub fn work_s(&self) -> f64 {
-        self.service_s / self.pace.map_or(1.0, |pace| pace.stretch(self.slots))
+        let by_pace = self.pace.map_or(1.0, |pace| pace.stretch(self.slots));
+        self.service_s / (by_pace * self.throttling.map_or(1.0, Throttling::mean_stretch))
     }
 
     /// The latency of a request with this work, if it neither waits nor shares.

@@ -390,7 +390,9 @@ impl Pool {
     #[inline]
     fn begin(&mut self, job_index: u32, index: u32) {
         self.set_working(index, 1);
-        let work_s = self.jobs[job_index as usize].request.work_s;
+        let Request { arrival_s, work_s, .. } = self.jobs[job_index as usize].request;
+        let work_s =
+            if arrival_s < self.now_s { work_s * self.model.queued_stretch } else { work_s };
         if !self.model.has_shared_speed() {
             return self.ends.push(Due::new(self.now_s + work_s, job_index));
         }

@@ -195,9 +195,13 @@ pub(super) async fn twin(
         .to_model_file()
         .and_then(|text| serde_json::from_str::<serde_json::Value>(&text));
     let model = model.map_err(|error| unavailable(error.into()))?;
-    Ok(Json(
-        serde_json::json!({ "slots": twin.slots, "startup_s": twin.startup_s, "pace": twin.pace, "model": model }),
-    ))
+    Ok(Json(serde_json::json!({
+        "slots": twin.slots,
+        "startup_s": twin.startup_s,
+        "pace": twin.pace,
+        "queued_stretch": twin.replica().queued_stretch,
+        "model": model,
+    })))
 }
 
 /// Answers 200 once the autoscaler has acknowledged, or 202 after 5 s: the order then stays queued.

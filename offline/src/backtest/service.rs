@@ -56,6 +56,9 @@ pub(crate) struct ServiceArgs {
     /// Cores that a replica's busy slots share [default: they never slow each other]
     #[arg(long)]
     cores: Option<f64>,
+    /// How many times longer a request takes to serve if it has waited, as under a CPU limit
+    #[arg(long, value_name = "FACTOR", default_value = "1")]
+    queued_stretch: f64,
     /// Added to every request's latency
     #[arg(long, default_value = "20ms")]
     network: Seconds,
@@ -90,6 +93,7 @@ impl ServiceArgs {
             self.cores.is_none_or(|cores| (0.01..=1e5).contains(&cores)),
             "--cores: give 0.01 to 100000"
         );
+        ensure!((1.0..=10.0).contains(&self.queued_stretch), "--queued-stretch: give 1 to 10");
         let objective = self.target.map_or(
             Objective { latency_s: self.slo.0, percentile: self.percentile, budget: self.budget.0 },
             |target| Objective::on_requests(self.slo.0, target.0),
@@ -114,6 +118,7 @@ impl ServiceArgs {
         let replica = ReplicaModel {
             cores: self.cores,
             pace: self.stream,
+            queued_stretch: self.queued_stretch,
             ..ReplicaModel::new(self.concurrency, self.cold_start.0)
         };
         Setup {

@@ -5,7 +5,7 @@ use common::{
     service_time::ServiceTime,
     spec::{Balancer, DEFAULT_REQUEST_WINDOW_S, Objective, Policy, ServiceSpec},
 };
-use simuscale_sim::{Pattern, Setup, Traffic, pool::ReplicaModel, run};
+use simuscale_sim::{Pattern, Setup, Traffic, pool::ReplicaModel, run, tuner::Tuner};
 
 use crate::{counts, setup, steps_of};
 
@@ -187,5 +187,26 @@ fn regular_arrivals_and_work_are_not_taken_for_more_cores() {
         let (_, steps) = steps_of(&setup, &Traffic::steady(88.0 * f64::from(cores), 600.0));
         let most = steps[100..].iter().map(|step| step.capacity.slots).max();
         assert_eq!(most, Some(cores));
+    }
+}
+
+#[test]
+fn the_twin_finds_what_a_throttled_replica_carries_and_no_throttling_elsewhere() {
+    for (seed, slots, queued_stretch) in [(1, 1, 1.4), (2, 4, 1.4), (3, 1, 1.0), (4, 4, 1.0)] {
+        let mut setup = Setup { seed, ..on_requests(1.0, 0.95, Balancer::Random) };
+        setup.replica = ReplicaModel { slots, queued_stretch, ..setup.replica };
+        (setup.spec.min_replicas, setup.spec.max_replicas) = (2, 2);
+        setup.spec.policy = Policy::Demand;
+        let mut tuner = Tuner::new(&setup.spec, seed);
+        let traffic = Traffic::steady(11.0 * f64::from(slots), 600.0);
+        for steps in steps_of(&setup, &traffic).1.chunks(10) {
+            steps.iter().for_each(|step| tuner.observe(step));
+            tuner.round(None);
+        }
+        let twin = tuner.twin().unwrap();
+        let carried_rps = f64::from(slots) / (0.1 * queued_stretch);
+        assert_eq!(twin.throttling.is_some(), queued_stretch > 1.0 && slots == 1, "{twin:?}");
+        assert!((twin.replica_rps() / carried_rps - 1.0).abs() < 0.1, "{twin:?}");
+        assert!((twin.work_s() / 0.1 - 1.0).abs() < 0.05, "{twin:?}");
     }
 }

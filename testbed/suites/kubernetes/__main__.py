@@ -52,7 +52,6 @@ def main() -> None:
         coordinator, shop = chart.install(cluster, folder), Shop(cluster)
         follow = partial(manual.from_shadow_to_active, cluster, folder)
         side_by_side: list[Callable[[], None]] = [
-            partial(wave.keep_the_objective, shop, coordinator, folder),
             partial(follow, "scraped", "From Prometheus"),
             partial(follow, "proxied", "With a sidecar"),
             *(in_turn(*(partial(run, shop) for run in lane)) for lane in scenarios.LANES),
@@ -64,6 +63,8 @@ def main() -> None:
         ]
         running = ThreadPool(len(side_by_side)).imap_unordered(lambda run: run(), side_by_side)
         verify_contract(shop, coordinator, lambda: list(running))
+        # Last, since pods that start beside it would take its CPU.
+        wave.keep_the_objective(shop, coordinator, folder)
 
 
 main()

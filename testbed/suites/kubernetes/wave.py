@@ -21,15 +21,11 @@ LIMIT_CORES = 0.15
 REQUEST_CORES = 0.05
 CPU_TIME = "lognormal:60ms:0.3"
 OBJECTIVE_S, TARGET_PCT = 3, 95
-# One wave's slow requests come in a spell or two, and more on a busy machine. So this is not the
-# budget, but a bound on a count that falls far behind.
-MAX_SLOW_PCT = 30
 MIN_REPLICAS, MAX_REPLICAS = 2, 8
 LOW_RPS, HIGH_RPS, WAVE_S = 1.5, 6.5, 240
 STEADY_REPLICAS, STEADY_RPS, STEADY_S = 4, 3, 120
 PREDICTION_SEEDS = range(1, 6)
-# The aim of 0.2 is not met; docs/kubernetes.md has the errors that were seen.
-MEAN_TOLERANCE = 0.75
+MEAN_TOLERANCE = 0.2
 
 
 @dataclass
@@ -78,11 +74,12 @@ def ride(workload: Workload) -> Outcome:
 def predicted_mean_s(coordinator: Endpoint, folder: Path, times_s: list[float]) -> float:
     twin = coordinator.api("services/default/default_burn/twin")
     model, traffic = folder / "model.json", folder / "traffic.csv"
+    say(f"the twin: slots {twin['slots']}, queued stretch {twin['queued_stretch']:.2f}")
     model.write_text(json.dumps(twin["model"]))
     traffic.write_text("time_s\n" + "".join(f"{at_s:.6f}\n" for at_s in times_s))
     flags = (
         f"--concurrency {twin['slots']} --policy fixed:{STEADY_REPLICAS} --balancer random "
-        f"--network 0ms --slo {OBJECTIVE_S}s --json"
+        f"--queued-stretch {twin['queued_stretch']} --network 0ms --slo {OBJECTIVE_S}s --json"
     ).split()
     command = [str(SIMUSCALE), "backtest", str(traffic), f"--service-time={model}", *flags]
     runs = (json.loads(output(*command, f"--seed={seed}")) for seed in PREDICTION_SEEDS)
@@ -96,8 +93,9 @@ def keep_the_objective(shop: Shop, coordinator: Endpoint, folder: Path) -> None:
     say(f"the wave: {outcome}")
     check("no request of the wave fails", not failures(outcome.requests))
     claim = f"{outcome.slow_pct():.1f}% of them are slow, against a budget of {100 - TARGET_PCT}%"
-    check(claim, outcome.slow_pct() <= MAX_SLOW_PCT)
-    check("the count follows the wave", min(outcome.pods) < max(outcome.pods), outcome.pods)
+    check(claim, outcome.slow_pct() <= 100 - TARGET_PCT)
+    ends = max(outcome.pods[0], outcome.pods[-1])
+    check("the count rises and falls with the wave", ends < max(outcome.pods), outcome.pods)
 
     times_s = arrivals([(STEADY_RPS, STEADY_S)], seed=2)
     predicted_s = predicted_mean_s(coordinator, folder, times_s)

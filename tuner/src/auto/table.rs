@@ -138,7 +138,7 @@ impl Row {
         let index =
             UTILISATIONS.partition_point(|each| *each > utilisation).min(self.cells.len() - 1);
         let sums = self.cells[index].sums;
-        let alone = twin.answer_s(twin.service_s) / twin.service_s;
+        let alone = twin.answer_s(twin.work_s()) / twin.service_s;
         let wait =
             (sums.total_latency_s / sums.requests.max(1.0) / twin.service_s - alone).max(0.0);
         let load = |utilisation: f64| {
@@ -159,7 +159,7 @@ impl CapacityTable {
             (figure(twin) / figure(&self.twin)).ln().abs() <= most
         };
         (self.twin.slots, self.twin.shares_cores) == (twin.slots, twin.shares_cores)
-            && is_near(MAX_MEAN_DRIFT, |twin| twin.service_s)
+            && is_near(MAX_MEAN_DRIFT, Twin::replica_rps)
             && is_near(MAX_TAIL_DRIFT, |twin| twin.quantile_s(0.99))
             && is_near(MAX_FIRST_BYTE_DRIFT, |twin| twin.answer_s(twin.service_s))
             && is_near(MAX_CLUMP_DRIFT, |twin| twin.clumping.mean_requests())

@@ -13,6 +13,8 @@ pub struct ReplicaModel {
     pub queue_limit: Option<u32>,
     /// Set if answers are streams. A request's work is then its time when it is alone.
     pub pace: Option<Pace>,
+    /// What the work of a request that has waited is multiplied by, as under a CPU limit.
+    pub queued_stretch: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -77,7 +79,7 @@ pub(crate) struct ReplicaLoad {
 
 impl ReplicaModel {
     pub fn new(slots: u32, startup_s: f64) -> Self {
-        Self { slots, cores: None, startup_s, queue_limit: None, pace: None }
+        Self { slots, cores: None, startup_s, queue_limit: None, pace: None, queued_stretch: 1.0 }
     }
 
     #[inline]
