@@ -196,7 +196,7 @@ impl Default for CoordinatorConfig {
             token: None,
             token_file: None,
             allow_anonymous: false,
-            retention: Seconds(7.0 * 86_400.0),
+            retention: Seconds(30.0 * 86_400.0),
             max_history_size: ByteCount(2 << 30),
             shard: 0,
             shards: 1,

@@ -6,7 +6,7 @@ use common::{
     spec::{Balancer, DEFAULT_REQUEST_WINDOW_S, Mode, Objective, Policy, ServiceSpec},
     units::{Seconds, Share},
 };
-use formats::history::{PeriodTotals, SeenSecond};
+use formats::history::{LEAST_SECONDS_KEPT_S, PeriodTotals, SeenSecond};
 use sim::{
     Setup, Telemetry,
     compare::{self, STOCK_HPA},
@@ -16,6 +16,7 @@ use twin::{Measures, Traffic, Twin};
 use crate::view::{Lever, Period, Simulated, WhatIfAnswer, WhatIfQuestion};
 
 pub(crate) const MAX_SPAN_S: f64 = 3_600.0;
+const _: () = assert!(MAX_SPAN_S <= LEAST_SECONDS_KEPT_S, "a replay needs single seconds");
 /// Decisions are only about a second apart, so the span may hold more rows than seconds.
 pub(crate) const MAX_ROWS: u32 = 2 * MAX_SPAN_S as u32;
 /// Older seconds are left out beyond this many requests, so that an answer takes seconds at most.

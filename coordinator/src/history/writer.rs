@@ -117,8 +117,10 @@ impl BatchWriter {
             self.pruned = Some(Instant::now());
         }
         let rows = rows.iter().map(|QueuedRow { key, row }| (&*key.cluster, &*key.service, row));
-        if let Some(bytes) = self.file.insert(file).write(rows, retention)? {
-            self.metrics.history_bytes.set(bytes);
+        if let Some(pruned) = self.file.insert(file).write(rows, retention)? {
+            self.metrics.history_bytes.set(pruned.bytes_in_use);
+            // What is left is taken up with the next batch.
+            self.pruned.take_if(|_| !pruned.is_done);
         }
         Ok(())
     }

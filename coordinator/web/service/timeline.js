@@ -11,7 +11,7 @@ import { decisionLog } from "./log.js";
 /** @import { EventPage, Series, ServiceView } from "../types.js" */
 
 /** @type {[number, string][]} */
-const SPANS = [[300, "5 minutes"], [900, "15 minutes"], [3600, "1 hour"], [21_600, "6 hours"], [86_400, "1 day"], [604_800, "7 days"]];
+const SPANS = [[300, "5 minutes"], [900, "15 minutes"], [3600, "1 hour"], [21_600, "6 hours"], [86_400, "1 day"], [604_800, "7 days"], [2_592_000, "30 days"]];
 const USUAL_SPAN_S = 900;
 const POINTS = 450;
 /** More marks than this would hide the lines. */

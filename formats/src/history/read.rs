@@ -3,16 +3,23 @@
 use std::path::Path;
 
 use anyhow::Context;
-use rusqlite::{Connection, Row, params};
+use rusqlite::{Connection, Row, params, types::Type};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    rows::{EventKind, HistoryEvent, PeriodTotals, RequestTotals, SeenSecond, TotalsSpan},
+    packed_rates,
+    roll_up::MINUTE_MS,
+    rows::{EventKind, HistoryEvent, PeriodTotals, RequestTotals, SeenSecond, TotalsSpan, unix_ms},
     schema,
 };
 
 const SERVICE_SINCE: &str =
     "service = (SELECT id FROM services WHERE cluster = ?1 AND name = ?2) AND unix_ms >= ?3";
+/// Seconds and rolled-up minutes alike, in the columns of the minutes.
+const SPANS: &str = "(SELECT unix_ms, mean_offset_ms, seconds, seen_s, rps_sum, worst_percentile_s, windows, violations,
+        ready_sum, total_sum, decided_sum, judged_requests, slow_requests FROM minutes WHERE SERVICE_SINCE
+    UNION ALL SELECT unix_ms, 0, 1, rps IS NOT NULL, rps, percentile_s, violated IS NOT NULL, violated,
+        ready, total, decided, judged_requests, slow_requests FROM seconds WHERE SERVICE_SINCE)";
 /// A page at some moment begins with this many later events, which show what came of it.
 const EVENTS_AFTER_MOMENT: u32 = 3;
 const CHART_COLUMNS: usize = 9;
@@ -69,7 +76,7 @@ pub struct StoredService {
 
 /// Every service in the file, in the order of `CLUSTER/NAME`.
 pub fn stored_services(path: &Path) -> anyhow::Result<Vec<StoredService>> {
-    let (connection, _) = schema::open_to_read(path)?;
+    let connection = schema::open_to_read(path)?;
     let mut listing = connection
         .prepare("SELECT cluster, name FROM services ORDER BY cluster || '/' || name")
         .context("it is not a SimuScale history")?;
@@ -80,17 +87,14 @@ pub fn stored_services(path: &Path) -> anyhow::Result<Vec<StoredService>> {
 /// One service's rows from some time on. A service that the file does not know has none.
 pub struct ServiceHistory {
     connection: Connection,
-    /// Version 1 has no counts of requests.
-    counts_requests: bool,
     service: StoredService,
     since_ms: i64,
 }
 
 impl ServiceHistory {
     pub fn open(path: &Path, service: StoredService, since_unix_s: f64) -> anyhow::Result<Self> {
-        let since_ms = (since_unix_s * 1e3) as i64;
-        let (connection, version) = schema::open_to_read(path)?;
-        Ok(Self { connection, counts_requests: version >= 2, service, since_ms })
+        let connection = schema::open_to_read(path)?;
+        Ok(Self { connection, service, since_ms: unix_ms(since_unix_s) })
     }
 
     /// Runs `sql`, in which `SERVICE_SINCE` picks our rows and `?4` is `extra`.
@@ -100,10 +104,7 @@ impl ServiceHistory {
         extra: i64,
         read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
     ) -> anyhow::Result<Vec<T>> {
-        let mut sql = sql.replace("SERVICE_SINCE", SERVICE_SINCE);
-        if !self.counts_requests {
-            sql = sql.replace("judged_requests", "0.0").replace("slow_requests", "0.0");
-        }
+        let sql = sql.replace("SPANS", SPANS).replace("SERVICE_SINCE", SERVICE_SINCE);
         let mut statement = self.connection.prepare(&sql)?;
         let values = params![self.service.cluster, self.service.name, self.since_ms, extra];
         Ok(statement.query_map(values, read)?.collect::<Result<_, _>>()?)
@@ -111,9 +112,21 @@ impl ServiceHistory {
 
     /// Calls `visit` with the time and the rate of each second in which the load was seen, oldest first.
     pub fn visit_rates(&self, mut visit: impl FnMut(f64, f64)) -> anyhow::Result<()> {
-        let sql = "SELECT unix_ms / 1e3, rps FROM seconds WHERE SERVICE_SINCE AND rps IS NOT NULL ORDER BY unix_ms LIMIT ?4";
+        let sql = "SELECT unix_ms, rps_sum, rates FROM minutes WHERE SERVICE_SINCE
+            UNION ALL SELECT unix_ms, rps, NULL FROM seconds WHERE SERVICE_SINCE AND rps IS NOT NULL
+            ORDER BY unix_ms LIMIT ?4";
         self.query(sql, i64::MAX, |row| {
-            visit(row.get(0)?, row.get(1)?);
+            let (unix_s, rps_sum) = (row.get::<_, f64>(0)? / 1e3, row.get(1)?);
+            let Some(packed) = row.get::<_, Option<Vec<u8>>>(2)? else {
+                visit(unix_s, rps_sum);
+                return Ok(());
+            };
+            let rates = packed_rates::unpack(&packed, rps_sum).map_err(|damage| {
+                rusqlite::Error::FromSqlConversionFailure(2, Type::Blob, damage.into())
+            })?;
+            for rate in rates {
+                visit(unix_s + rate.offset_s, rate.rps);
+            }
             Ok(())
         })?;
         Ok(())
@@ -121,15 +134,17 @@ impl ServiceHistory {
 
     /// The mean service time that was last known.
     pub fn last_service_s(&self) -> anyhow::Result<Option<f64>> {
-        let sql = "SELECT service_s FROM seconds WHERE SERVICE_SINCE AND service_s > 0 ORDER BY unix_ms DESC LIMIT ?4";
-        Ok(self.query(sql, 1, |row| row.get(0))?.pop())
+        let sql =
+            "SELECT unix_ms, last_service_s FROM minutes WHERE SERVICE_SINCE AND last_service_s > 0
+            UNION ALL SELECT unix_ms, service_s FROM seconds WHERE SERVICE_SINCE AND service_s > 0
+            ORDER BY unix_ms DESC LIMIT ?4";
+        Ok(self.query(sql, 1, |row| row.get(1))?.pop())
     }
 
     pub fn totals_by_minute(&self) -> anyhow::Result<Vec<PeriodTotals>> {
-        let sql = "SELECT count(*), count(violated), total(violated), total(total), total(decided),
-            total(judged_requests), total(slow_requests) FROM seconds
-            WHERE SERVICE_SINCE GROUP BY unix_ms / ?4 ORDER BY unix_ms / ?4";
-        self.query(sql, 60_000, |row| {
+        let sql = "SELECT total(seconds), total(windows), total(violations), total(total_sum), total(decided_sum),
+            total(judged_requests), total(slow_requests) FROM SPANS GROUP BY unix_ms / ?4 ORDER BY unix_ms / ?4";
+        self.query(sql, MINUTE_MS, |row| {
             Ok(PeriodTotals {
                 seconds: row.get(0)?,
                 windows: row.get(1)?,
@@ -148,9 +163,6 @@ impl ServiceHistory {
         span: TotalsSpan,
         latency_s: f64,
     ) -> anyhow::Result<Vec<(i64, RequestTotals)>> {
-        if !self.counts_requests {
-            return Ok(Vec::new());
-        }
         let sql = "SELECT latency_s, unix_ms / 1000, seen_s, judged_requests, slow_requests FROM request_totals
             WHERE SERVICE_SINCE AND span_s = ?4 ORDER BY unix_ms";
         let rows = self.query(sql, span as i64, |row| {
@@ -171,13 +183,17 @@ impl ServiceHistory {
         self.query(sql, limit.into(), |row| row.get(0))
     }
 
-    /// Cuts `span_s` into at most `points` buckets.
+    /// Cuts `span_s` into at most `points` buckets, which are whole minutes if it reaches any that is rolled up.
     pub fn series(&self, span_s: f64, points: u32) -> anyhow::Result<ChartSeries> {
         // Decisions are not quite a second apart, so a shorter bucket would sometimes be empty.
-        let bucket_ms = ((span_s / f64::from(points)).ceil() as i64).max(2) * 1_000;
-        let sql = "SELECT unix_ms / ?4, avg(rps), max(percentile_s), 100.0 * avg(violated), avg(ready), avg(total), avg(decided),
-            count(violated), total(judged_requests), total(slow_requests), avg(unix_ms) / 1e3 FROM seconds
-            WHERE SERVICE_SINCE GROUP BY 1 ORDER BY 1";
+        let least_ms = ((span_s / f64::from(points)).ceil() as i64).max(2) * 1_000;
+        let any_minute = "SELECT 1 FROM minutes WHERE SERVICE_SINCE LIMIT ?4";
+        let step_ms = if self.query(any_minute, 1, |_| Ok(()))?.is_empty() { 1 } else { MINUTE_MS };
+        let bucket_ms = (least_ms + step_ms - 1) / step_ms * step_ms;
+        let sql = "SELECT unix_ms / ?4, total(rps_sum) / sum(seen_s), max(worst_percentile_s),
+            100.0 * total(violations) / sum(windows), total(ready_sum) / sum(seconds), total(total_sum) / sum(seconds),
+            total(decided_sum) / sum(seconds), sum(windows), total(judged_requests), total(slow_requests),
+            total((unix_ms + mean_offset_ms) * seconds) / sum(seconds) / 1e3 FROM SPANS GROUP BY 1 ORDER BY 1";
         let read = |row: &Row<'_>| {
             let mut figures = [None; CHART_COLUMNS];
             for (index, figure) in figures.iter_mut().enumerate() {
@@ -196,8 +212,11 @@ impl ServiceHistory {
             // The middle of the newest bucket may lie in the future.
             series.push(mean_unix_s, figures);
         }
-        let sql = "SELECT avg(unix_ms) / 1e3, avg(predicted_mean_s), avg(observed_mean_s) FROM twin_checks
-            WHERE SERVICE_SINCE GROUP BY unix_ms / ?4 ORDER BY 1";
+        let sql = "SELECT total(at_ms * checks) / sum(checks) / 1e3, total(predicted_s) / sum(checks), total(observed_s) / sum(checks)
+            FROM (SELECT unix_ms + mean_offset_ms AS at_ms, twin_checks AS checks, predicted_sum_s AS predicted_s,
+                    observed_sum_s AS observed_s FROM minutes WHERE SERVICE_SINCE AND twin_checks > 0
+                UNION ALL SELECT unix_ms, 1, predicted_mean_s, observed_mean_s FROM twin_checks WHERE SERVICE_SINCE)
+            GROUP BY at_ms / ?4 ORDER BY 1";
         let checks = self.query(sql, bucket_ms, |row| <(f64, f64, f64)>::try_from(row))?;
         let (unix_s, predicted_mean_s, observed_mean_s) = checks.into_iter().collect();
         Ok(ChartSeries { twin: TwinSeries { unix_s, predicted_mean_s, observed_mean_s }, ..series })
@@ -210,7 +229,6 @@ impl ServiceHistory {
 
     pub fn event_page(&self, asked: EventQuery, limit: u32) -> anyhow::Result<EventPage> {
         let of_kind = asked.kind.map_or(String::new(), |kind| format!("AND kind = {}", kind as u8));
-        let unix_ms = |unix_s: f64| (unix_s * 1e3) as i64;
         let count_until = |until_ms: i64| {
             let sql = format!(
                 "SELECT count(*) FROM events WHERE SERVICE_SINCE {of_kind} AND unix_ms <= ?4"
@@ -239,7 +257,7 @@ impl ServiceHistory {
         Ok(EventPage { total, offset, events })
     }
 
-    /// Oldest first.
+    /// Oldest first. Like [`Self::decision_times_s`], it has only the seconds that are not rolled up.
     pub fn seen_seconds(&self, limit: u32) -> anyhow::Result<Vec<SeenSecond>> {
         let sql =
             "SELECT rps, violated IS NOT NULL, coalesce(violated, 0), total, decided, judged_requests, slow_requests,

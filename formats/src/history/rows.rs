@@ -3,6 +3,10 @@
 use common::message::JudgedDigest;
 use serde::{Deserialize, Serialize};
 
+pub(super) fn unix_ms(unix_s: f64) -> i64 {
+    (unix_s * 1e3) as i64
+}
+
 pub enum HistoryRow {
     Second { unix_s: f64, digest: JudgedDigest },
     Event(HistoryEvent),

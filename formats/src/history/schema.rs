@@ -7,16 +7,28 @@ use rusqlite::{Connection, OpenFlags};
 
 /// Entry `n` takes a file from version `n` to the next; an empty file has version 0.
 ///
-/// A new version is one more entry, and a frozen sample in the tests. Readers change no file, so
-/// the queries in `read.rs` must go on working on the older versions.
-pub(super) const MIGRATIONS: &[&str] =
-    &[include_str!("to-version-1.sql"), include_str!("to-version-2.sql")];
+/// A new version is one more entry, a stand-in in [`open_to_read`], and a frozen sample in the tests.
+pub(super) const MIGRATIONS: &[&str] = &[
+    include_str!("to-version-1.sql"),
+    include_str!("to-version-2.sql"),
+    include_str!("to-version-3.sql"),
+];
 
-/// Also returns the file's version.
-pub(super) fn open_to_read(path: &Path) -> anyhow::Result<(Connection, usize)> {
+/// Readers change no file. What an older one lacks is made up for this connection alone, under names that hide the file's.
+pub(super) fn open_to_read(path: &Path) -> anyhow::Result<Connection> {
     let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
     let version = known_version(&connection, MIGRATIONS)?;
-    Ok((connection, version))
+    connection.pragma_update(None, "temp_store", "MEMORY")?;
+    if version < 2 {
+        connection.execute_batch(
+            "CREATE TEMP VIEW seconds AS SELECT *, 0.0 AS judged_requests, 0.0 AS slow_requests FROM main.seconds;
+            CREATE TEMP TABLE request_totals (service, span_s, unix_ms, latency_s, seen_s, judged_requests, slow_requests);",
+        )?;
+    }
+    if version < 3 {
+        connection.execute_batch(&MIGRATIONS[2].replace("CREATE TABLE", "CREATE TEMP TABLE"))?;
+    }
+    Ok(connection)
 }
 
 /// Creates the file, or brings it to the newest version. A newer file is left as it is.

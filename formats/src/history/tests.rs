@@ -1,3 +1,5 @@
+mod rolled_up;
+
 use std::path::{Path, PathBuf};
 
 use common::message::{Digest, JudgedDigest};
@@ -6,9 +8,12 @@ use tempfile::TempDir;
 
 use super::{schema::MIGRATIONS, *};
 
-/// One frozen sample for each version, all with the same content.
-const SAMPLES: [&str; MIGRATIONS.len()] =
-    [include_str!("../../samples/history-v1.sql"), include_str!("../../samples/history-v2.sql")];
+/// One frozen sample for each version, all with the same seconds. From version 3 there is an earlier minute too.
+const SAMPLES: [&str; MIGRATIONS.len()] = [
+    include_str!("../../samples/history-v1.sql"),
+    include_str!("../../samples/history-v2.sql"),
+    include_str!("../../samples/history-v3.sql"),
+];
 
 fn file_from(sql: &str) -> (TempDir, PathBuf) {
     let folder = tempfile::tempdir().unwrap();
@@ -28,7 +33,8 @@ fn number(path: &Path, sql: &str) -> u32 {
 #[test]
 fn every_version_opens_whole_before_and_after_migration() {
     let assert_whole = |path: &Path| {
-        let history = only_service(path);
+        let service = stored_services(path).unwrap().remove(0);
+        let history = ServiceHistory::open(path, service, 1_798_196_400.0).unwrap();
         let rates: Vec<f64> =
             history.seen_seconds(10).unwrap().iter().map(|second| second.rps).collect();
         assert_eq!(rates, [40.0, 44.0]);
@@ -133,6 +139,7 @@ fn retention_bounds_age_and_size() {
             .write([], Some(Retention { now_unix_s: 20_000.0, oldest_unix_s, max_bytes }))
             .unwrap()
             .unwrap()
+            .bytes_in_use
     };
     let count = || number(&path, "SELECT count(*) FROM seconds");
 

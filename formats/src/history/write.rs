@@ -1,27 +1,18 @@
-//! Adding rows to the history, and its retention.
+//! Adding rows to the history.
 
 use std::path::Path;
 
 use common::message::JudgedDigest;
-use rusqlite::{Connection, ErrorCode, ffi, params};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, ffi, params};
 
 use super::{
-    rows::{HistoryRow, TotalsSpan},
+    retention::{Pruned, Retention, prune},
+    rows::{HistoryRow, TotalsSpan, unix_ms},
     schema,
 };
 
-/// The tables whose rows age out.
-const TABLES: [&str; 3] = ["seconds", "events", "twin_checks"];
 /// A decision that is sent again after a restart lands this near to its first row.
 pub const SAME_SECOND_S: f64 = 0.3;
-
-#[derive(Clone, Copy)]
-pub struct Retention {
-    /// The totals of requests age out by their own spans, counted from this time.
-    pub now_unix_s: f64,
-    pub oldest_unix_s: f64,
-    pub max_bytes: i64,
-}
 
 pub struct HistoryWriter {
     connection: Connection,
@@ -45,19 +36,19 @@ impl HistoryWriter {
     }
 
     /// Adds rows, each after its cluster and service, in one transaction. With a `retention`, the
-    /// same transaction prunes the file, and the bytes in use are returned.
+    /// same transaction prunes the file.
     pub fn write<'a>(
         &mut self,
         rows: impl IntoIterator<Item = (&'a str, &'a str, &'a HistoryRow)>,
         retention: Option<Retention>,
-    ) -> anyhow::Result<Option<i64>> {
+    ) -> anyhow::Result<Option<Pruned>> {
         let transaction = self.connection.transaction()?;
         for (cluster, service, row) in rows {
             insert(&transaction, [cluster, service], row)?;
         }
-        let bytes = retention.map(|retention| prune(&transaction, retention)).transpose()?;
+        let pruned = retention.map(|retention| prune(&transaction, retention)).transpose()?;
         transaction.commit()?;
-        Ok(bytes)
+        Ok(pruned)
     }
 }
 
@@ -75,17 +66,17 @@ fn code_of(error: &anyhow::Error) -> Option<ErrorCode> {
     error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code)
 }
 
-fn unix_ms(unix_s: f64) -> i64 {
-    (unix_s * 1e3) as i64
+fn service_id(database: &Connection, names: [&str; 2]) -> rusqlite::Result<i64> {
+    let known = database
+        .prepare_cached("SELECT id FROM services WHERE cluster = ? AND name = ?")?
+        .query_row(names, |row| row.get(0))
+        .optional()?;
+    let add = "INSERT INTO services (cluster, name) VALUES (?, ?)";
+    known.map_or_else(|| database.prepare_cached(add)?.insert(names), Ok)
 }
 
 fn insert(database: &Connection, names: [&str; 2], row: &HistoryRow) -> rusqlite::Result<()> {
-    database
-        .prepare_cached("INSERT OR IGNORE INTO services (cluster, name) VALUES (?, ?)")?
-        .execute(names)?;
-    let service: i64 = database
-        .prepare_cached("SELECT id FROM services WHERE cluster = ? AND name = ?")?
-        .query_row(names, |row| row.get(0))?;
+    let service = service_id(database, names)?;
     let near = |unix_s: f64| [unix_s - SAME_SECOND_S, unix_s + SAME_SECOND_S].map(unix_ms);
     match row {
         HistoryRow::Second { unix_s, digest: judged } => {
@@ -152,37 +143,4 @@ fn add_to_totals(
         ])?;
     }
     Ok(())
-}
-
-/// Drops what is older than `oldest_unix_s`, and then the oldest until the rest fits. Returns the bytes in use.
-fn prune(database: &Connection, retention: Retention) -> rusqlite::Result<i64> {
-    let Retention { now_unix_s, oldest_unix_s, max_bytes } = retention;
-    for span in TotalsSpan::ALL {
-        database.execute(
-            "DELETE FROM request_totals WHERE service IN (SELECT id FROM services) AND span_s = ? AND unix_ms < ?",
-            [span as i64, unix_ms(now_unix_s - span.kept_s() - span.length_s())],
-        )?;
-    }
-    let mut cutoff_ms = unix_ms(oldest_unix_s);
-    loop {
-        for table in TABLES {
-            database.execute(
-                &format!(
-                    "DELETE FROM {table} WHERE service IN (SELECT id FROM services) AND unix_ms < ?"
-                ),
-                [cutoff_ms],
-            )?;
-        }
-        let in_use = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
-        let bytes: i64 = database.query_row(in_use, [], |row| row.get(0))?;
-        let span = "SELECT min((SELECT min(unix_ms) FROM seconds WHERE service = id)), max((SELECT max(unix_ms) FROM seconds WHERE service = id)) FROM services";
-        match database.query_row(span, [], |row| {
-            Ok(row.get::<_, Option<i64>>(0)?.zip(row.get::<_, Option<i64>>(1)?))
-        })? {
-            Some((first_ms, last_ms)) if bytes > max_bytes => {
-                cutoff_ms = first_ms + 1 + (last_ms - first_ms) / 50
-            }
-            _ => return Ok(bytes),
-        }
-    }
 }

@@ -29,7 +29,7 @@ pub(super) fn read(path: &Path, service: Option<&str>) -> anyhow::Result<Recordi
     let (mut per_second, mut owed, mut before_s, mut elapsed_s) = (Vec::new(), 0.0, None, 0.0);
     history.visit_rates(|unix_s, rps| {
         let gap_s = before_s.replace(unix_s).map(|before_s| unix_s - before_s);
-        elapsed_s += gap_s.filter(|gap_s| *gap_s <= MAX_GAP_S).unwrap_or(1.0);
+        elapsed_s += gap_s.filter(|gap_s| (-MAX_GAP_S..=MAX_GAP_S).contains(gap_s)).unwrap_or(1.0);
         // Carrying the fraction keeps the total exact.
         while (per_second.len() as f64) < elapsed_s.round() {
             let count = (owed + rps).round().max(0.0);
