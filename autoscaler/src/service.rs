@@ -8,7 +8,7 @@ use std::{
 use common::{
     Name,
     config::PrometheusSource,
-    message::{Decision, JudgedBackfill, JudgedDigest, Resend, Tuning},
+    message::{DIGESTS_PER_BACKFILL, Decision, JudgedBackfill, JudgedDigest, Resend, Tuning},
     metrics::ServiceMetrics,
     process,
 };
@@ -24,7 +24,6 @@ use crate::{
 
 /// An hour of decisions waits for a coordinator that was cut off.
 const DIGESTS_KEPT: usize = 3_600;
-const DIGESTS_PER_BACKFILL: usize = 300;
 const MAX_RETIRED: usize = 10_000;
 
 /// What all services of one autoscaler share.

@@ -9,7 +9,10 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use tokio::{sync::watch, task::JoinHandle};
 
 /// Changes that come closer together than this are saved as one.
@@ -31,13 +34,13 @@ pub fn load<T: DeserializeOwned>(path: &Path, version: u32) -> anyhow::Result<Op
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             other => other?,
         };
-        let stored: Envelope<serde_json::Value> = serde_json::from_slice(&bytes)?;
+        let stored: Envelope<IgnoredAny> = serde_json::from_slice(&bytes)?;
         ensure!(
             stored.version <= version,
             "its version, {}, needs a newer SimuScale",
             stored.version
         );
-        Ok(Some(serde_json::from_value(stored.state)?))
+        Ok(Some(serde_json::from_slice::<Envelope<T>>(&bytes)?.state))
     };
     read().with_context(|| format!("cannot use {}; move it away to start afresh", path.display()))
 }
@@ -111,11 +114,23 @@ pub struct StateFile {
     version: u32,
     save_gap: Duration,
     while_unsaved: &'static str,
+    is_compact: bool,
 }
 
 impl StateFile {
     pub fn new(path: PathBuf, version: u32) -> Self {
-        Self { path, version, save_gap: SAVE_GAP, while_unsaved: "going on from memory" }
+        Self {
+            path,
+            version,
+            save_gap: SAVE_GAP,
+            while_unsaved: "going on from memory",
+            is_compact: false,
+        }
+    }
+
+    /// Saves as [`save_compact`] does.
+    pub fn compact(self) -> Self {
+        Self { is_compact: true, ..self }
     }
 
     /// Leaves no gap between saves, for state that nobody sends again after a kill.
@@ -143,6 +158,7 @@ impl StateFile {
         let mut has_failed = false;
         while changes.changed().await.is_ok() {
             let (path, state) = (self.path.clone(), changes.borrow_and_update().clone());
+            let save = if self.is_compact { save_compact } else { save };
             let saved = tokio::task::spawn_blocking(move || save(&path, self.version, &state));
             let error = saved.await.ok().and_then(Result::err);
             if let (Some(error), false) = (&error, has_failed) {

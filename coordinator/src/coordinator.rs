@@ -10,7 +10,7 @@ use std::{
 
 use common::{
     Name,
-    bus::{Bus, Delivery},
+    bus::Delivery,
     config::LiveConfig,
     message::{self, Decision, JudgedBackfill},
     process::Boot,
@@ -19,11 +19,10 @@ use common::{
 
 use crate::{
     clusters::KnownClusters,
-    history::History,
     key::ServiceKey,
-    metrics::Metrics,
     order::Order,
     outlets::Outlets,
+    recall::Recalled,
     service::{Remembered, Standing, TrackedService},
     tuning::{Tuned, Tuners},
     view::{Health, ServiceView},
@@ -41,16 +40,18 @@ type ByClusterAndService<T> = BTreeMap<Name, BTreeMap<Name, T>>;
 
 pub(crate) struct StateFiles {
     orders: Saver<ByClusterAndService<Standing>>,
-    tuning: Saver<ByClusterAndService<Remembered>>,
+    /// Shared, since each save copies the map while the main loop may be waiting to change it.
+    tuning: Saver<ByClusterAndService<Arc<Remembered>>>,
 }
 
 impl StateFiles {
-    fn open(folder: &Path) -> anyhow::Result<Self> {
+    /// Blocks while it reads them.
+    pub(crate) fn open(folder: &Path) -> anyhow::Result<Self> {
         Ok(Self {
             orders: StateFile::new(folder.join("orders.json"), ORDERS_VERSION)
                 .saved_at_once("orders will not survive a restart")
                 .open()?,
-            tuning: StateFile::new(folder.join("tuning.json"), TUNING_VERSION).open()?,
+            tuning: StateFile::new(folder.join("tuning.json"), TUNING_VERSION).compact().open()?,
         })
     }
 
@@ -66,7 +67,7 @@ pub(crate) struct CoordinatorState {
     pub(crate) outlets: Outlets,
     config: LiveConfig,
     tuners: Tuners,
-    /// `None` after `finish`.
+    /// `None` before `start` and after `finish`.
     files: Option<StateFiles>,
     seconds: u64,
 }
@@ -100,23 +101,26 @@ fn shard_of(service: &str, shards: u32) -> u32 {
 }
 
 impl CoordinatorState {
-    pub(crate) fn open(
-        folder: &Path,
-        config: LiveConfig,
-        bus: Bus,
-        history: History,
-        tuners: Tuners,
-        metrics: Arc<Metrics>,
-    ) -> anyhow::Result<Self> {
-        Ok(Self {
+    /// It takes no message before [`Self::start`].
+    pub(crate) fn new(config: LiveConfig, outlets: Outlets, tuners: Tuners) -> Self {
+        Self {
             services: BTreeMap::new(),
             clusters: KnownClusters::default(),
-            outlets: Outlets { bus, history, metrics, boot: Boot::now() },
+            outlets,
             config,
             tuners,
-            files: Some(StateFiles::open(folder)?),
+            files: None,
             seconds: 0,
-        })
+        }
+    }
+
+    pub(crate) fn start(&mut self, files: StateFiles) {
+        // Silence is counted from when we could first hear.
+        (self.files, self.outlets.boot) = (Some(files), Boot::now());
+    }
+
+    pub(crate) fn has_started(&self) -> bool {
+        self.files.is_some()
     }
 
     fn owns(config: &LiveConfig, service: &str) -> bool {
@@ -160,7 +164,7 @@ impl CoordinatorState {
                 &self.outlets,
                 decision.clone(),
                 stored(orders, &key).unwrap_or_default(),
-                stored(tuning, &key).as_ref(),
+                stored(tuning, &key).as_deref(),
             );
             self.services.insert(key.clone(), service);
         }
@@ -174,6 +178,12 @@ impl CoordinatorState {
         }
         if is_first {
             self.save_remembered(&key, false);
+        }
+    }
+
+    pub(crate) fn take_recalled(&mut self, Recalled { key, answer }: Recalled) {
+        if let Some(service) = self.services.get_mut(&key) {
+            service.take_answer(&self.outlets, answer);
         }
     }
 
@@ -223,7 +233,9 @@ impl CoordinatorState {
             let mut remembered = service.remembered();
             remembered.is_removed = is_removed;
             tuning.change(|all| {
-                all.entry(key.cluster.clone()).or_default().insert(key.service.clone(), remembered);
+                all.entry(key.cluster.clone())
+                    .or_default()
+                    .insert(key.service.clone(), Arc::new(remembered));
             });
         }
     }
@@ -236,13 +248,16 @@ impl CoordinatorState {
                 all.clear();
             }
             for (ServiceKey { cluster, service: name }, service) in &self.services {
-                all.entry(cluster.clone()).or_default().insert(name.clone(), service.remembered());
+                all.entry(cluster.clone())
+                    .or_default()
+                    .insert(name.clone(), Arc::new(service.remembered()));
             }
         });
     }
 
     pub(crate) fn each_second(&mut self, now_s: f64) {
         self.seconds += 1;
+        self.outlets.renew_backfill_allowance();
         let cluster_links = self.config.borrow().coordinator.links.clone();
         let grants = self.clusters.grants(
             now_s,

@@ -36,7 +36,7 @@ pub enum State {
     MetSoFar,
     Met,
     NoTraffic,
-    /// The autoscaler or the agents are silent.
+    /// The autoscaler or the agents are silent, or the history is still being read.
     #[default]
     #[serde(other)]
     Unknown,
@@ -115,6 +115,7 @@ fn state_of(view: &ServiceView) -> State {
         _ if view.down => State::Down,
         _ if view.rps.is_none() => State::Unknown,
         _ if view.failing_now => State::Failing,
+        _ if view.loading => State::Unknown,
         Some(left_pct) if left_pct < 0.0 => State::Missed,
         _ if !view.conditions.is_empty() => State::Attention,
         _ if view.replicas.ready == 0 && view.replicas.starting > 0 => State::Starting,

@@ -6,7 +6,7 @@ use std::{
     path::PathBuf,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
         mpsc,
     },
     thread::JoinHandle,
@@ -27,23 +27,48 @@ pub(crate) struct History {
     rows: mpsc::SyncSender<Option<QueuedRow>>,
     metrics: Arc<Metrics>,
     is_in_doubt: Arc<AtomicBool>,
+    unwritten_rows: Arc<AtomicUsize>,
 }
 
-impl History {
-    pub(crate) fn open(
-        path: PathBuf,
-        options: &CoordinatorConfig,
-        metrics: Arc<Metrics>,
-    ) -> anyhow::Result<(Self, JoinHandle<()>)> {
-        let mut writer = BatchWriter::new(path.clone(), options, metrics.clone());
+/// Rows wait in its queue until the file has been opened.
+pub(crate) struct UnopenedFile {
+    path: Arc<PathBuf>,
+    writer: BatchWriter,
+    queued: mpsc::Receiver<Option<QueuedRow>>,
+}
+
+impl UnopenedFile {
+    /// Blocks while the file is recovered and migrated, and returns the thread that writes it.
+    pub(crate) fn open(self) -> anyhow::Result<JoinHandle<()>> {
+        let Self { path, mut writer, queued } = self;
         writer.check().with_context(|| {
             format!("cannot use {}; move it away to start a new history", path.display())
         })?;
-        let (rows, queued) = mpsc::sync_channel(QUEUE_ROWS);
-        Ok((
-            Self { path: Arc::new(path), rows, metrics, is_in_doubt: writer.is_in_doubt.clone() },
-            std::thread::spawn(move || writer.run(&queued)),
-        ))
+        Ok(std::thread::spawn(move || writer.run(&queued)))
+    }
+}
+
+impl History {
+    pub(crate) fn new(
+        path: PathBuf,
+        options: &CoordinatorConfig,
+        metrics: Arc<Metrics>,
+    ) -> (Self, UnopenedFile) {
+        let writer = BatchWriter::new(path.clone(), options, metrics.clone());
+        let (path, (rows, queued)) = (Arc::new(path), mpsc::sync_channel(QUEUE_ROWS));
+        let history = Self {
+            path: path.clone(),
+            rows,
+            metrics,
+            is_in_doubt: writer.is_in_doubt.clone(),
+            unwritten_rows: writer.unwritten_rows.clone(),
+        };
+        (history, UnopenedFile { path, writer, queued })
+    }
+
+    /// Most of the queue is kept for new decisions, which cannot be put off.
+    pub(crate) fn room_for_backfill(&self) -> usize {
+        (QUEUE_ROWS / 4).saturating_sub(self.unwritten_rows.load(Relaxed))
     }
 
     pub(crate) fn add_second(
@@ -66,7 +91,9 @@ impl History {
     }
 
     fn add(&self, key: &ServiceKey, row: HistoryRow) {
+        self.unwritten_rows.fetch_add(1, Relaxed);
         if self.rows.try_send(Some(QueuedRow { key: key.clone(), row })).is_err() {
+            self.unwritten_rows.fetch_sub(1, Relaxed);
             self.metrics.history_dropped.inc();
         }
     }

@@ -52,11 +52,12 @@ pub(crate) async fn serve(listener: TcpListener, api: Api) {
 }
 
 async fn render_metrics(State(api): State<Arc<Api>>) -> impl IntoResponse {
-    ([(CONTENT_TYPE, metrics::CONTENT_TYPE_METRICS)], metrics::render(&api.registry))
+    let kind = [(CONTENT_TYPE, metrics::CONTENT_TYPE_METRICS)];
+    shared::answer_aside(move || (kind, metrics::render(&api.registry))).await
 }
 
 async fn health(State(api): State<Arc<Api>>) -> impl IntoResponse {
-    if api.coordinator.lock().outlets.bus.is_connected() {
+    if api.bus.is_connected() {
         (StatusCode::OK, "ok\n")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "no bus\n")

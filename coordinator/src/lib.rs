@@ -4,11 +4,12 @@
 //!
 //! 1. `key`, `order`, `view`, `health` and `clusters`: plain data.
 //! 2. `metrics` and `what_if`.
-//! 3. `history` and `tuning`, each with a thread of its own.
+//! 3. `history`, `account`, `recall` and `tuning`. All but the account have a thread of their own.
 //! 4. `outlets`, and then `service`: what is known of one service, and what is on its way to it.
 //! 5. `coordinator`: all services and clusters, and the state files.
 //! 6. `http`, and then `role`, the main loop.
 
+mod account;
 mod clusters;
 mod coordinator;
 mod health;
@@ -18,6 +19,7 @@ mod key;
 mod metrics;
 mod order;
 mod outlets;
+mod recall;
 mod role;
 mod service;
 mod tuning;

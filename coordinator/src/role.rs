@@ -9,13 +9,15 @@ use common::{
     process, state,
 };
 use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    coordinator::{CoordinatorState, SharedCoordinatorState},
+    coordinator::{CoordinatorState, SharedCoordinatorState, StateFiles},
     history::History,
     http,
     metrics::Metrics,
+    outlets::Outlets,
+    recall::Recall,
     tuning::Tuners,
 };
 
@@ -35,27 +37,21 @@ pub async fn run(config: LiveConfig, bus: Bus, shutdown: CancellationToken) -> a
 
     let mut registry = common::metrics::registry(&bus);
     let metrics = Arc::new(Metrics::registered_in(&mut registry));
-    let (history, history_thread) =
-        History::open(folder.join("history.sqlite"), options, metrics.clone())?;
+    let (history, history_file) =
+        History::new(folder.join("history.sqlite"), options, metrics.clone());
+    let (recall, mut answers) = Recall::spawn(history.clone());
     let (tuners, mut rounds) = Tuners::spawn(metrics.clone());
-    let coordinator = SharedCoordinatorState::new(CoordinatorState::open(
-        &folder,
-        config.clone(),
-        bus.clone(),
-        history.clone(),
-        tuners,
-        metrics.clone(),
-    )?);
-    let mut deliveries = bus.subscribe(["simuscale.decision.>".to_owned()]);
+    let outlets = Outlets::new(bus.clone(), history.clone(), recall, metrics.clone());
+    let coordinator =
+        SharedCoordinatorState::new(CoordinatorState::new(config.clone(), outlets, tuners));
     tracing::info!("dashboard at http://{}/", listener.local_addr()?);
-    let api = http::Api::new(
-        coordinator.clone(),
-        history.clone(),
-        registry,
-        token,
-        options.allow_anonymous,
-    );
-    let server = tokio::spawn(http::serve(listener, api));
+    let api = http::Api::new(coordinator.clone(), registry, token, options.allow_anonymous);
+    // It answers while the files are read.
+    let server = AbortOnDropHandle::new(tokio::spawn(http::serve(listener, api)));
+    let open = move || anyhow::Ok((history_file.open()?, StateFiles::open(&folder)?));
+    let (history_thread, files) = tokio::task::spawn_blocking(open).await??;
+    coordinator.lock().start(files);
+    let mut deliveries = bus.subscribe(["simuscale.decision.>".to_owned()]);
     process::notify_ready();
 
     let mut each_second = tokio::time::interval(Duration::from_secs(1));
@@ -64,6 +60,7 @@ pub async fn run(config: LiveConfig, bus: Bus, shutdown: CancellationToken) -> a
         tokio::select! {
             () = shutdown.cancelled() => break,
             Some(delivery) = deliveries.recv() => { coordinator.lock().receive(&delivery); }
+            Some(recalled) = answers.recv() => coordinator.lock().take_recalled(recalled),
             Some(tuned) = rounds.recv() => {
                 if process::survive_panic(|| coordinator.lock().take_round(tuned)).is_err() {
                     metrics.tuner_panics.inc();

@@ -1,6 +1,5 @@
 //! One service in one cluster: its latest decision, and the thresholds and orders on their way to it.
 
-mod account;
 mod describe;
 mod journal;
 mod saved;
@@ -23,7 +22,7 @@ pub(crate) use saved::{Remembered, Standing};
 use tuner::{Cause, Memory, Round};
 use twin::Twin;
 
-use crate::{order::Order, outlets::Outlets, tuning::Tuned};
+use crate::{order::Order, outlets::Outlets, recall::Answer, tuning::Tuned};
 
 const EARLIER_THRESHOLDS_KEPT: usize = 20;
 const RECENT_DECISIONS: usize = 10;
@@ -80,7 +79,7 @@ impl TrackedService {
         Self {
             standing,
             heard_s: outlets.boot.uptime_s(),
-            journal: Journal::open(outlets, &first, stored_through),
+            journal: Journal::new(&first, stored_through),
             tuned_for: TunedFor::of(&first.spec),
             latest: first,
             twin: None,
@@ -208,6 +207,10 @@ impl TrackedService {
             spent += judged.judged(&self.latest.spec);
         }
         (missed.len() as f64, spent)
+    }
+
+    pub(crate) fn take_answer(&mut self, outlets: &Outlets, answer: Answer) {
+        self.journal.take_answer(outlets, answer);
     }
 
     pub(crate) fn take_round(&mut self, outlets: &Outlets, tuned: Tuned) {

@@ -7,5 +7,6 @@ mod health;
 mod log;
 mod presence;
 mod rig;
+mod start;
 mod tuning;
 mod what_if;

@@ -29,6 +29,9 @@ pub struct ServiceView {
     /// What all else here amounts to.
     #[serde(default)]
     pub health: Health,
+    /// Its history is still being read, so `last_hour`, `budget_left_pct` and `account` say nothing yet.
+    #[serde(default)]
+    pub loading: bool,
     /// Replicas are wanted, none is ready, and none is on its way.
     #[serde(default)]
     pub down: bool,

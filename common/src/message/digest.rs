@@ -8,6 +8,9 @@ use super::{
 };
 use crate::{Name, spec::ServiceSpec};
 
+/// The most that an autoscaler sends in one backfill.
+pub const DIGESTS_PER_BACKFILL: usize = 300;
+
 /// A decision cut down to what history keeps.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Digest {

@@ -10,11 +10,9 @@ fn key() -> ServiceKey {
 }
 
 fn open(folder: &tempfile::TempDir) -> anyhow::Result<(History, JoinHandle<()>)> {
-    History::open(
-        folder.path().join("history.sqlite"),
-        &CoordinatorConfig::default(),
-        Arc::default(),
-    )
+    let path = folder.path().join("history.sqlite");
+    let (history, file) = History::new(path, &CoordinatorConfig::default(), Arc::default());
+    Ok((history, file.open()?))
 }
 
 fn rates(history: &History) -> Vec<f64> {

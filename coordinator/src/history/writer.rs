@@ -4,7 +4,7 @@ use std::{
     path::PathBuf,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
         mpsc::Receiver,
     },
     time::{Duration, Instant},
@@ -37,6 +37,7 @@ pub(super) struct BatchWriter {
     set_aside: Option<Instant>,
     /// Asks for the whole file to be checked before the next batch.
     pub(super) is_in_doubt: Arc<AtomicBool>,
+    pub(super) unwritten_rows: Arc<AtomicUsize>,
 }
 
 impl BatchWriter {
@@ -52,6 +53,7 @@ impl BatchWriter {
             pruned: None,
             set_aside: None,
             is_in_doubt: Arc::default(),
+            unwritten_rows: Arc::default(),
         }
     }
 
@@ -68,6 +70,7 @@ impl BatchWriter {
             let is_last = batch.iter().any(Option::is_none);
             let rows: Vec<_> = batch.into_iter().flatten().collect();
             let result = process::survive_panic(|| self.write(&rows)).flatten();
+            self.unwritten_rows.fetch_sub(rows.len(), Relaxed);
             let was_writable = self.metrics.history_writable.set(result.is_ok().into()) == 1;
             match result {
                 Ok(()) if !was_writable => tracing::info!("history is being written again"),

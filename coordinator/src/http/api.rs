@@ -6,6 +6,7 @@ use axum::{
     Json,
     extract::{Path, Query, State, rejection::JsonRejection},
     http::StatusCode,
+    response::Response,
 };
 use common::{
     process,
@@ -17,7 +18,7 @@ use serde::Deserialize;
 use tokio::sync::Semaphore;
 use twin::Twin;
 
-use super::shared::{Api, ApiError};
+use super::shared::{Api, ApiError, answer_aside};
 use crate::{
     coordinator::CoordinatorState,
     key::ServiceKey,
@@ -34,6 +35,7 @@ const ACKNOWLEDGEMENT_POLLS: u32 = 100;
 const ACKNOWLEDGEMENT_POLL: Duration = Duration::from_millis(50);
 const NO_BUS: &str =
     "The coordinator has lost the bus, so it sees nothing. Check NATS, or run `simuscale doctor`.";
+const STARTING: &str = "The coordinator is still opening its files, so it shows nothing yet. If this lasts, check its disk.";
 const NO_HISTORY: &str =
     "History cannot be written, so charts and the log have gaps. Check the coordinator's disk.";
 
@@ -62,6 +64,9 @@ fn with_service<T>(
     read: impl FnOnce(&TrackedService, &CoordinatorState) -> T,
 ) -> Result<T, ApiError> {
     let coordinator = api.coordinator.lock();
+    if !coordinator.has_started() {
+        return Err(unavailable(anyhow::anyhow!(STARTING)));
+    }
     let missing = || {
         let ServiceKey { cluster, service } = key;
         let mut absent =
@@ -126,9 +131,13 @@ pub(super) async fn replicas(
     Ok(Json(serde_json::json!({ "replicas": view.desired_replicas })))
 }
 
-pub(super) async fn services(State(api): ApiState) -> Json<Vec<ServiceView>> {
-    let coordinator = api.coordinator.lock();
-    Json(coordinator.services.values().map(|service| coordinator.view(service, false)).collect())
+pub(super) async fn services(State(api): ApiState) -> Response {
+    answer_aside(move || {
+        let coordinator = api.coordinator.lock();
+        let views = coordinator.services.values().map(|service| coordinator.view(service, false));
+        Json(views.collect::<Vec<_>>())
+    })
+    .await
 }
 
 pub(super) async fn service(
@@ -263,8 +272,11 @@ pub(super) async fn lever(
     on_the_twin(&api, key, |spec, twin, seconds| Ok(what_if::main_lever(spec, twin, seconds))).await
 }
 
-pub(super) async fn nodes(State(api): ApiState) -> Json<Vec<NodeView>> {
-    let coordinator = api.coordinator.lock();
+pub(super) async fn nodes(State(api): ApiState) -> Response {
+    answer_aside(move || Json(node_views(&api.coordinator.lock()))).await
+}
+
+fn node_views(coordinator: &CoordinatorState) -> Vec<NodeView> {
     let statuses = coordinator.clusters.statuses(coordinator.outlets.boot.uptime_s());
     let nodes = statuses
         .flat_map(|(age_s, status)| status.nodes.iter().map(move |node| (age_s, node)))
@@ -280,19 +292,25 @@ pub(super) async fn nodes(State(api): ApiState) -> Json<Vec<NodeView>> {
             labels: node.report.labels.clone(),
             refused_publishes: node.report.refused_publishes,
         });
-    Json(nodes.collect())
+    nodes.collect()
 }
 
-pub(super) async fn system(State(api): ApiState) -> Json<SystemView> {
+pub(super) async fn system(State(api): ApiState) -> Response {
+    answer_aside(move || Json(system_view(&api))).await
+}
+
+fn system_view(api: &Api) -> SystemView {
     let state_dir = api.coordinator.lock().state_dir();
-    let damaged = tokio::task::spawn_blocking(move || state::damaged_files(&state_dir)).await;
+    let damaged = state::damaged_files(&state_dir);
     let coordinator = api.coordinator.lock();
     let now_s = coordinator.outlets.boot.uptime_s();
     let absent_services = coordinator.absent_services(now_s);
     let bus_connected = coordinator.outlets.bus.is_connected();
     let history_writable = coordinator.outlets.metrics.history_writable.get() == 1;
     // Without the bus, nothing can be said of the autoscalers.
-    let mut problems = if bus_connected {
+    let mut problems = if !coordinator.has_started() {
+        vec![STARTING.to_owned()]
+    } else if bus_connected {
         coordinator.silent_autoscalers(now_s, &absent_services)
     } else {
         vec![NO_BUS.to_owned()]
@@ -305,15 +323,15 @@ pub(super) async fn system(State(api): ApiState) -> Json<SystemView> {
         nodes: status.nodes.len(),
         refused_publishes: status.refused_publishes,
     });
-    Json(SystemView {
+    SystemView {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         bus_connected,
         refused_publishes: coordinator.outlets.bus.refused_publishes(),
         history_writable,
-        damaged_files: damaged.iter().flatten().map(|path| path.display().to_string()).collect(),
+        damaged_files: damaged.iter().map(|path| path.display().to_string()).collect(),
         tuner_panics: coordinator.outlets.metrics.tuner_panics.get(),
         clusters: clusters.collect(),
         problems,
         absent_services,
-    })
+    }
 }

@@ -7,7 +7,7 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
-use common::config::Secret;
+use common::{bus::Bus, config::Secret};
 use prometheus_client::registry::Registry;
 use tokio::sync::Semaphore;
 
@@ -17,6 +17,7 @@ const QUERIES_AT_ONCE: usize = 32;
 
 pub(crate) struct Api {
     pub(super) coordinator: SharedCoordinatorState,
+    pub(super) bus: Bus,
     pub(super) history: History,
     pub(super) registry: Registry,
     pub(super) token: Option<Secret>,
@@ -36,16 +37,27 @@ impl IntoResponse for ApiError {
     }
 }
 
+/// Makes an answer that grows with the fleet on another thread, so that `/healthz` need not wait for it.
+pub(super) async fn answer_aside<R: IntoResponse>(
+    answer: impl FnOnce() -> R + Send + 'static,
+) -> Response {
+    let made = tokio::task::spawn_blocking(|| answer().into_response()).await;
+    made.unwrap_or_else(|_| StatusCode::SERVICE_UNAVAILABLE.into_response())
+}
+
 impl Api {
     pub(crate) fn new(
         coordinator: SharedCoordinatorState,
-        history: History,
         registry: Registry,
         token: Option<Secret>,
         allow_anonymous: bool,
     ) -> Self {
         let (queries, simulations) =
             (Arc::new(Semaphore::new(QUERIES_AT_ONCE)), Arc::new(Semaphore::new(1)));
-        Self { coordinator, history, registry, token, allow_anonymous, queries, simulations }
+        let (bus, history) = {
+            let outlets = &coordinator.lock().outlets;
+            (outlets.bus.clone(), outlets.history.clone())
+        };
+        Self { coordinator, bus, history, registry, token, allow_anonymous, queries, simulations }
     }
 }

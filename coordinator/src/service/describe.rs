@@ -17,6 +17,7 @@ use crate::view::{
 const NEIGHBOURS_SHOWN: usize = 2;
 /// A start takes a decision or two to show.
 const DOWN_AFTER_DECISIONS: usize = 4;
+const LOADING_NOTE: &str = "the coordinator is still reading its history, so its budget is unknown; if this lasts, check that disk";
 
 fn explained(name: &str, explanation: &str) -> Explained {
     Explained { name: name.to_owned(), explanation: explanation.to_owned() }
@@ -133,6 +134,7 @@ impl TrackedService {
             age_s,
             stale: age_s > STALE_AFTER_S,
             health: Health::default(),
+            loading: self.journal.is_loading(),
             down: self.is_down(),
             failing_now: has_sight && health::is_failing(spec.objective, judged, percentile_s),
             needed_replicas: rps.and_then(|rps| needed_replicas(step, rps, spec.max_replicas)),
@@ -144,7 +146,9 @@ impl TrackedService {
             failed_rps: sighted.map(|seen| seen.failed_rps).sum::<f64>() / seconds,
             percentile_s,
             last_hour,
-            budget_left_pct: account.map_or(left_of_last_hour, |account| account.budget_left_pct),
+            budget_left_pct: account
+                .map_or(left_of_last_hour, |account| account.budget_left_pct)
+                .filter(|_| !self.journal.is_loading()),
             account,
             replicas: step.observation.replicas,
             desired_replicas: step.verdict.replicas,
@@ -157,7 +161,12 @@ impl TrackedService {
                 .iter()
                 .map(|raised| explained(raised.name(), raised.explanation()))
                 .collect(),
-            notes: decision.notes.clone(),
+            notes: decision
+                .notes
+                .iter()
+                .cloned()
+                .chain(self.journal.is_loading().then(|| LOADING_NOTE.to_owned()))
+                .collect(),
             in_flight: step.observation.in_flight,
             connections: step.observation.streams,
             capacity: step.capacity,

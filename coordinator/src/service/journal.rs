@@ -3,17 +3,21 @@
 use std::collections::VecDeque;
 
 use common::{
-    message::{Condition, Decision, JudgedBackfill, JudgedDigest, Resend},
+    message::{Condition, DIGESTS_PER_BACKFILL, Decision, JudgedBackfill, JudgedDigest, Resend},
     process,
 };
-use formats::history::{EventKind, EventQuery, HistoryEvent, PeriodTotals, SAME_SECOND_S};
+use formats::history::{EventKind, HistoryEvent, PeriodTotals};
 
-use super::{account::Account, saved::DecisionId};
-use crate::{key::ServiceKey, outlets::Outlets};
+use super::saved::DecisionId;
+use crate::{
+    account::{Account, Terms},
+    key::ServiceKey,
+    outlets::Outlets,
+    recall::{Answer, DatedDigest, MINUTES_KEPT, Question},
+};
 
-/// Running figures cover this many minutes.
-const MINUTES_KEPT: usize = 60;
-const LAST_SCALE_SPAN_S: f64 = 7.0 * 86_400.0;
+/// Decisions that may wait for the history to be read.
+const MAX_WAITING: usize = 900;
 const MAX_GAPS: usize = 64;
 
 /// Sequence numbers of missed decisions, both ends included.
@@ -21,6 +25,14 @@ const MAX_GAPS: usize = 64;
 struct Gap {
     first: u64,
     last: u64,
+}
+
+/// How far the figures that begin with the history have been read.
+#[derive(Clone, Copy, PartialEq)]
+enum Reading {
+    Unasked,
+    Asked,
+    Done,
 }
 
 pub(super) struct Journal {
@@ -33,52 +45,49 @@ pub(super) struct Journal {
     /// comes from the message that was delayed least.
     clock_offset_s: f64,
     raised: Vec<Condition>,
+    terms: Option<Terms>,
+    reading: Reading,
+    /// Nothing is stored while the history is read, or it might count twice.
+    waiting: Vec<DatedDigest>,
     minutes: VecDeque<PeriodTotals>,
-    /// `None` for an objective on seconds.
+    /// `None` for an objective on seconds, and until it has been read.
     pub(super) account: Option<Account>,
     pub(super) last_scale: Option<HistoryEvent>,
 }
 
 impl Journal {
-    pub(super) fn open(
-        outlets: &Outlets,
-        first: &Decision,
-        stored_through: Option<DecisionId>,
-    ) -> Self {
-        let key = ServiceKey::of(first);
-        let minutes = outlets
-            .history
-            .read(&key, MINUTES_KEPT as f64 * 60.0, |history| history.totals_by_minute())
-            .unwrap_or_default()
-            .into();
-        let scalings = EventQuery { kind: Some(EventKind::Scale), ..EventQuery::default() };
-        let last_scale = outlets
-            .history
-            .read(&key, LAST_SCALE_SPAN_S, |history| {
-                Ok(history.event_page(scalings, 1)?.events.pop())
-            })
-            .unwrap_or_default();
+    pub(super) fn new(first: &Decision, stored_through: Option<DecisionId>) -> Self {
         // What an autoscaler decided before we ever heard of it is history too.
         let last = stored_through
             .filter(|last| last.boot_id == first.stamp.boot_id)
             .or(Some(DecisionId { boot_id: first.stamp.boot_id, sequence: 0 }));
         Self {
-            key,
+            key: ServiceKey::of(first),
             last,
             gaps: VecDeque::new(),
             clock_offset_s: f64::INFINITY,
             raised: Vec::new(),
-            minutes,
+            terms: Terms::of(&first.spec),
+            reading: Reading::Unasked,
+            waiting: Vec::new(),
+            minutes: VecDeque::new(),
             account: None,
-            last_scale,
+            last_scale: None,
         }
     }
 
     pub(super) fn stored_through(&self) -> Option<DecisionId> {
+        let waiting = self.waiting.iter().map(|second| second.judged.digest.sequence);
+        let first_lacking = waiting.chain(self.gaps.front().map(|gap| gap.first)).min();
         self.last.map(|last| DecisionId {
-            sequence: self.gaps.front().map_or(last.sequence, |gap| gap.first - 1),
+            sequence: first_lacking.map_or(last.sequence, |first| first.saturating_sub(1)),
             ..last
         })
+    }
+
+    /// Until this ends, the account and the last hour are unknown.
+    pub(super) fn is_loading(&self) -> bool {
+        self.reading != Reading::Done
     }
 
     /// The last hour.
@@ -93,8 +102,13 @@ impl Journal {
     }
 
     pub(super) fn add(&mut self, outlets: &Outlets, decision: &Decision, judged: JudgedDigest) {
-        if !self.account.as_ref().is_some_and(|account| account.is_for(&decision.spec)) {
-            self.account = Account::open(&outlets.history, &self.key, &decision.spec);
+        let terms = Terms::of(&decision.spec);
+        if std::mem::replace(&mut self.terms, terms) != terms {
+            (self.account, self.reading) = (None, Reading::Unasked);
+        }
+        if self.reading == Reading::Unasked && outlets.recall.ask(&self.key, Question::Past(terms))
+        {
+            self.reading = Reading::Asked;
         }
         let stamp = decision.stamp;
         match self.last.replace(DecisionId { boot_id: stamp.boot_id, sequence: stamp.sequence }) {
@@ -107,7 +121,10 @@ impl Journal {
         }
         // The offset may rise by 50 ms a decision, so that it follows a step forward of our own clock.
         self.clock_offset_s = (self.clock_offset_s + 0.05).min(process::unix_s() - stamp.uptime_s);
-        if let Some(gap) = self.gaps.front() {
+        if let Some(gap) = self.gaps.front()
+            && outlets
+                .allow_backfill(((gap.last - gap.first + 1) as usize).min(DIGESTS_PER_BACKFILL))
+        {
             let ServiceKey { cluster, service } = self.key.clone();
             outlets.bus.publish(&Resend {
                 cluster,
@@ -129,13 +146,23 @@ impl Journal {
         for condition in raised.iter().filter(|condition| !self.raised.contains(condition)) {
             self.note(outlets, EventKind::Condition, format!("{} has cleared", condition.name()));
         }
-        if self.minutes.back().is_none_or(|minute| minute.seconds >= 60.0) {
-            self.minutes.push_back(PeriodTotals::default());
+        self.store_once_loaded(outlets, [self.dated(decision.writes, judged)]);
+    }
+
+    pub(super) fn take_answer(&mut self, outlets: &Outlets, answer: Answer) {
+        match answer {
+            Answer::Past(past) if self.is_loading() && past.terms == self.terms => {
+                (self.account, self.reading) = (past.account, Reading::Done);
+                // When only the objective has changed, ours are fresher than the file's.
+                if self.minutes.is_empty() {
+                    (self.minutes, self.last_scale) = (past.minutes.into(), past.last_scale);
+                }
+                let waiting = std::mem::take(&mut self.waiting);
+                self.store_once_loaded(outlets, waiting);
+            }
+            Answer::Past(_) => {}
+            Answer::Unstored(seconds) => self.store_once_loaded(outlets, seconds),
         }
-        if self.minutes.len() > MINUTES_KEPT {
-            self.minutes.pop_front();
-        }
-        self.last_scale = self.store(outlets, decision.writes, judged).or(self.last_scale.take());
     }
 
     /// Returns the decisions that had been missed.
@@ -153,8 +180,10 @@ impl Journal {
         };
         let is_missed = |judged: &&JudgedDigest| (first..=last).contains(&judged.digest.sequence);
         let missed: Vec<_> = backfill.digests.iter().filter(is_missed).collect();
-        for judged in self.unstored(outlets, &missed) {
-            self.store(outlets, latest.writes, judged.clone());
+        let dated = missed.iter().map(|&judged| self.dated(latest.writes, judged.clone()));
+        if !outlets.recall.ask(&self.key, Question::Unstored(dated.collect())) {
+            self.gaps.push_front(Gap { first, last });
+            return Vec::new();
         }
         let reached = missed.iter().map(|judged| judged.digest.sequence).max();
         if let Some(reached) = reached.filter(|reached| *reached < last) {
@@ -163,41 +192,41 @@ impl Journal {
         missed
     }
 
-    /// After a kill, the history has more decisions than the state file knew of. They must not count twice.
-    fn unstored<'a>(
-        &self,
-        outlets: &Outlets,
-        missed: &[&'a JudgedDigest],
-    ) -> Vec<&'a JudgedDigest> {
-        let unix_s = |judged: &JudgedDigest| judged.digest.uptime_s + self.clock_offset_s;
-        let Some(first) = missed.first() else { return Vec::new() };
-        let span_s = process::unix_s() - unix_s(first) + 1.0;
-        let stored_s = outlets
-            .history
-            .read(&self.key, span_s, |recent| recent.decision_times_s(2 * missed.len() as u32 + 2))
-            .unwrap_or_default();
-        let is_new = |judged: &&JudgedDigest| {
-            stored_s.iter().all(|stored_s| (stored_s - unix_s(judged)).abs() > SAME_SECOND_S)
-        };
-        missed.iter().copied().filter(is_new).collect()
+    fn dated(&self, writes: bool, judged: JudgedDigest) -> DatedDigest {
+        DatedDigest { unix_s: judged.digest.uptime_s + self.clock_offset_s, writes, judged }
     }
 
-    /// Returns the event if the count changed.
-    fn store(
+    fn store_once_loaded(
         &mut self,
         outlets: &Outlets,
-        writes: bool,
-        judged: JudgedDigest,
-    ) -> Option<HistoryEvent> {
-        let digest = &judged.digest;
-        let (unix_s, verdict) = (digest.uptime_s + self.clock_offset_s, &digest.verdict);
+        seconds: impl IntoIterator<Item = DatedDigest>,
+    ) {
+        for second in seconds {
+            if !self.is_loading() {
+                self.store(outlets, second);
+            } else if self.waiting.len() < MAX_WAITING {
+                self.waiting.push(second);
+            } else {
+                outlets.metrics.history_dropped.inc();
+            }
+        }
+    }
+
+    fn store(&mut self, outlets: &Outlets, DatedDigest { unix_s, writes, judged }: DatedDigest) {
+        if self.minutes.back().is_none_or(|minute| minute.seconds >= 60.0) {
+            self.minutes.push_back(PeriodTotals::default());
+        }
+        if self.minutes.len() > MINUTES_KEPT {
+            self.minutes.pop_front();
+        }
         if let Some(minute) = self.minutes.back_mut() {
             minute.add(&judged);
         }
         if let Some(account) = &mut self.account {
             account.add(unix_s, &judged);
         }
-        let scaled = (verdict.replicas != verdict.previous).then(|| {
+        let (digest, verdict) = (&judged.digest, &judged.digest.verdict);
+        if verdict.replicas != verdict.previous {
             let load = digest.rps.map_or(String::new(), |rps| format!(" at {rps:.0} requests/s"));
             let verb = if writes { "scaled" } else { "recommended" };
             let text = format!(
@@ -206,12 +235,13 @@ impl Journal {
                 verdict.replicas,
                 verdict.reason.explanation()
             );
-            HistoryEvent { unix_s, kind: EventKind::Scale, text }
-        });
-        if let Some(event) = &scaled {
+            let event = HistoryEvent { unix_s, kind: EventKind::Scale, text };
             outlets.history.add_event(&self.key, event.clone());
+            // A resent decision is older than the latest. The clock's offset moves by less than a second.
+            if self.last_scale.as_ref().is_none_or(|last| last.unix_s < unix_s + 0.5) {
+                self.last_scale = Some(event);
+            }
         }
         outlets.history.add_second(&self.key, unix_s, judged);
-        scaled
     }
 }

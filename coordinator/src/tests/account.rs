@@ -7,7 +7,7 @@ use common::{
 };
 
 use super::rig::{Rig, key};
-use crate::view::AccountView;
+use crate::view::{AccountView, State};
 
 /// 99% within 300 ms over 30 days, with 100 requests a second of which `slow` are slow.
 async fn started(slow: f64) -> Rig {
@@ -100,4 +100,37 @@ async fn nothing_unseen_is_good_and_another_latency_starts_another_account() {
     rig.decision.spec.request_window_s = None;
     rig.decide();
     assert!(rig.view().account.is_none());
+}
+
+#[tokio::test]
+async fn a_restart_shows_no_budget_until_the_history_is_read_and_loses_no_second_meanwhile() {
+    let mut rig = started(50.0).await;
+    rig.decide();
+    let mut rig = rig.restart().await;
+    rig.decision.step.observation.slow_requests = 0.0;
+    for _ in 0..3 {
+        let decision = rig.next_decision();
+        rig.deliver_before_history_is_read(&decision);
+        let view = rig.view();
+        assert!(view.loading && view.account.is_none() && view.budget_left_pct.is_none());
+        assert_eq!(view.health.state, State::Unknown);
+        assert!(view.health.problems.concat().contains("still reading its history"));
+    }
+    rig.take_answers();
+    let view = rig.view();
+    assert_eq!((view.loading, view.health.state), (false, State::Missed));
+    assert_eq!((account(&rig).requests, view.last_hour.seconds), (400.0, 4.0));
+}
+
+#[tokio::test]
+async fn an_account_that_was_read_for_an_earlier_objective_is_not_taken() {
+    let mut rig = started(50.0).await;
+    for latency_s in [0.3, 0.5] {
+        rig.decision.spec.objective.latency_s = latency_s;
+        let decision = rig.next_decision();
+        rig.deliver_before_history_is_read(&decision);
+        rig.decision.step.observation.slow_requests = 0.0;
+    }
+    rig.take_answers();
+    assert_eq!((account(&rig).requests, account(&rig).slow_requests), (100.0, 0.0));
 }

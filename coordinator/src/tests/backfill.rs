@@ -2,7 +2,10 @@
 
 use std::ops::RangeInclusive;
 
-use common::message::{Backfill, Digest, Resend, Stamp};
+use common::{
+    Name,
+    message::{Backfill, DIGESTS_PER_BACKFILL, Digest, Resend, Stamp},
+};
 
 use super::rig::{Rig, key};
 
@@ -110,4 +113,26 @@ async fn decisions_from_before_the_first_contact_are_asked_for() {
     let mut rig = Rig::start().await;
     rig.decision.stamp.sequence = 40;
     assert_eq!(asked_after_a_decision(&mut rig), [1..=40]);
+}
+
+#[tokio::test]
+async fn decisions_that_waited_for_the_history_at_a_stop_are_asked_for_again() {
+    let mut rig = Rig::start().await;
+    let decision = rig.next_decision();
+    rig.deliver_before_history_is_read(&decision);
+    assert_eq!(asked_after_a_decision(&mut rig.restart().await), [1..=1]);
+}
+
+#[tokio::test]
+async fn no_more_is_asked_for_in_a_second_than_the_history_can_queue() {
+    let mut rig = Rig::start().await;
+    let services_at_once = rig.history.room_for_backfill() / DIGESTS_PER_BACKFILL;
+    rig.decision.stamp.sequence = 3_600;
+    for number in 0..services_at_once + 5 {
+        rig.decision.service = Name::sanitized(&format!("s{number}"));
+        rig.decide();
+    }
+    assert_eq!(asked(&mut rig).len(), services_at_once);
+    rig.coordinator.each_second(1.0);
+    assert_eq!(asked_after_a_decision(&mut rig).len(), 1);
 }

@@ -10,11 +10,13 @@ use tempfile::TempDir;
 use tokio::sync::{mpsc, watch};
 
 use crate::{
-    coordinator::CoordinatorState,
+    coordinator::{CoordinatorState, StateFiles},
     history::History,
     key::ServiceKey,
     metrics::Metrics,
     order::Order,
+    outlets::Outlets,
+    recall::{Recall, Recalled},
     tuning::{Tuned, Tuners},
     view::ServiceView,
 };
@@ -30,6 +32,7 @@ pub(super) struct Rig {
     pub(super) decision: Decision,
     pub(super) rounds: mpsc::Receiver<Tuned>,
     pub(super) history: History,
+    answers: mpsc::Receiver<Recalled>,
     history_thread: JoinHandle<()>,
     bus: Bus,
     inbound: Subscription,
@@ -59,19 +62,14 @@ impl Rig {
         let (config, metrics) = (Config::default(), Arc::<Metrics>::default());
         let bus = Bus::open(&config.bus, "test").await.unwrap();
         let path = folder.path().join("history.sqlite");
-        let (history, history_thread) =
-            History::open(path, &config.coordinator, metrics.clone()).unwrap();
+        let (history, file) = History::new(path, &config.coordinator, metrics.clone());
+        let history_thread = file.open().unwrap();
+        let (recall, answers) = Recall::spawn(history.clone());
         let (tuners, rounds) = Tuners::spawn(metrics.clone());
         let (_, config) = watch::channel(Arc::new(config));
-        let coordinator = CoordinatorState::open(
-            folder.path(),
-            config,
-            bus.clone(),
-            history.clone(),
-            tuners,
-            metrics,
-        )
-        .unwrap();
+        let outlets = Outlets::new(bus.clone(), history.clone(), recall, metrics);
+        let mut coordinator = CoordinatorState::new(config, outlets, tuners);
+        coordinator.start(StateFiles::open(folder.path()).unwrap());
         let inbound = bus.subscribe(["simuscale.decision.>".to_owned()]);
         let outbound = bus.subscribe(["simuscale.control.>".to_owned()]);
         Self {
@@ -79,6 +77,7 @@ impl Rig {
             decision,
             rounds,
             history,
+            answers,
             history_thread,
             bus,
             inbound,
@@ -95,16 +94,38 @@ impl Rig {
     }
 
     pub(super) fn deliver(&mut self, message: &impl Message) {
+        self.deliver_before_history_is_read(message);
+        self.take_answers();
+    }
+
+    pub(super) fn deliver_before_history_is_read(&mut self, message: &impl Message) {
         self.bus.publish(message);
         let delivery = self.inbound.try_recv().unwrap();
         self.coordinator.receive(&delivery).expect("the message is well formed");
     }
 
-    /// Delivers the next decision.
-    pub(super) fn decide(&mut self) {
+    /// Waits for all that has been asked of the history.
+    pub(super) fn take_answers(&mut self) {
+        let mut is_last_turn = false;
+        while !is_last_turn {
+            is_last_turn = self.coordinator.outlets.recall.is_idle();
+            while let Ok(recalled) = self.answers.try_recv() {
+                self.coordinator.take_recalled(recalled);
+            }
+            std::thread::yield_now();
+        }
+    }
+
+    pub(super) fn next_decision(&mut self) -> Decision {
         self.decision.stamp.sequence += 1;
         self.decision.stamp.uptime_s += 0.001;
-        self.deliver(&self.decision.clone());
+        self.decision.clone()
+    }
+
+    /// Delivers the next decision.
+    pub(super) fn decide(&mut self) {
+        let decision = self.next_decision();
+        self.deliver(&decision);
     }
 
     pub(super) fn order(&mut self, order: Order) -> Result<(), String> {

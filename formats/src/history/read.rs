@@ -227,6 +227,14 @@ impl ServiceHistory {
         Ok(self.event_page(EventQuery::default(), limit)?.events)
     }
 
+    pub fn last_event(&self, kind: EventKind) -> anyhow::Result<Option<HistoryEvent>> {
+        let sql = "SELECT unix_ms / 1e3, text FROM events WHERE SERVICE_SINCE AND kind = ?4
+            ORDER BY unix_ms DESC, rowid DESC LIMIT 1";
+        let read =
+            |row: &Row<'_>| Ok(HistoryEvent { unix_s: row.get(0)?, kind, text: row.get(1)? });
+        Ok(self.query(sql, kind as i64, read)?.pop())
+    }
+
     pub fn event_page(&self, asked: EventQuery, limit: u32) -> anyhow::Result<EventPage> {
         let of_kind = asked.kind.map_or(String::new(), |kind| format!("AND kind = {}", kind as u8));
         let count_until = |until_ms: i64| {

@@ -39,7 +39,21 @@ impl Sums {
     }
 }
 
-pub(super) struct Account {
+/// What an account is kept for. Another target needs no other account: the same requests were slow.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Terms {
+    latency_s: f64,
+    window_s: f64,
+}
+
+impl Terms {
+    /// `None` for an objective on seconds.
+    pub(crate) fn of(spec: &ServiceSpec) -> Option<Self> {
+        Some(Self { latency_s: spec.objective.latency_s, window_s: spec.request_window_s? })
+    }
+}
+
+pub(crate) struct Account {
     latency_s: f64,
     window_s: f64,
     last_hour: Sums,
@@ -47,9 +61,9 @@ pub(super) struct Account {
 }
 
 impl Account {
-    /// `None` for an objective on seconds.
-    pub(super) fn open(history: &History, key: &ServiceKey, spec: &ServiceSpec) -> Option<Self> {
-        let (latency_s, window_s) = (spec.objective.latency_s, spec.request_window_s?);
+    /// Blocks while it reads the history.
+    pub(crate) fn open(history: &History, key: &ServiceKey, terms: Terms) -> Self {
+        let Terms { latency_s, window_s } = terms;
         let stored = |span: TotalsSpan, kept_s: f64| {
             let totals = history.read(key, kept_s + span.length_s(), |recent| {
                 recent.request_totals(span, latency_s)
@@ -61,20 +75,15 @@ impl Account {
             Sums { span, kept_s, by_start_s: totals.into_iter().collect() }
         };
         let is_short = window_s <= TotalsSpan::Minute.kept_s();
-        Some(Self {
+        Self {
             latency_s,
             window_s,
             last_hour: stored(TotalsSpan::Minute, LONG_BURN_S),
             window: stored(if is_short { TotalsSpan::Minute } else { TotalsSpan::Hour }, window_s),
-        })
+        }
     }
 
-    /// Another target needs no other account: the same requests were slow.
-    pub(super) fn is_for(&self, spec: &ServiceSpec) -> bool {
-        (self.latency_s, Some(self.window_s)) == (spec.objective.latency_s, spec.request_window_s)
-    }
-
-    pub(super) fn add(&mut self, unix_s: f64, second: &JudgedDigest) {
+    pub(crate) fn add(&mut self, unix_s: f64, second: &JudgedDigest) {
         if second.accounted_latency_s() == Some(self.latency_s) {
             let JudgedDigest { judged_requests, slow_requests, .. } = *second;
             let totals = RequestTotals { seen_s: 1.0, judged_requests, slow_requests };
@@ -83,7 +92,7 @@ impl Account {
         }
     }
 
-    pub(super) fn view(&self, budget: f64, unix_s: f64) -> AccountView {
+    pub(crate) fn view(&self, budget: f64, unix_s: f64) -> AccountView {
         let slow_share = |totals: RequestTotals| {
             (totals.judged_requests > 0.0).then(|| totals.slow_requests / totals.judged_requests)
         };
