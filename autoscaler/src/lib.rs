@@ -12,6 +12,7 @@ mod recording;
 mod role;
 mod schedule;
 mod service;
+mod status;
 mod store;
 mod unscaled;
 

@@ -7,8 +7,8 @@ use common::{
     bus::{Bus, Delivery},
     config::{Config, LiveConfig},
     message::{
-        self, ClusterStatus, ClusterStatusWithRoster, Grant, Healing, LabelledThresholds,
-        NodeReport, Overrides, Report, Resend, Roster, TunedFor,
+        self, ClusterStatus, Grant, Healing, LabelledThresholds, NodeReport, Overrides, Report,
+        Roster, ShareRequest, StatusHead, TunedFor,
     },
     metrics::{self, ServiceMetrics},
     process::{self, Boot},
@@ -27,6 +27,7 @@ use crate::{
     platforms,
     recording::Recorder,
     service::{ScaledService, ServiceContext},
+    status::StatusPublisher,
     store::Store,
     unscaled::UnscaledServices,
 };
@@ -42,6 +43,7 @@ struct Autoscaler {
     store: Store,
     forecasts: ForecastFiles,
     election: Election,
+    status: StatusPublisher,
     is_leading: bool,
 }
 
@@ -77,6 +79,7 @@ pub async fn run(
         store: Store::open(folder.join("state.json"))?,
         forecasts: ForecastFiles::open(folder.join("forecasts")),
         election,
+        status: StatusPublisher::default(),
         is_leading: true,
     };
     if let Some(listen) = settings.autoscaler.listen {
@@ -85,10 +88,7 @@ pub async fn run(
     }
     let orders = ["thresholds", "overrides", "grant", "resend"]
         .map(|kind| format!("simuscale.control.{cluster}.{kind}.*"));
-    let others = [
-        format!("simuscale.telemetry.{cluster}.>"),
-        format!("simuscale.decision.{cluster}.cluster"),
-    ];
+    let others = [format!("simuscale.telemetry.{cluster}.>"), ClusterStatus::subject_of(cluster)];
     let mut deliveries = bus.subscribe(orders.into_iter().chain(others));
     autoscaler.configure(&settings);
     process::notify_ready();
@@ -219,7 +219,7 @@ impl Autoscaler {
                 self.store.keep_grant(&grant);
                 self.context.cluster.fleet.hear_grant(grant);
             }
-            "cluster" => self.election.hear(now_s, bus.decode::<ClusterStatus>(delivery)?.stamp),
+            "cluster" => self.election.hear(now_s, bus.decode::<StatusHead>(delivery)?.stamp),
             "thresholds" => {
                 let LabelledThresholds { thresholds, tuned_for } = bus.decode(delivery)?;
                 let service = self.services.get_mut(&thresholds.service)?;
@@ -244,8 +244,11 @@ impl Autoscaler {
                 self.store.keep_overrides(overrides);
             }
             "resend" => {
-                let request: Resend = bus.decode(delivery)?;
-                self.services.get(&request.service)?.resend(&self.context, &request);
+                let ShareRequest { resend, share } = bus.decode(delivery)?;
+                match share {
+                    Some(shard) => self.status.hear_request(now_s, shard),
+                    None => self.services.get(&resend.service)?.resend(&self.context, &resend),
+                }
             }
             _ => bus.count_refused(&delivery.subject, "unknown_subject"),
         }
@@ -295,8 +298,7 @@ impl Autoscaler {
                 services,
                 refused_publishes: bus.refused_publishes(),
             };
-            let roster = Some(Roster { scaled, unscaled });
-            bus.publish(&ClusterStatusWithRoster { status, roster });
+            self.status.publish(boot.uptime_s(), bus, status, &Roster { scaled, unscaled });
         }
     }
 }

@@ -3,7 +3,10 @@
 mod local;
 mod nats;
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use prometheus_client::{
@@ -11,6 +14,7 @@ use prometheus_client::{
     registry::Registry,
 };
 use tokio::sync::mpsc;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
     config::BusConfig,
@@ -41,6 +45,36 @@ pub struct Delivery {
 
 pub type Subscription = mpsc::Receiver<Delivery>;
 
+/// The filters of a subscription that changes. Dropping them ends it.
+pub struct Filters {
+    transport: Transport,
+    queue: mpsc::Sender<Delivery>,
+    in_force: BTreeMap<String, DropGuard>,
+}
+
+impl Filters {
+    /// A filter that stays loses no message. One that matches two filters comes twice.
+    pub fn set(&mut self, wanted: BTreeSet<String>) {
+        self.in_force.retain(|filter, _| wanted.contains(filter));
+        for filter in wanted {
+            self.in_force.entry(filter).or_insert_with_key(|filter| {
+                let end = CancellationToken::new();
+                self.transport.subscribe(filter.clone(), self.queue.clone(), end.clone());
+                end.drop_guard()
+            });
+        }
+    }
+}
+
+impl Transport {
+    fn subscribe(&self, filter: String, queue: mpsc::Sender<Delivery>, end: CancellationToken) {
+        match self {
+            Self::Local(exchange) => exchange.subscribe(filter, queue, end),
+            Self::Nats(link) => link.subscribe(filter, queue, end),
+        }
+    }
+}
+
 #[derive(Default)]
 struct Counters {
     connected: Gauge,
@@ -67,12 +101,17 @@ impl Bus {
 
     /// Sends a message, or drops it if the bus is down or behind: all state is sent again anyway.
     pub fn publish<M: Message>(&self, message: &M) {
-        match message::encode(message, self.encoding) {
-            Ok(payload) => {
-                self.publish_raw(Delivery { subject: message.subject(), payload: payload.into() })
-            }
-            Err(error) => tracing::error!(%error, "cannot encode a message"),
+        if let Some(delivery) = self.encode(message) {
+            self.publish_raw(delivery);
         }
+    }
+
+    /// What [`Self::publish`] would send.
+    pub fn encode<M: Message>(&self, message: &M) -> Option<Delivery> {
+        let payload = message::encode(message, self.encoding)
+            .inspect_err(|error| tracing::error!(%error, "cannot encode a message"))
+            .ok()?;
+        Some(Delivery { subject: message.subject(), payload: payload.into() })
     }
 
     pub fn publish_raw(&self, delivery: Delivery) {
@@ -88,12 +127,15 @@ impl Bus {
     pub fn subscribe(&self, filters: impl IntoIterator<Item = String>) -> Subscription {
         let (sender, receiver) = mpsc::channel(QUEUE_MESSAGES);
         for filter in filters {
-            match &self.transport {
-                Transport::Local(exchange) => exchange.subscribe(filter, sender.clone()),
-                Transport::Nats(link) => link.subscribe(filter, sender.clone()),
-            }
+            self.transport.subscribe(filter, sender.clone(), CancellationToken::new());
         }
         receiver
+    }
+
+    /// A subscription that receives nothing until its filters are set.
+    pub fn subscribe_later(&self) -> (Filters, Subscription) {
+        let (queue, receiver) = mpsc::channel(QUEUE_MESSAGES);
+        (Filters { transport: self.transport.clone(), queue, in_force: BTreeMap::new() }, receiver)
     }
 
     /// The message in a delivery, or `None` after counting why it was refused.

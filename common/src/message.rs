@@ -10,6 +10,7 @@ mod mix;
 mod occupancy;
 mod overrides;
 mod reason;
+mod share;
 mod telemetry;
 mod thresholds;
 
@@ -25,6 +26,7 @@ pub use mix::{Pace, RouteTraffic, StreamTraffic, Weightless, Work};
 pub use occupancy::{Occupancy, OccupancyBin};
 pub use overrides::*;
 pub use reason::*;
+pub use share::{Shard, ShareRequest, StatusShare};
 /// Its name in release 0.1.
 pub use telemetry::TrafficReport as Traffic;
 pub use telemetry::*;

@@ -49,6 +49,16 @@ fn version_1_decodes_whole() {
     assert_decodes_whole::<Overrides>("overrides");
     assert_decodes_whole::<Grant>("grant");
     assert_decodes_whole::<Resend>("resend");
+    assert_decodes_whole::<ShareRequest>("resend");
+    assert_decodes_whole::<ShareRequest>("resend-with-share");
+    assert_decodes_whole::<StatusShare>("status-share");
+}
+
+#[test]
+fn a_request_for_a_share_is_a_sane_resend_to_an_earlier_autoscaler() {
+    let request = ShareRequest::new("edge".parse().unwrap(), Shard { shard: 1, shards: 4 });
+    let payload = message::encode(&request, Encoding::Msgpack).unwrap();
+    assert_eq!(message::decode::<Resend>(&request.subject(), &payload), Ok(request.resend));
 }
 
 #[test]

@@ -10,15 +10,16 @@ use std::{
 
 use common::{
     Name,
-    bus::Delivery,
-    config::LiveConfig,
-    message::{self, Decision, JudgedBackfill},
+    bus::{Delivery, Filters},
+    config::{CoordinatorConfig, LiveConfig},
+    message::{self, Decision, JudgedBackfill, Shard},
     process::Boot,
     state::{SaveStatus, Saver, StateFile},
 };
 
 use crate::{
     clusters::KnownClusters,
+    following::Following,
     key::ServiceKey,
     order::Order,
     outlets::Outlets,
@@ -66,6 +67,8 @@ pub(crate) struct CoordinatorState {
     pub(crate) clusters: KnownClusters,
     pub(crate) outlets: Outlets,
     config: LiveConfig,
+    shard: Shard,
+    following: Following,
     tuners: Tuners,
     /// `None` before `start` and after `finish`.
     files: Option<StateFiles>,
@@ -92,20 +95,21 @@ fn stored<T: Clone + serde::Serialize + Send + Sync + 'static>(
     saver.read(|all| all.get(&key.cluster)?.get(&key.service).cloned())
 }
 
-/// FNV-1a, since every coordinator of every release must agree.
-fn shard_of(service: &str, shards: u32) -> u32 {
-    let hash = service
-        .bytes()
-        .fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
-    (hash >> 8) % shards
-}
-
 impl CoordinatorState {
     /// It takes no message before [`Self::start`].
-    pub(crate) fn new(config: LiveConfig, outlets: Outlets, tuners: Tuners) -> Self {
+    pub(crate) fn new(
+        config: LiveConfig,
+        outlets: Outlets,
+        tuners: Tuners,
+        filters: Filters,
+    ) -> Self {
+        let CoordinatorConfig { shard, shards, .. } = config.borrow().coordinator;
+        let shard = Shard { shard, shards };
         Self {
             services: BTreeMap::new(),
-            clusters: KnownClusters::default(),
+            clusters: KnownClusters::new(shard),
+            shard,
+            following: Following::new(shard, filters),
             outlets,
             config,
             tuners,
@@ -117,25 +121,26 @@ impl CoordinatorState {
     pub(crate) fn start(&mut self, files: StateFiles) {
         // Silence is counted from when we could first hear.
         (self.files, self.outlets.boot) = (Some(files), Boot::now());
+        self.following.each_second(0.0, &self.clusters, &self.outlets.bus);
     }
 
     pub(crate) fn has_started(&self) -> bool {
         self.files.is_some()
     }
 
-    fn owns(config: &LiveConfig, service: &str) -> bool {
-        let options = &config.borrow().coordinator;
-        shard_of(service, options.shards) == options.shard
-    }
-
     /// `None` if the message was refused or is another coordinator's.
     pub(crate) fn receive(&mut self, delivery: &Delivery) -> Option<()> {
         let (bus, kind) = (&self.outlets.bus, message::subject_kind(&delivery.subject));
-        if kind != "cluster" && !Self::owns(&self.config, delivery.subject.rsplit('.').next()?) {
+        if !matches!(kind, "cluster" | "share")
+            && !self.shard.owns(delivery.subject.rsplit('.').next()?)
+        {
             return None;
         }
         match kind {
             "cluster" => self.clusters.hear(self.outlets.boot.uptime_s(), bus.decode(delivery)?),
+            "share" => {
+                self.clusters.hear_share(self.outlets.boot.uptime_s(), bus.decode(delivery)?)
+            }
             "service" => self.take_decision(Arc::new(bus.decode(delivery)?)),
             "backfill" => {
                 let backfill: JudgedBackfill = bus.decode(delivery)?;
@@ -258,13 +263,10 @@ impl CoordinatorState {
     pub(crate) fn each_second(&mut self, now_s: f64) {
         self.seconds += 1;
         self.outlets.renew_backfill_allowance();
+        self.following.each_second(now_s, &self.clusters, &self.outlets.bus);
         let cluster_links = self.config.borrow().coordinator.links.clone();
-        let grants = self.clusters.grants(
-            now_s,
-            &cluster_links,
-            self.outlets.boot.stamp(self.seconds),
-            |service| Self::owns(&self.config, service),
-        );
+        let grants =
+            self.clusters.grants(now_s, &cluster_links, self.outlets.boot.stamp(self.seconds));
         for grant in &grants {
             self.outlets.bus.publish(grant);
         }
@@ -350,16 +352,5 @@ mod tests {
         for (new, old) in kept.map(|key| (key, key)).into_iter().chain(renamed) {
             assert_eq!(again.pointer(new).unwrap(), was.pointer(old).unwrap(), "{new}");
         }
-    }
-
-    #[test]
-    fn shards_are_fixed_and_even() {
-        assert_eq!(
-            ["api", "search", "checkout"].map(|name| shard_of(name, 1_000)),
-            [322, 704, 719]
-        );
-        let in_first =
-            (0..200).filter(|index| shard_of(&format!("service-{index}"), 2) == 0).count();
-        assert!((80..=120).contains(&in_first), "{in_first}");
     }
 }

@@ -3,7 +3,7 @@
 //! Its modules form layers, and each uses only those listed before it:
 //!
 //! 1. `key`, `order`, `view`, `health` and `clusters`: plain data.
-//! 2. `metrics` and `what_if`.
+//! 2. `following`, `metrics` and `what_if`.
 //! 3. `history`, `account`, `recall` and `tuning`. All but the account have a thread of their own.
 //! 4. `outlets`, and then `service`: what is known of one service, and what is on its way to it.
 //! 5. `coordinator`: all services and clusters, and the state files.
@@ -12,6 +12,7 @@
 mod account;
 mod clusters;
 mod coordinator;
+mod following;
 mod health;
 mod history;
 mod http;

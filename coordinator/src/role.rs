@@ -41,9 +41,14 @@ pub async fn run(config: LiveConfig, bus: Bus, shutdown: CancellationToken) -> a
         History::new(folder.join("history.sqlite"), options, metrics.clone());
     let (recall, mut answers) = Recall::spawn(history.clone());
     let (tuners, mut rounds) = Tuners::spawn(metrics.clone());
+    let (filters, mut deliveries) = bus.subscribe_later();
     let outlets = Outlets::new(bus.clone(), history.clone(), recall, metrics.clone());
-    let coordinator =
-        SharedCoordinatorState::new(CoordinatorState::new(config.clone(), outlets, tuners));
+    let coordinator = SharedCoordinatorState::new(CoordinatorState::new(
+        config.clone(),
+        outlets,
+        tuners,
+        filters,
+    ));
     tracing::info!("dashboard at http://{}/", listener.local_addr()?);
     let api = http::Api::new(coordinator.clone(), registry, token, options.allow_anonymous);
     // It answers while the files are read.
@@ -51,7 +56,6 @@ pub async fn run(config: LiveConfig, bus: Bus, shutdown: CancellationToken) -> a
     let open = move || anyhow::Ok((history_file.open()?, StateFiles::open(&folder)?));
     let (history_thread, files) = tokio::task::spawn_blocking(open).await??;
     coordinator.lock().start(files);
-    let mut deliveries = bus.subscribe(["simuscale.decision.>".to_owned()]);
     process::notify_ready();
 
     let mut each_second = tokio::time::interval(Duration::from_secs(1));

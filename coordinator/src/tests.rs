@@ -7,6 +7,7 @@ mod health;
 mod log;
 mod presence;
 mod rig;
+mod shares;
 mod start;
 mod tuning;
 mod what_if;

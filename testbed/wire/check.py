@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from client import KINDS, Message, messages, quantile_s
+from client import KINDS, Message, decode, messages, quantile_s
 from reference import Reference
 
 from deployment import Deployment, get, stop, until
@@ -17,6 +17,7 @@ from deployment import Deployment, get, stop, until
 LINK = 'link = [{ between = ["edge", "cloud"], latency = "10ms" }]'
 # This run uses `auto`, and its load is too light for a clump, or to be sure of a ladder.
 NOT_PROVOKED = (
+    "ClusterStatus.unlisted_nodes",
     "Report.suspects",
     "Assignment.suspects",
     "Suspect.",
@@ -35,6 +36,13 @@ NOT_PROVOKED = (
     *(f"TunedFor.{field}" for field in ["ignore", "chunk_gap_s"]),
     *("Capacity.pace", "Capacity.answer_s", "Weightless.", "StreamTraffic.", "Work.", "Pace."),
 )
+# Only shards and very large clusters send these, so their frozen samples stand in.
+SAMPLED = ["status-share", "resend-with-share"]
+
+
+def sample(name: str) -> Message:
+    frozen = json.loads(Path(f"common/samples/wire-v1/{name}.json").read_text())
+    return decode(frozen["subject"], json.dumps(frozen["message"]).encode())
 
 
 def record(deployment: Deployment) -> list[Message]:
@@ -126,7 +134,7 @@ def save_samples(heard: list[Message], folder: Path) -> None:
 
 def main() -> None:
     with Deployment() as deployment:
-        heard = provoke(deployment)
+        heard = provoke(deployment) + [sample(name) for name in SAMPLED]
     reference = Reference(Path("docs/subjects.md"))
     for message in heard:
         reference.compare(message)

@@ -22,6 +22,7 @@ KINDS = {
     ("decision", "service"): "decision",
     ("decision", "backfill"): "backfill",
     ("decision", "cluster"): "cluster-status",
+    ("decision", "share"): "status-share",
     ("control", "replicas"): "assignment",
     ("control", "thresholds"): "thresholds",
     ("control", "overrides"): "overrides",

@@ -29,9 +29,8 @@ class Reference:
 
     def compare(self, message: Message) -> None:
         name = message.kind.title().replace("-", "")
-        subject = re.sub(
-            "[A-Z]+", lambda token: message.fields[token[0].lower()], self.subjects[name]
-        )
+        tokens = message.fields | message.fields.get("status", {}) | message.fields.get("share", {})
+        subject = re.sub("[A-Z]+", lambda token: str(tokens[token[0].lower()]), self.subjects[name])
         if subject != message.subject:
             self.faults.add(f"{name} came on {message.subject}, not {subject}")
         self._compare(

@@ -64,6 +64,7 @@ async fn open(folder: &Path, first: Option<NotingPlatform>) -> Autoscaler {
         platforms,
         store: Store::open(folder.join("state.json")).unwrap(),
         forecasts: ForecastFiles::open(folder.join("forecasts")),
+        status: StatusPublisher::default(),
         is_leading: true,
     }
 }

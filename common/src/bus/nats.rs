@@ -7,6 +7,7 @@ use async_nats::{Client, ConnectOptions, Event, ServerAddr};
 use futures_util::StreamExt;
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::mpsc::{self, Sender};
+use tokio_util::sync::CancellationToken;
 
 use super::{Counters, Delivery, QUEUE_MESSAGES};
 use crate::config::{BusConfig, Secret};
@@ -81,11 +82,18 @@ impl NatsLink {
         self.outbox.try_send(delivery).is_ok()
     }
 
-    pub(super) fn subscribe(&self, filter: String, queue: Sender<Delivery>) {
+    pub(super) fn subscribe(
+        &self,
+        filter: String,
+        queue: Sender<Delivery>,
+        end: CancellationToken,
+    ) {
         let (client, counters) = (self.client.clone(), self.counters.clone());
         tokio::spawn(async move {
             let mut messages = match client.subscribe(filter.clone()).await {
-                Ok(messages) => messages.take_until(Box::pin(queue.closed())),
+                Ok(messages) => {
+                    messages.take_until(Box::pin(end.run_until_cancelled(queue.closed())))
+                }
                 Err(error) => return tracing::error!(%error, filter, "cannot subscribe"),
             };
             while let Some(message) = messages.next().await {

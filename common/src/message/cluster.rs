@@ -63,6 +63,20 @@ pub struct ClusterStatusWithRoster {
     /// Release 0.1 sends none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub roster: Option<Roster>,
+    /// Nodes that did not fit in the message.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub unlisted_nodes: u32,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
+}
+
+/// Who sent a status and when, without the cost of decoding its nodes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StatusHead {
+    pub cluster: Name,
+    pub stamp: Stamp,
 }
 
 /// Every service that an autoscaler knows of.
@@ -123,9 +137,25 @@ impl Message for Assignment {
     }
 }
 
+impl ClusterStatus {
+    pub fn subject_of(cluster: &str) -> String {
+        format!("simuscale.decision.{cluster}.cluster")
+    }
+}
+
+impl Message for StatusHead {
+    fn subject(&self) -> String {
+        ClusterStatus::subject_of(&self.cluster)
+    }
+
+    fn is_sane(&self) -> bool {
+        self.stamp.is_sane()
+    }
+}
+
 impl Message for ClusterStatus {
     fn subject(&self) -> String {
-        format!("simuscale.decision.{}.cluster", self.cluster)
+        Self::subject_of(&self.cluster)
     }
 
     fn is_sane(&self) -> bool {

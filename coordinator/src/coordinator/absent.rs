@@ -17,7 +17,7 @@ impl CoordinatorState {
         let mut absent = BTreeMap::new();
         let mut note = |cluster: &Name, service: &Name, health: &dyn Fn() -> Health| {
             let key = ServiceKey { cluster: cluster.clone(), service: service.clone() };
-            if !self.services.contains_key(&key) && Self::owns(&self.config, service) {
+            if !self.services.contains_key(&key) && self.shard.owns(service) {
                 absent.insert(key, health());
             }
         };

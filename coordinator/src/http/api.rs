@@ -320,7 +320,7 @@ fn system_view(api: &Api) -> SystemView {
         name: status.cluster.clone(),
         age_s,
         skew_s: status.stamp.unix_s + age_s - process::unix_s(),
-        nodes: status.nodes.len(),
+        nodes: coordinator.clusters.node_count(&status.cluster),
         refused_publishes: status.refused_publishes,
     });
     SystemView {

@@ -18,7 +18,11 @@ fn list(rig: &mut Rig, stamp: Stamp, scaled: &[&str], unscaled: &[&str]) {
         services: Default::default(),
         refused_publishes: 0,
     };
-    rig.deliver(&ClusterStatusWithRoster { status, roster: Some(Roster { scaled, unscaled }) });
+    rig.deliver(&ClusterStatusWithRoster {
+        status,
+        roster: Some(Roster { scaled, unscaled }),
+        unlisted_nodes: 0,
+    });
     rig.coordinator.each_second(rig.coordinator.outlets.boot.uptime_s());
 }
 

@@ -4,7 +4,7 @@ use common::{
     Name,
     bus::{Bus, Subscription},
     config::Config,
-    message::{self, Decision, Message},
+    message::{self, Decision, Message, Shard},
 };
 use tempfile::TempDir;
 use tokio::sync::{mpsc, watch};
@@ -20,6 +20,8 @@ use crate::{
     tuning::{Tuned, Tuners},
     view::ServiceView,
 };
+
+pub(super) const ALONE: Shard = Shard { shard: 0, shards: 1 };
 
 pub(super) fn key() -> ServiceKey {
     ServiceKey { cluster: Name::sanitized("edge"), service: Name::sanitized("api") }
@@ -55,11 +57,16 @@ fn first_decision() -> Decision {
 
 impl Rig {
     pub(super) async fn start() -> Self {
-        Self::open(tempfile::tempdir().unwrap(), first_decision()).await
+        Self::start_as(ALONE).await
     }
 
-    async fn open(folder: TempDir, decision: Decision) -> Self {
-        let (config, metrics) = (Config::default(), Arc::<Metrics>::default());
+    pub(super) async fn start_as(shard: Shard) -> Self {
+        Self::open(tempfile::tempdir().unwrap(), first_decision(), shard).await
+    }
+
+    async fn open(folder: TempDir, decision: Decision, shard: Shard) -> Self {
+        let (mut config, metrics) = (Config::default(), Arc::<Metrics>::default());
+        (config.coordinator.shard, config.coordinator.shards) = (shard.shard, shard.shards);
         let bus = Bus::open(&config.bus, "test").await.unwrap();
         let path = folder.path().join("history.sqlite");
         let (history, file) = History::new(path, &config.coordinator, metrics.clone());
@@ -67,10 +74,10 @@ impl Rig {
         let (recall, answers) = Recall::spawn(history.clone());
         let (tuners, rounds) = Tuners::spawn(metrics.clone());
         let (_, config) = watch::channel(Arc::new(config));
+        let (filters, inbound) = bus.subscribe_later();
         let outlets = Outlets::new(bus.clone(), history.clone(), recall, metrics);
-        let mut coordinator = CoordinatorState::new(config, outlets, tuners);
+        let mut coordinator = CoordinatorState::new(config, outlets, tuners, filters);
         coordinator.start(StateFiles::open(folder.path()).unwrap());
-        let inbound = bus.subscribe(["simuscale.decision.>".to_owned()]);
         let outbound = bus.subscribe(["simuscale.control.>".to_owned()]);
         Self {
             coordinator,
@@ -90,7 +97,7 @@ impl Rig {
     pub(super) async fn restart(mut self) -> Self {
         self.coordinator.finish().unwrap().close().await;
         self.history.close(self.history_thread);
-        Self::open(self.folder, self.decision).await
+        Self::open(self.folder, self.decision, ALONE).await
     }
 
     pub(super) fn deliver(&mut self, message: &impl Message) {
@@ -102,6 +109,17 @@ impl Rig {
         self.bus.publish(message);
         let delivery = self.inbound.try_recv().unwrap();
         self.coordinator.receive(&delivery).expect("the message is well formed");
+    }
+
+    /// Publishes a message, and says whether the coordinator's subscriptions let it through.
+    pub(super) fn offer(&mut self, message: &impl Message) -> bool {
+        self.bus.publish(message);
+        let mut is_received = false;
+        while let Ok(delivery) = self.inbound.try_recv() {
+            is_received = true;
+            self.coordinator.receive(&delivery);
+        }
+        is_received
     }
 
     /// Waits for all that has been asked of the history.
