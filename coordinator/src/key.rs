@@ -4,7 +4,7 @@ use common::{Name, message::Decision};
 use serde::Deserialize;
 
 /// The fields are named as the API's routes name their parameters.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 pub(crate) struct ServiceKey {
     pub(crate) cluster: Name,
     pub(crate) service: Name,

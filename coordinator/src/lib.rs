@@ -4,7 +4,7 @@
 //!
 //! 1. `key`, `order`, `view`, `health` and `clusters`: plain data.
 //! 2. `following`, `metrics` and `what_if`.
-//! 3. `history`, `account`, `recall` and `tuning`. All but the account have a thread of their own.
+//! 3. `history`, `account`, `recall` and `tuning`. All but the account have threads of their own.
 //! 4. `outlets`, and then `service`: what is known of one service, and what is on its way to it.
 //! 5. `coordinator`: all services and clusters, and the state files.
 //! 6. `http`, and then `role`, the main loop.

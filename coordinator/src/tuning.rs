@@ -1,15 +1,15 @@
-//! The thread that runs every service's tuning rounds, away from the bus and the API.
+//! The threads that run every service's tuning rounds, away from the bus and the API.
 
 use std::{
-    collections::BTreeMap,
-    sync::{Arc, mpsc as blocking},
+    collections::{BTreeMap, VecDeque},
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
     time::Instant,
 };
 
 use common::{
     message::{Decision, Judged, TunedFor},
     process,
-    spec::ServiceSpec,
 };
 use tokio::sync::mpsc;
 use tuner::{Memory, ROUND_S, Round, Tuner};
@@ -19,6 +19,12 @@ use crate::{key::ServiceKey, metrics::Metrics};
 
 const QUEUE_DECISIONS: usize = 16_384;
 const QUEUE_ROUNDS: usize = 1_024;
+const MAX_THREADS: usize = 8;
+/// With more tasks than this in a thread's queue, rounds wait while it takes them in, which is cheap.
+/// A round that has waited covers more seconds, so a busy thread tunes less often and loses nothing.
+const BEHIND_AT_TASKS: usize = 256;
+/// A tuner holds no more seconds than this, so its round waits no longer.
+const MAX_STEPS_IN_ROUND: u64 = 12 * ROUND_S;
 
 /// The state of a service's tuner after a round. `round` is `None` if it had nothing to go by.
 pub(crate) struct Tuned {
@@ -45,40 +51,30 @@ impl TunerTask {
 }
 
 pub(crate) struct Tuners {
-    tasks: blocking::SyncSender<TunerTask>,
+    /// One for each thread.
+    queues: Vec<mpsc::Sender<TunerTask>>,
+    hasher: RandomState,
     metrics: Arc<Metrics>,
 }
 
 struct RunningTuner {
     tuner: Tuner,
-    spec: ServiceSpec,
-    steps: u64,
+    latest: Arc<Decision>,
+    steps_since_round: u64,
 }
 
 impl Tuners {
     pub(crate) fn spawn(metrics: Arc<Metrics>) -> (Self, mpsc::Receiver<Tuned>) {
-        let (tasks, queued) = blocking::sync_channel::<TunerTask>(QUEUE_DECISIONS);
         let (results, rounds) = mpsc::channel(QUEUE_ROUNDS);
-        let counted = metrics.clone();
-        std::thread::spawn(move || {
-            let mut running = BTreeMap::<ServiceKey, RunningTuner>::new();
-            for task in queued {
-                let tuned = contained(&mut running, &task.key(), &counted, |running| match task {
-                    TunerTask::Observe(decision, memory) => {
-                        observe(running, &decision, memory, &counted)
-                    }
-                    TunerTask::Charge { key, seconds, spent } => {
-                        running.get_mut(&key)?.tuner.charge(seconds, spent);
-                        None
-                    }
-                    TunerTask::Forget(key) => running.remove(&key).and(None),
-                });
-                if tuned.is_some_and(|tuned| results.blocking_send(tuned).is_err()) {
-                    break;
-                }
-            }
-        });
-        (Self { tasks, metrics }, rounds)
+        let spawn_one = |_| {
+            let (tasks, queued) = mpsc::channel(QUEUE_DECISIONS);
+            let (results, metrics) = (results.clone(), metrics.clone());
+            std::thread::spawn(move || work(queued, &results, &metrics));
+            tasks
+        };
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let queues = (0..cores.min(MAX_THREADS)).map(spawn_one).collect();
+        (Self { queues, hasher: RandomState::new(), metrics }, rounds)
     }
 
     /// `memory` is what an earlier run had learned, and comes only with a service's first decision.
@@ -96,8 +92,45 @@ impl Tuners {
     }
 
     fn send(&self, task: TunerTask) {
-        if self.tasks.try_send(task).is_err() {
+        let thread = self.hasher.hash_one(task.key()) as usize % self.queues.len();
+        if self.queues[thread].try_send(task).is_err() {
             self.metrics.untuned_decisions.inc();
+        }
+    }
+}
+
+/// Ends when either channel is closed.
+fn work(
+    mut queued: mpsc::Receiver<TunerTask>,
+    results: &mpsc::Sender<Tuned>,
+    metrics: &Metrics,
+) -> Option<()> {
+    let (mut running, mut due) = (BTreeMap::new(), VecDeque::new());
+    loop {
+        let tuned = if let Some(key) = due.pop_front_if(|_| queued.len() <= BEHIND_AT_TASKS) {
+            contained(&mut running, &key, metrics, |running| {
+                run_round(running.get_mut(&key)?, metrics)
+            })
+        } else {
+            let task = queued.blocking_recv()?;
+            contained(&mut running, &task.key(), metrics, |running| match task {
+                TunerTask::Observe(decision, memory) => {
+                    let service = observe(running, decision, memory);
+                    if service.steps_since_round == ROUND_S {
+                        due.push_back(ServiceKey::of(&service.latest));
+                    }
+                    (service.steps_since_round >= MAX_STEPS_IN_ROUND)
+                        .then(|| run_round(service, metrics))?
+                }
+                TunerTask::Charge { key, seconds, spent } => {
+                    running.get_mut(&key)?.tuner.charge(seconds, spent);
+                    None
+                }
+                TunerTask::Forget(key) => running.remove(&key).and(None),
+            })
+        };
+        if let Some(tuned) = tuned {
+            results.blocking_send(tuned).ok()?;
         }
     }
 }
@@ -118,20 +151,18 @@ fn contained<T>(
 
 fn observe(
     running: &mut BTreeMap<ServiceKey, RunningTuner>,
-    decision: &Decision,
+    decision: Arc<Decision>,
     memory: Option<Box<Memory>>,
-    metrics: &Metrics,
-) -> Option<Tuned> {
-    let key = ServiceKey::of(decision);
+) -> &mut RunningTuner {
     let fresh = || RunningTuner {
         tuner: Tuner::new(&decision.spec, decision.stamp.boot_id.into()),
-        spec: decision.spec.clone(),
-        steps: 0,
+        latest: decision.clone(),
+        steps_since_round: 0,
     };
-    let service = running.entry(key.clone()).or_insert_with(fresh);
+    let service = running.entry(ServiceKey::of(&decision)).or_insert_with(fresh);
     let mut memory = memory.map(|memory| *memory);
-    if service.spec != decision.spec {
-        let holds = TunedFor::of(&service.spec) == TunedFor::of(&decision.spec);
+    if service.latest.spec != decision.spec {
+        let holds = TunedFor::of(&service.latest.spec) == TunedFor::of(&decision.spec);
         memory = service.tuner.memory().filter(|_| holds);
         *service = fresh();
     }
@@ -139,16 +170,23 @@ fn observe(
         service.tuner.restore(memory);
     }
     service.tuner.observe(&decision.step);
-    service.steps += 1;
-    if !service.steps.is_multiple_of(ROUND_S) {
+    service.steps_since_round += 1;
+    service.latest = decision;
+    service
+}
+
+/// `None` if none is due any more, since the tuner has started afresh or has had it out of turn.
+fn run_round(service: &mut RunningTuner, metrics: &Metrics) -> Option<Tuned> {
+    if service.steps_since_round < ROUND_S {
         return None;
     }
-    let began = Instant::now();
-    let round = service.tuner.round(decision.tuning.as_ref());
+    service.steps_since_round = 0;
+    let (key, began) = (ServiceKey::of(&service.latest), Instant::now());
+    let round = service.tuner.round(service.latest.tuning.as_ref());
     metrics.count_round(&key, began.elapsed(), round.as_ref());
     Some(Tuned {
         key,
-        tuned_for: TunedFor::of(&service.spec),
+        tuned_for: TunedFor::of(&service.latest.spec),
         round,
         twin: service.tuner.twin().cloned(),
         memory: service.tuner.memory(),
@@ -160,6 +198,28 @@ mod tests {
     use common::Name;
 
     use super::*;
+
+    #[test]
+    fn a_thread_that_is_behind_gives_each_service_one_round_for_its_backlog() {
+        let sample = include_str!("../../common/samples/wire-v1/decision.json");
+        let mut sample: serde_json::Value = serde_json::from_str(sample).unwrap();
+        let mut decision: Decision = serde_json::from_value(sample["message"].take()).unwrap();
+        // With no requests, a round has nothing to simulate.
+        decision.step = Default::default();
+        let rounds_for = |seconds: u64| {
+            let ((tasks, queued), (results, rounds)) =
+                (mpsc::channel(1 << 16), mpsc::channel(1 << 16));
+            for number in (0..seconds).flat_map(|_| 0..100) {
+                let service = Name::sanitized(&format!("s{number}"));
+                let decision = Arc::new(Decision { service, ..decision.clone() });
+                assert!(tasks.try_send(TunerTask::Observe(decision, None)).is_ok());
+            }
+            drop(tasks);
+            work(queued, &results, &Metrics::default());
+            rounds.len()
+        };
+        assert_eq!([50, MAX_STEPS_IN_ROUND + 50].map(rounds_for), [100, 200]);
+    }
 
     #[test]
     fn a_panic_costs_only_that_services_tuner() {

@@ -10,7 +10,18 @@ from pathlib import Path
 
 from .figure import HEADING
 
-NAMES = ["proxy", "simulator", "round", "fleet", "growth", "soak"]
+NAMES = [
+    "proxy",
+    "simulator",
+    "round",
+    "fleet",
+    "cluster",
+    "shards",
+    "restart",
+    "history",
+    "growth",
+    "soak",
+]
 
 
 def main() -> int:

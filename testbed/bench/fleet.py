@@ -1,13 +1,14 @@
-"""An autoscaler and a coordinator under a large synthetic fleet, on a real NATS server."""
+"""Autoscalers and a coordinator under a large synthetic fleet, on a real NATS server."""
 
 import asyncio
 import json
+import os
 import re
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import mean
 
@@ -16,16 +17,22 @@ from nats.aio.msg import Msg
 
 from deployment import free_address
 from rig.checks import say, wait_for
-from rig.roles import Role
+from rig.hosts import Daemon
+from rig.roles import Endpoint, Role, Table
 
 from .figure import Figure
 from .machine import Broker, cpu_s, memory_mib
 from .synthetic import Agents, Shape
 
 WARM_UP_S = 25
-POLL_S = 2
+POLL_S = 3
 LISTEN_S = 3
-LOSSES = re.compile(r"^simuscale_\w*(?:dropped|refused).* [1-9]\d*$", re.MULTILINE)
+REFUSED = "bus_refused_messages_total"
+ON_SECONDS: Table = {"latency": "600ms"}
+ON_REQUESTS: Table = {"latency": "600ms", "target": "99%", "window": "30d"}
+FIRST_ROUNDS_PATIENCE_S = 600
+# Thresholds are repeated until their acknowledgement comes, so a duplicate is no loss.
+LOSSES = re.compile(r"^simuscale_\w*(?:dropped|refused)(?!.*duplicate).* ([1-9]\d*)$", re.MULTILINE)
 ROUNDS = re.compile(r'^simuscale_tuning_rounds_total.*service="(\w+)".* (\d+)$', re.MULTILINE)
 
 
@@ -33,53 +40,90 @@ ROUNDS = re.compile(r'^simuscale_tuning_rounds_total.*service="(\w+)".* (\d+)$',
 class Fleet:
     shape: Shape
     broker: Broker
-    autoscaler: Role
-    coordinator: Role
-    agents: Agents
+    autoscalers: list[Role]
+    coordinators: list[Role]
+    agents: list[Agents] = field(default_factory=list)
     # A role drops what it says before it has connected; no agent is running by then.
     dropped_unconnected: float = 0
 
-    def pids(self) -> dict[str, int]:
-        return {
-            "coordinator": self.coordinator.process.pid,
-            "autoscaler": self.autoscaler.process.pid,
-            "NATS": self.broker.daemon.process.pid,
+    @property
+    def coordinator(self) -> Role:
+        return self.coordinators[0]
+
+    def pids(self) -> dict[str, list[int]]:
+        kinds: dict[str, Sequence[Daemon]] = {
+            "coordinator": self.coordinators,
+            "autoscaler": self.autoscalers,
+            "NATS": [self.broker.daemon],
+            "synthetic agents": self.agents,
         }
+        return {kind: [one.process.pid for one in daemons] for kind, daemons in kinds.items()}
 
     def cpu_s(self) -> dict[str, float]:
-        return {name: cpu_s(pid) for name, pid in self.pids().items()}
+        return {kind: sum(map(cpu_s, pids)) for kind, pids in self.pids().items()}
 
     def dropped(self) -> float:
-        lost = ["bus_dropped_total", "bus_refused_messages_total"]
-        unused = ["tuning_dropped_total", "history_dropped_total"]
-        return (
-            sum(self.autoscaler.metric(name) for name in lost)
-            + sum(self.coordinator.metric(name) for name in lost + unused)
-            + int(json.loads(self.broker.monitor.get("/varz"))["slow_consumers"])
-            - self.dropped_unconnected
-        )
+        """Also says what, unless it is only what was dropped before connecting."""
+        everyone: list[Role | Agents] = [*self.autoscalers, *self.coordinators, *self.agents]
+        losses = [
+            (f"{one.log.stem}: {loss[0]}", int(loss[1]))
+            for one in everyone
+            for loss in LOSSES.finditer(one.get("/metrics"))
+        ]
+        slow = int(json.loads(self.broker.monitor.get("/varz"))["slow_consumers"])
+        total = sum(count for _, count in losses) + slow - self.dropped_unconnected
+        if total and self.agents:
+            say("\n".join([f"NATS: {slow} slow consumers", *(line for line, _ in losses)]))
+        return total
 
 
-def start(stack: ExitStack, folder: Path, shape: Shape) -> Fleet:
-    """Returns once the fleet has warmed up."""
+def total(endpoints: Sequence[Endpoint], metric: str, **labels: str) -> float:
+    return sum(endpoint.metric(metric, **labels) for endpoint in endpoints)
+
+
+def start(
+    stack: ExitStack,
+    folder: Path,
+    shape: Shape,
+    slo: Table = ON_SECONDS,
+    coordinators: Sequence[Table] = ({},),
+) -> Fleet:
+    """Returns once the fleet has warmed up. Coordinators connect in the order of their settings."""
     broker = Broker(stack, folder)
+
+    def start_role(kind: str, number: int, own: Table, rest: Table) -> Role:
+        config = {"bus": {"url": broker.url}, kind: {"listen": free_address(), **own}, **rest}
+        role = Role(folder, f"{kind}-{number}", kind, config)
+        stack.callback(role.stop)
+        wait_for(f"{role.log.stem} connects", lambda: role.metric("bus_connected"))
+        return role
+
+    fleet = Fleet(shape, broker, [], [])
+    for number, settings in enumerate(coordinators):
+        fleet.coordinators.append(start_role("coordinator", number, settings, {}))
     replicas = {"min": 1, "max": shape.mean_rps, "initial": shape.mean_rps // 3}
-    service = {"slo": {"latency": "600ms"}, "replicas": replicas}
-    services = [{"name": f"s{number}", **service} for number in range(shape.services)]
-    roles = {}
-    for kind in ("coordinator", "autoscaler"):
-        config = {"bus": {"url": broker.url}, kind: {"listen": free_address()}, "service": services}
-        roles[kind] = Role(folder, kind, kind, config)
-        stack.callback(roles[kind].stop)
-    wait_for("both connect", lambda: all(role.metric("bus_connected") for role in roles.values()))
-    agents = Agents(shape)
-    fleet = Fleet(shape, broker, roles["autoscaler"], roles["coordinator"], agents)
+    for cluster in range(shape.clusters):
+        numbers = shape.service_numbers(cluster)
+        services = [{"name": f"s{number}", "slo": slo, "replicas": replicas} for number in numbers]
+        settings = {"cluster": f"c{cluster}", "service": services}
+        fleet.autoscalers.append(start_role("autoscaler", cluster, {}, settings))
     fleet.dropped_unconnected = fleet.dropped()
-    running = stack.enter_context(ThreadPoolExecutor(1)).submit(asyncio.run, agents.run(broker.url))
-    stack.callback(running.result)
-    stack.callback(setattr, agents, "is_over", True)
+    for cluster in range(shape.clusters):
+        fleet.agents.append(Agents(folder, broker.url, shape, cluster))
+        stack.callback(fleet.agents[-1].stop)
     time.sleep(WARM_UP_S)
     return fleet
+
+
+def until_all_are_tuned_s(fleet: Fleet) -> float:
+    """From the agents' start. A service's first round is its dearest, and all want it at once."""
+    began_s = time.monotonic() - WARM_UP_S
+    while (waited_s := time.monotonic() - began_s) < FIRST_ROUNDS_PATIENCE_S:
+        rounds = ROUNDS.findall(fleet.coordinator.get("/metrics"))
+        if sum(count != "0" for _, count in rounds) == fleet.shape.services:
+            break
+        time.sleep(POLL_S)
+    return waited_s
 
 
 def longest_untuned_s(fleet: Fleet, span_s: float) -> float:
@@ -97,54 +141,52 @@ def longest_untuned_s(fleet: Fleet, span_s: float) -> float:
 
 
 async def bytes_a_second(url: str) -> dict[str, float]:
-    """Payloads, by the kind of subject."""
+    """One cluster's payloads, by the kind of subject."""
     totals = Counter[str]()
 
     async def add(message: Msg) -> None:
         totals[".".join(message.subject.split(".")[1:4:2])] += len(message.data)
 
     async with await nats.connect(url) as bus:
-        await bus.subscribe("simuscale.>", cb=add)
+        await bus.subscribe("simuscale.*.c0.>", cb=add)
         await asyncio.sleep(LISTEN_S)
         return {kind: total / LISTEN_S for kind, total in sorted(totals.items())}
 
 
 def measure(folder: Path, is_small: bool) -> list[Figure]:
-    shape = Shape(100, 20, 10) if is_small else Shape(1000, 200, 10)
+    shape = Shape(1_000, 200, 10, clusters=2) if is_small else Shape(10_000, 2_000, 10, clusters=10)
     with ExitStack() as stack:
-        fleet = start(stack, folder, shape)
-        heard = "bus_received_total"
-        began_s, before_s, sent = time.monotonic(), fleet.cpu_s(), fleet.agents.sent
-        received = [-role.metric(heard) for role in (fleet.autoscaler, fleet.coordinator)]
+        fleet = start(stack, folder, shape, ON_REQUESTS)
+        first_rounds_s = until_all_are_tuned_s(fleet)
+        began_s, before_s = time.monotonic(), fleet.cpu_s()
+        sent = -total(fleet.agents, "bus_published_total")
         untuned_s = longest_untuned_s(fleet, 35 if is_small else 150)
-        span_s, after_s, sent = time.monotonic() - began_s, fleet.cpu_s(), fleet.agents.sent - sent
-        received[0] += fleet.autoscaler.metric(heard)
-        received[1] += fleet.coordinator.metric(heard)
+        span_s, after_s = time.monotonic() - began_s, fleet.cpu_s()
+        sent += total(fleet.agents, "bus_published_total")
         views = fleet.coordinator.api("services")
-        for role in (fleet.autoscaler, fleet.coordinator):
-            for line in LOSSES.findall(role.get("/metrics")):
-                say(f"{role.log.stem}: {line}")
         due, seen = shape.messages_a_second(), len(fleet.coordinator.api("nodes"))
         figures = [
             Figure("nodes that the coordinator knows", seen, at_least=shape.nodes),
             Figure("reports sent a second", sent / span_s, "due", due, at_least=0.99 * due),
-            Figure("messages into the autoscaler a second", received[0] / span_s),
-            Figure("messages into the coordinator a second", received[1] / span_s),
-            Figure("dropped or refused anywhere", fleet.dropped(), at_most=0),
+            Figure("dropped or refused, from the start", fleet.dropped(), at_most=0),
+            Figure("repeated messages", total(fleet.autoscalers, REFUSED, reason="duplicate")),
+            Figure("from a cold start until all are tuned, s", first_rounds_s),
             Figure(f"longest wait of {len(views)} services for a round, s", untuned_s, at_most=30),
+            Figure("oldest decision at the end, s", max(view["age_s"] for view in views)),
             Figure("replicas of a service", mean(view["replicas"]["ready"] for view in views)),
-            Figure("violations, %", mean(view["last_hour"]["violation_pct"] for view in views)),
+            Figure("slow requests, %", mean(view["last_hour"]["slow_pct"] or 0 for view in views)),
+            Figure("load average", os.getloadavg()[0]),
         ]
-        for name, pid in fleet.pids().items():
-            limit_mib, used_s = (
-                500 if name == "coordinator" else None,
-                after_s[name] - before_s[name],
-            )
+        for kind, pids in fleet.pids().items():
+            peak_mib = sum(memory_mib(pid, "VmHWM") for pid in pids)
+            limit_mib = 1_024 if kind == "coordinator" else None
             figures += [
-                Figure(f"{name}: CPU, ms a second", used_s * 1e3 / span_s),
-                Figure(f"{name}: peak memory, MiB", memory_mib(pid, "VmHWM"), at_most=limit_mib),
+                Figure(
+                    f"{kind}: CPU, ms a second", (after_s[kind] - before_s[kind]) * 1e3 / span_s
+                ),
+                Figure(f"{kind}: peak memory, MiB", peak_mib, at_most=limit_mib),
             ]
-        stored = fleet.coordinator.metric("history_bytes") / shape.services / (WARM_UP_S + span_s)
-        figures.append(Figure("history, bytes per service and second", stored))
         rates = asyncio.run(bytes_a_second(fleet.broker.url))
-    return figures + [Figure(f"{kind}, kB a second", rate / 1e3) for kind, rate in rates.items()]
+    return figures + [
+        Figure(f"one cluster's {kind}, kB a second", rate / 1e3) for kind, rate in rates.items()
+    ]

@@ -1,4 +1,4 @@
-//! Fixtures for tests against real components. No binary links this crate.
+//! Fixtures for tests against real components. No binary that ships links this crate.
 
 pub mod nats;
 mod side_by_side;
