@@ -2,7 +2,8 @@
 
 use common::{
     message::{
-        Condition, Message, Orders, Overrides, Reason, Report, Sight, Step, Thresholds, Tuning,
+        Condition, Message, Observation, Orders, Overrides, Reason, Report, Sight, Step,
+        Thresholds, Tuning,
     },
     spec::{Mode, ServiceSpec},
 };
@@ -196,7 +197,7 @@ impl Controller {
             }
             Input::Leading(is_leading) => self.is_leading = *is_leading,
             Input::Tick { unix_s, scheduled_minimum } => {
-                return Ok(Some(self.tick(now_s, *unix_s, *scheduled_minimum)));
+                return Ok(Some(self.tick(now_s, *unix_s, *scheduled_minimum, None)));
             }
         }
         Ok(None)
@@ -217,7 +218,18 @@ impl Controller {
         (self.target, self.target_error) = (Some(target.clone()), None);
     }
 
-    fn tick(&mut self, now_s: f64, unix_s: f64, scheduled_minimum: u32) -> TickOutcome {
+    /// A tick in simulated time, on a second that another [`Intake`] has merged.
+    pub fn tick_on(&mut self, now_s: f64, merged: Observation) -> Step {
+        self.tick(now_s, now_s, 0, Some(merged)).step
+    }
+
+    fn tick(
+        &mut self,
+        now_s: f64,
+        unix_s: f64,
+        scheduled_minimum: u32,
+        merged: Option<Observation>,
+    ) -> TickOutcome {
         self.ticked_s = now_s;
         let (spec, unknown) = (self.spec(), Target::default());
         let target = self.target.as_ref().unwrap_or(&unknown);
@@ -227,7 +239,7 @@ impl Controller {
             && target.owner.is_none();
         let may_write = is_in_charge && !target.is_relayed;
         let actual = target.desired.unwrap_or(target.counts.alive());
-        let mut seen = self.intake.observe(now_s, &spec, target);
+        let mut seen = merged.unwrap_or_else(|| self.intake.observe(now_s, &spec, target));
         (seen.startup_s, seen.rollout) = (self.startup_s.take(), target.rollout);
         if now_s - self.started_s < LISTEN_FIRST_S {
             seen.sight = Sight::Blind;

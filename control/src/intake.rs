@@ -142,7 +142,7 @@ impl Intake {
         let has_gateway =
             self.reporters.values().any(|reporter| reporter.source == Some(Source::Gateway));
         let (mut roll, mut window, mut cpu_shares) = (Roll::default(), (0.0, 0.0), Vec::new());
-        let (mut busiest_rps, mut by_backend) = (0.0f64, BTreeMap::<SocketAddr, f64>::new());
+        let (mut busiest_rps, mut by_backend) = (0.0f64, Vec::new());
         let (mut arrivals_by_phase, mut scrapers) = ([0; PHASES], 0);
 
         for (node, reporter) in &mut self.reporters {
@@ -181,13 +181,17 @@ impl Intake {
                 if draining.contains(&backend.address) {
                     seen.in_flight = (seen.in_flight - f64::from(backend.outstanding)).max(0.0);
                 } else {
-                    *by_backend.entry(backend.address).or_default() += f64::from(backend.requests);
+                    by_backend.push((backend.address, f64::from(backend.requests)));
                 }
             }
         }
 
-        let routed: f64 = by_backend.values().sum();
-        seen.busiest_share = match by_backend.into_values().reduce(f64::max) {
+        by_backend.sort_by_key(|backend| backend.0);
+        let totals = by_backend
+            .chunk_by(|a, b| a.0 == b.0)
+            .map(|same| same.iter().map(|backend| backend.1).sum::<f64>());
+        let routed: f64 = totals.clone().sum();
+        seen.busiest_share = match totals.reduce(f64::max) {
             Some(most) => (routed > 0.0).then(|| most / routed),
             None => (busiest_rps > 0.0).then(|| busiest_rps / seen.rps),
         };

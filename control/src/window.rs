@@ -30,6 +30,10 @@ pub(crate) struct Recent<T>(VecDeque<T>);
 impl<T> Recent<T> {
     pub(crate) fn push(&mut self, value: T, keep: usize) {
         self.0.truncate(keep - 1);
+        if self.0.len() == self.0.capacity() {
+            // Doubling would leave up to half of a long series' room unused.
+            self.0.reserve_exact((self.0.len() / 4 + 4).min(keep - self.0.len()));
+        }
         self.0.push_front(value);
     }
 

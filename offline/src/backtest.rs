@@ -6,7 +6,10 @@ pub(crate) mod service;
 mod timeline;
 mod verdict;
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
 
 use anyhow::{Context, ensure};
 use common::{
@@ -30,6 +33,10 @@ use timeline::{ChartedRun, TimelineFile};
 use verdict::Verdict;
 
 const MAX_POLICIES: usize = 1_000;
+/// From this many requests on, the short cut is taken where the traffic allows it.
+const LONG_TRAFFIC_REQUESTS: f64 = 2e7;
+const SHORT_CUT_SENTENCE: &str = "\nShort cut: a sample of the seconds was simulated request by request, and replayed for those like them. \
+     --exact simulates every request.";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,6 +58,12 @@ pub struct Args {
     /// What `auto` sees: agent, or prometheus:30s for a histogram that is scraped at that interval
     #[arg(long, default_value = "agent")]
     telemetry: sim::Telemetry,
+    /// Simulate every request, however long the traffic
+    #[arg(long)]
+    exact: bool,
+    /// Simulate only a sample of the seconds, however short the traffic [default: from 20 million requests on]
+    #[arg(long, conflicts_with = "exact")]
+    short_cut: bool,
     /// Write the first policy's replicas, second by second, as CSV
     #[arg(long, value_name = "FILE")]
     timeline: Option<PathBuf>,
@@ -110,22 +123,27 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
             || setup.replica.pace.is_none() && ignored.is_none(),
         "--telemetry: the simulated histogram knows neither paths nor first bytes; leave it out, or --ignore and --stream"
     );
+    let allows_short_cut = sim::Run::new(&setup, &traffic).allows_short_cut();
+    ensure!(
+        allows_short_cut || !args.short_cut,
+        "--short-cut: it needs rates or counts of requests, without --ignore and --stream; leave it out"
+    );
+    let is_long = traffic.expected_requests() >= LONG_TRAFFIC_REQUESTS;
     let trials = Trials {
+        takes_short_cut: args.short_cut || allows_short_cut && is_long && !args.exact,
         setup,
         traffic: &traffic,
         starts_settled: args.service_args.initial.is_none(),
         ignored: ignored.as_ref(),
         telemetry: args.telemetry,
-        progress: output::progress("Simulating", 0),
+        progress: output::long_progress("Simulating", 0),
     };
 
-    let best_fixed =
-        (args.policies.is_empty() || args.report.is_some()).then(|| trials.best_fixed_count());
-    let policies = match best_fixed.filter(|_| args.policies.is_empty()) {
-        Some(count) => default_policies(count, objective.latency_s),
-        None => args.policies.clone(),
-    };
-    let rows = run_policies(&trials, policies, args)?;
+    // Which runs are repeated is known only after the first ones.
+    let likely_repeats = trials.effort(verdict::likely_repeats(&trials, &args.policies));
+    trials.progress.inc_length(likely_repeats);
+    let (rows, best_fixed) = run_policies(&trials, args)?;
+    trials.progress.dec_length(likely_repeats);
     let swept = best_fixed
         .filter(|_| args.report.is_some())
         .map_or(Vec::new(), |count| trials.sweep(count));
@@ -152,7 +170,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         ),
         args.service_args.describe()
             + &start_sentence(args.service_args.initial)
-            + &telemetry_sentence(args.telemetry),
+            + &telemetry_sentence(args.telemetry)
+            + if trials.takes_short_cut { SHORT_CUT_SENTENCE } else { "" },
     ];
     if let Some(path) = &args.report {
         notes.splice(0..0, statement.into_iter().chain(setting.clone()));
@@ -180,7 +199,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         "requests": requests, "duration_s": duration_s, "skipped_lines": skipped_lines,
         "service_mean_ms": service_s * 1e3, "best_possible_ms": best_possible_ms,
         "too_short": verdict.is_too_short, "saving": verdict.saving, "verdict": verdict.sentences,
-        "policies": policies,
+        "exact": !trials.takes_short_cut, "policies": policies,
     });
     let table = output::table(
         &Row::headings(counts_requests),
@@ -217,25 +236,41 @@ fn telemetry_sentence(telemetry: sim::Telemetry) -> String {
     )
 }
 
-fn default_policies(best_fixed: u32, slo_s: f64) -> Vec<(String, Policy)> {
-    let policies = [
-        Policy::Auto,
-        Policy::Fixed(best_fixed),
-        Policy::Latency { threshold_s: slo_s, tuner: None },
-        STOCK_HPA,
-        Policy::Kpa { target: 0.7 },
-    ];
-    policies.into_iter().map(|policy| (policy.to_string(), policy)).collect()
+/// Each with its name. `None` is the best fixed count, which has yet to be found.
+fn wanted_policies(args: &Args, slo_s: f64) -> Vec<Option<(String, Policy)>> {
+    if !args.policies.is_empty() {
+        return args.policies.iter().cloned().map(Some).collect();
+    }
+    let named = |policy: Policy| Some((policy.to_string(), policy));
+    let latency = Policy::Latency { threshold_s: slo_s, tuner: None };
+    vec![
+        named(Policy::Auto),
+        None,
+        named(latency),
+        named(STOCK_HPA),
+        named(Policy::Kpa { target: 0.7 }),
+    ]
 }
 
-fn run_policies(
-    trials: &Trials<'_>,
-    policies: Vec<(String, Policy)>,
-    args: &Args,
-) -> anyhow::Result<Vec<Row>> {
-    trials.expect(policies.len());
+/// Also returns the best fixed count, if the rows or the report need it.
+fn run_policies(trials: &Trials<'_>, args: &Args) -> anyhow::Result<(Vec<Row>, Option<u32>)> {
     let spec = &trials.setup.spec;
-    let run = |(index, (name, policy))| {
+    let policies = wanted_policies(args, spec.objective.latency_s);
+    let needs_best_fixed = args.policies.is_empty() || args.report.is_some();
+    trials.expect(policies.iter().flatten().map(|named| named.1));
+    if needs_best_fixed {
+        trials.expect_best_fixed();
+    }
+    let searched = OnceLock::new();
+    let best_fixed = || *searched.get_or_init(|| trials.best_fixed());
+    let run = |(index, named): (usize, Option<(String, Policy)>)| {
+        let (name, policy, found) = match named {
+            Some((name, policy)) => (name, policy, None),
+            None => {
+                let (_, trial) = best_fixed();
+                (trial.policy.to_string(), trial.policy, Some(trial))
+            }
+        };
         let mut timeline = args
             .timeline
             .as_deref()
@@ -243,16 +278,32 @@ fn run_policies(
             .map(TimelineFile::create)
             .transpose()?;
         let mut course = ChartedRun::new(trials.traffic.duration_s());
-        let trial = trials.run(policy, |second| {
+        let is_watched = timeline.is_some() || args.report.is_some();
+        let mut watch = |second: &sim::Second<'_>| {
             timeline.iter_mut().for_each(|timeline| timeline.add(second));
             if args.report.is_some() {
                 course.add(second, spec);
             }
-        });
+        };
+        let on_second = is_watched.then_some(&mut watch as _);
+        let trial = match (found, on_second) {
+            (Some(found), None) => found,
+            (_, on_second) => {
+                let ran = trials.run_with(policy, &Default::default(), None, on_second);
+                // With the short cut a second run differs by chance, and the search's is the one that chose the count.
+                found.unwrap_or(ran)
+            }
+        };
         timeline.map(TimelineFile::finish).transpose()?;
         Ok(Row { name, trial, course })
     };
-    policies.into_par_iter().enumerate().map(run).collect()
+    let rows = policies
+        .into_par_iter()
+        .enumerate()
+        .with_max_len(1)
+        .map(run)
+        .collect::<anyhow::Result<_>>()?;
+    Ok((rows, needs_best_fixed.then(|| best_fixed().0)))
 }
 
 /// The share of requests, or else of seconds, that missed the objective.

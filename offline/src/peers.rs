@@ -3,11 +3,9 @@
 use common::spec::Policy;
 use output::ProgressBar;
 use rayon::prelude::*;
-use sim::{Measures, Second, Setup, Telemetry, Traffic};
+use sim::{Measures, Run, Second, Setup, ShortCut, Telemetry, Traffic};
 
 pub(crate) const FAMILIES: [&str; 4] = ["fixed", "latency", "hpa", "kpa"];
-/// Simulated seconds between two moves of a progress bar.
-const PROGRESS_STEP_S: u64 = 64;
 
 /// One policy's result.
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +23,8 @@ pub(crate) struct Trials<'a> {
     pub(crate) ignored: Option<&'a sim::Ignored>,
     /// What `auto` sees. Its peers keep their own sources.
     pub(crate) telemetry: Telemetry,
-    /// In simulated seconds.
+    pub(crate) takes_short_cut: bool,
+    /// In the units of [`Self::effort`].
     pub(crate) progress: ProgressBar,
 }
 
@@ -44,12 +43,50 @@ pub(crate) fn cheapest_within<'a>(
 }
 
 impl Trials<'_> {
-    /// Announces runs to the progress bar.
-    pub(crate) fn expect(&self, runs: usize) {
-        self.progress.inc_length(runs as u64 * self.traffic.duration_s() as u64);
+    /// What all runs have in common.
+    pub(crate) fn template<'r>(&'r self, short_cut: &'r ShortCut) -> Run<'r> {
+        Run {
+            ignored: self.ignored,
+            short_cut: self.takes_short_cut.then_some(short_cut),
+            ..Run::new(&self.setup, self.traffic)
+        }
     }
 
-    pub(crate) fn run(&self, policy: Policy, mut on_second: impl FnMut(&Second<'_>)) -> Trial {
+    /// About how the policies' runs compare in CPU time, which keeps the estimate of the time left steady.
+    fn effort_per_second(&self, policy: Policy) -> u64 {
+        let (exact, short_cut) = match policy {
+            Policy::Fixed(_) => (2, 1),
+            Policy::Hpa { .. } | Policy::Kpa { .. } => (3, 3),
+            Policy::Latency { tuner: None, .. } => (4, 12),
+            _ => (6, 20),
+        };
+        if self.takes_short_cut { short_cut } else { exact }
+    }
+
+    /// What runs of `policies` add to the progress.
+    pub(crate) fn effort(&self, policies: impl IntoIterator<Item = Policy>) -> u64 {
+        let per_second: u64 =
+            policies.into_iter().map(|policy| self.effort_per_second(policy)).sum();
+        per_second * self.traffic.duration_s() as u64
+    }
+
+    /// Announces runs to the progress bar.
+    pub(crate) fn expect(&self, policies: impl IntoIterator<Item = Policy>) {
+        self.progress.inc_length(self.effort(policies));
+    }
+
+    pub(crate) fn run(&self, policy: Policy) -> Trial {
+        self.run_with(policy, &ShortCut::default(), None, None)
+    }
+
+    /// The last three are as in [`Run`].
+    pub(crate) fn run_with(
+        &self,
+        policy: Policy,
+        short_cut: &ShortCut,
+        gives_up_beyond: Option<f64>,
+        on_second: Option<&mut dyn FnMut(&Second<'_>)>,
+    ) -> Trial {
         let mut setup = self.setup.clone();
         setup.spec.policy = policy;
         if let Policy::Fixed(count) = policy {
@@ -59,14 +96,16 @@ impl Trials<'_> {
         if self.starts_settled {
             setup.initial = sim::compare::settled_count(&setup, telemetry, self.traffic);
         }
-        let measures =
-            sim::run_with(&setup, telemetry, self.traffic, self.ignored, &mut |second| {
-                on_second(second);
-                if (second.start_s as u64 + 1).is_multiple_of(PROGRESS_STEP_S) {
-                    self.progress.inc(PROGRESS_STEP_S);
-                }
-            });
-        Trial { policy, measures }
+        let effort = self.effort_per_second(policy);
+        let on_progress = &|seconds| self.progress.inc(seconds * effort);
+        let run = Run {
+            setup: &setup,
+            telemetry,
+            gives_up_beyond,
+            on_progress,
+            ..self.template(short_cut)
+        };
+        Trial { policy, measures: run.measure(on_second) }
     }
 
     /// The same trials with other random draws, for their measures alone.
@@ -75,18 +114,29 @@ impl Trials<'_> {
         Self { setup, progress: self.progress.clone(), ..*self }
     }
 
+    /// Announces the runs of [`Self::best_fixed`].
+    pub(crate) fn expect_best_fixed(&self) {
+        let counts = self.setup.spec.max_replicas - self.setup.spec.min_replicas.max(1) + 1;
+        self.expect((0..counts.ilog2() + 2).map(Policy::Fixed));
+    }
+
     /// The least fixed count within budget; failing that, the least that does as well as the maximum.
-    pub(crate) fn best_fixed_count(&self) -> u32 {
+    pub(crate) fn best_fixed(&self) -> (u32, Trial) {
         let spec = &self.setup.spec;
         let (mut low, mut high) = (spec.min_replicas.max(1), spec.max_replicas);
-        self.expect((high - low + 1).ilog2() as usize + 2);
-        let spent = |count| self.run(Policy::Fixed(count), |_| {}).measures.budget_spent;
-        let allowed = spent(high).max(1.0) + 1e-9;
+        let short_cut = ShortCut::default();
+        let mut best = self.run_with(Policy::Fixed(high), &short_cut, None, None);
+        let allowed = best.measures.budget_spent.max(1.0) + 1e-9;
         while low < high {
             let middle = low.midpoint(high);
-            if spent(middle) <= allowed { high = middle } else { low = middle + 1 }
+            let trial = self.run_with(Policy::Fixed(middle), &short_cut, Some(allowed), None);
+            if trial.measures.budget_spent <= allowed {
+                (high, best) = (middle, trial)
+            } else {
+                low = middle + 1
+            }
         }
-        high
+        (high, best)
     }
 
     /// Every peer across its settings; fixed counts from half to one and a half times `best_fixed`.
@@ -110,8 +160,8 @@ impl Trials<'_> {
             policies.extend(percents(10, 90).map(|target| Policy::Hpa { target, down_window_s }));
         }
         policies.extend(percents(10, 135).map(|target| Policy::Kpa { target }));
-        self.expect(policies.len());
+        self.expect(policies.iter().copied());
         let plain = self.with_seed(self.setup.seed);
-        policies.into_par_iter().map(|policy| plain.run(policy, |_| {})).collect()
+        policies.into_par_iter().map(|policy| plain.run(policy)).collect()
     }
 }

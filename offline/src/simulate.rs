@@ -54,7 +54,7 @@ pub(crate) fn run(args: &SimulateArgs) -> anyhow::Result<()> {
     for service in &mut scenario.services {
         service.spec.policy = args.policy.unwrap_or(service.spec.policy);
     }
-    let progress = output::progress("Simulating", scenario.duration_s as u64);
+    let progress = output::long_progress("Simulating", scenario.duration_s as u64);
     let outcome =
         scenario.run(args.run.seed, &mut || progress.inc(1)).map_err(anyhow::Error::msg)?;
     progress.finish_and_clear();

@@ -1,11 +1,13 @@
 //! What commands show and write: tables, lengths of time, JSON, files and progress bars.
 
+mod progress;
+
 use std::{io::Write, path::Path, time::Duration};
 
 use anyhow::Context;
 use comfy_table::{CellAlignment, Table, presets};
 pub use indicatif::ProgressBar;
-use indicatif::{ProgressFinish, ProgressStyle};
+pub use progress::{long_progress, progress};
 use serde::Serialize;
 
 /// A table whose columns are all text.
@@ -68,13 +70,6 @@ pub fn ensure_distinct<'a>(
         anyhow::ensure!(!is_input, "{} is the input, and would be overwritten", output.display());
     }
     Ok(())
-}
-
-/// Drawn on standard error if that is a terminal, and cleared when dropped.
-pub fn progress(message: &'static str, length: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}% {eta}");
-    let bar = ProgressBar::new(length).with_message(message).with_finish(ProgressFinish::AndClear);
-    bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
 }
 
 /// A length of time to the second, such as `2h 5m`.

@@ -9,7 +9,7 @@ pub mod scenario;
 mod scraper;
 
 pub use ignored::Ignored;
-pub use run::{Second, Setup, Telemetry, run, run_with};
+pub use run::{Run, Second, Setup, ShortCut, Telemetry, run, run_with};
 pub use tuner;
 pub use twin::{
     Arrival, Measures, Meter, Pattern, Plant, Rng, Sampler, Scorekeeper, Shape, Tally, Traffic,

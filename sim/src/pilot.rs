@@ -2,7 +2,7 @@
 
 use common::{
     Name,
-    message::{Step, Thresholds, Tuning},
+    message::{Observation, Step, Thresholds, Tuning},
     spec::{Policy, ServiceSpec},
 };
 use control::{Controller, Input, Target};
@@ -60,7 +60,26 @@ impl Pilot {
         let step = feed(Input::Tick { unix_s: now_s, scheduled_minimum: 0 })
             .map(|outcome| outcome.step)
             .unwrap_or_default();
+        self.tune(now_s, step)
+    }
 
+    /// As [`Self::step`], on a second that has been merged already.
+    pub(crate) fn step_on(
+        &mut self,
+        now_s: f64,
+        current: u32,
+        seen: Observation,
+        target: Target,
+    ) -> (Step, Option<Round>) {
+        let taken = self
+            .controller
+            .handle(now_s, &Input::Target(Target { desired: Some(current), ..target }));
+        debug_assert!(taken.is_ok(), "a target is never refused");
+        let step = self.controller.tick_on(now_s, seen);
+        self.tune(now_s, step)
+    }
+
+    fn tune(&mut self, now_s: f64, step: Step) -> (Step, Option<Round>) {
         // A round's result travels while the next second passes, and so counts for the decision after it.
         if let Some(tuning) = self.sent.take() {
             let version = u64::from(self.threshold_updates) + 1;

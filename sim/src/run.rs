@@ -1,19 +1,21 @@
 //! One service under the live controller and the live tuner, from the first request to the last.
 
-use common::{message::Step, service_time::ServiceTime, spec::ServiceSpec, units::Seconds};
-use control::{Input, MAX_SCRAPE_INTERVAL_S};
-use tuner::Round;
-use twin::{
-    Gateway, Measures, Sampler, Scorekeeper, Traffic,
-    pool::{Finished, Pool, ReplicaModel, Request, Site},
-    seeded,
-};
+mod course;
+mod exact;
+mod short_cut;
 
-use crate::{
-    Ignored,
-    pilot::{Pilot, reads_latencies, starting_count},
-    scraper::Scraper,
+use common::{
+    message::Step,
+    service_time::ServiceTime,
+    spec::{Policy, ServiceSpec},
+    units::Seconds,
 };
+use control::MAX_SCRAPE_INTERVAL_S;
+use tuner::Round;
+use twin::{Measures, Traffic, pool::ReplicaModel};
+
+use crate::Ignored;
+pub use short_cut::ShortCut;
 
 /// The controller is told only `spec`. The rest is the truth that it has to find out.
 #[derive(Clone, Debug)]
@@ -79,10 +81,7 @@ pub fn run(setup: &Setup, traffic: &Traffic, mut on_second: impl FnMut(&Second<'
     run_with(setup, Telemetry::Agent, traffic, None, &mut on_second)
 }
 
-/// As [`run`]. It is not generic, so that it is compiled here, with this crate's optimisation.
-///
-/// If the spec ignores paths and `ignored` does not say which requests go there, they are taken to be
-/// those that would be too slow even without a queue.
+/// As [`run`], with the [`Run`]'s fields of the same names.
 pub fn run_with(
     setup: &Setup,
     telemetry: Telemetry,
@@ -90,78 +89,63 @@ pub fn run_with(
     ignored: Option<&Ignored>,
     on_second: &mut dyn FnMut(&Second<'_>),
 ) -> Measures {
-    let spec = &setup.spec;
-    let mut replicas = starting_count(spec, setup.initial);
-    let mut pool =
-        Pool::new(0.0, setup.replica, spec.balancer, spec.timeout_s, seeded(setup.seed, 2));
-    for _ in 0..replicas {
-        pool.add_ready(Site::default());
-    }
-    let mut scraper = match telemetry {
-        Telemetry::Agent => None,
-        Telemetry::Prometheus { interval_s } => Some(Scraper::new(interval_s)),
-    };
-    let is_detailed = scraper.is_none() && (reads_latencies(spec.policy) || setup.wants_latencies);
-    let mut gateway = Gateway::new(0.0, spec, is_detailed);
-    let mut pilot = Pilot::new(spec.clone(), replicas, setup.replica.slots, setup.seed);
-    let (sampler, mut work_rng) = (Sampler::new(&setup.service_time), seeded(setup.seed, 1));
-    let mut arrivals = traffic.arrivals(setup.seed).peekable();
-    let (mut score, mut requests, mut peak_replicas) = (Scorekeeper::new(spec), Vec::new(), 0);
+    Run { telemetry, ignored, ..Run::new(setup, traffic) }.measure(Some(on_second))
+}
 
-    let judge = |score: &mut Scorekeeper, done: &Finished| {
-        if done.request.tag != Gateway::IGNORED {
-            score.end_simulated(done, spec);
-        }
-    };
-    let mut marks = ignored.map(|ignored| ignored.marks.iter().copied().cycle());
-    let ignored_sampler = ignored.and_then(|it| it.service_time.as_ref()).map(Sampler::new);
-    let guesses_ignored =
-        ignored.is_none() && !spec.ignore.is_empty() && setup.replica.pace.is_none();
+/// A run with all its options.
+#[derive(Clone, Copy)]
+pub struct Run<'a> {
+    pub setup: &'a Setup,
+    pub traffic: &'a Traffic,
+    pub telemetry: Telemetry,
+    /// If the spec ignores paths and this does not say which requests go there, they are taken to be
+    /// those that would be too slow even without a queue.
+    pub ignored: Option<&'a Ignored>,
+    /// With it, most seconds are replayed from a sample of simulated ones, if [`Self::allows_short_cut`].
+    pub short_cut: Option<&'a ShortCut>,
+    /// The run ends once it is sure to spend more budgets than this. Its measures are then of the part that ran.
+    pub gives_up_beyond: Option<f64>,
+    /// Is given simulated seconds, which add up to the traffic's length.
+    pub on_progress: &'a dyn Fn(u64),
+}
 
-    let seconds = traffic.duration_s().ceil().max(1.0) as u64;
-    for second in 0..seconds {
-        let end_s = (second + 1) as f64;
-        requests.clear();
-        while let Some(arrival) = arrivals.next_if(|arrival| arrival.time_s < end_s) {
-            let is_marked = marks.as_mut().and_then(Iterator::next).unwrap_or(false);
-            let sampler = ignored_sampler.as_ref().filter(|_| is_marked).unwrap_or(&sampler);
-            let work_s = arrival.service_s.unwrap_or_else(|| sampler.draw(&mut work_rng));
-            let is_ignored = is_marked || guesses_ignored && work_s > spec.measured_limit_s();
-            let tag = if is_ignored { Gateway::IGNORED } else { 0 };
-            requests.push(Request { arrival_s: arrival.time_s, work_s, tag });
-        }
-        let judged = requests.iter().filter(|request| request.tag != Gateway::IGNORED);
-        score.begin(second as f64, judged.count() as u32);
-        requests.iter().for_each(|request| gateway.time_arrival(request));
-        pool.run_second(replicas, &requests, &mut |done| {
-            gateway.record(&done);
-            scraper.iter_mut().for_each(|scraper| scraper.record(&done));
-            judge(&mut score, &done);
-        });
-        score.judge_ended_windows();
-        peak_replicas = peak_replicas.max(replicas);
-        let (report, target) = gateway.report(&mut pool);
-        let seen = match &mut scraper {
-            Some(scraper) => scraper.end_second(&report).map(Box::new).map(Input::Histogram),
-            None => Some(Input::Report(Box::new(report))),
-        };
-        let (step, round) = pilot.step(end_s, replicas, seen, target);
-        on_second(&Second { start_s: second as f64, replicas, step: &step, round: round.as_ref() });
-        if second + 1 < seconds {
-            replicas = step.verdict.replicas;
+type OnSecond<'a> = Option<&'a mut dyn FnMut(&Second<'_>)>;
+
+impl<'a> Run<'a> {
+    pub fn new(setup: &'a Setup, traffic: &'a Traffic) -> Self {
+        Self {
+            setup,
+            traffic,
+            telemetry: Telemetry::Agent,
+            ignored: None,
+            short_cut: None,
+            gives_up_beyond: None,
+            on_progress: &|_| {},
         }
     }
 
-    let mean_replicas = pool.integrals().replica_s / seconds as f64;
-    while pool.open_requests() > 0 {
-        pool.run_second(replicas, &[], &mut |done| judge(&mut score, &done));
+    /// It is not generic, so that it is compiled here, with this crate's optimisation.
+    pub fn measure(&self, on_second: Option<&mut dyn FnMut(&Second<'_>)>) -> Measures {
+        match self.short_cut.filter(|_| self.allows_short_cut()) {
+            Some(short_cut) => short_cut::measure(self, short_cut, on_second),
+            None => exact::measure(self, on_second),
+        }
     }
-    score.judge_ended_windows();
-    Measures {
-        mean_replicas,
-        starts: pool.starts(),
-        peak_replicas,
-        threshold_updates: pilot.threshold_updates,
-        ..score.measures()
+
+    /// Whether one second is like another with as many arrivals. That is not so if requests have their own
+    /// moments or paths, if they are streams, or if a histogram gathers them over many seconds.
+    pub fn allows_short_cut(&self) -> bool {
+        !matches!(self.traffic, Traffic::Requests { .. })
+            && self.setup.spec.ignore.is_empty()
+            && self.setup.replica.pace.is_none()
+            && self.telemetry == Telemetry::Agent
+    }
+
+    /// Where the range leaves one count, a controller's steps matter only to one who watches them.
+    fn needs_controller(&self, on_second: &OnSecond<'_>) -> bool {
+        let spec = &self.setup.spec;
+        let is_constant =
+            matches!(spec.policy, Policy::Fixed(_)) && spec.min_replicas == spec.max_replicas;
+        !is_constant || on_second.is_some()
     }
 }

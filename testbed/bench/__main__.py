@@ -13,6 +13,9 @@ from .figure import HEADING
 NAMES = [
     "proxy",
     "simulator",
+    "month",
+    "short_cut",
+    "scenario",
     "round",
     "fleet",
     "cluster",

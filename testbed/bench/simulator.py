@@ -14,6 +14,8 @@ from .backtest import NETWORK_S, SERVICE_CV, SERVICE_S, backtest, trace
 from .figure import Figure
 
 RPS, REPLICAS = 40, 12
+# Release 0.1 was 170 times as quick as this model in SimPy.
+LEAST_SIMPY_RATIO = 1.8 * 170
 Process = Generator[simpy.Event, Any, None]
 
 
@@ -61,8 +63,11 @@ def measure(folder: Path, is_small: bool) -> list[Figure]:
         peer_rates.append(len(latencies_s) / (time.process_time() - before_s))
     rate, peer_rate, peer_ms = max(ours_rates), max(peer_rates), mean(latencies_s) * 1e3
     tuned = backtest(wave(folder / "wave.csv", 120, RPS), "auto")
+    controlled = backtest(steady, "hpa:70%")
+    least = LEAST_SIMPY_RATIO * peer_rate
     return [
-        Figure("requests per CPU-second", rate, "SimPy", peer_rate, at_least=100 * peer_rate),
+        Figure("requests per CPU-second", rate, "SimPy", peer_rate, at_least=least),
+        Figure("the same under an HPA's controller", controlled.requests / controlled.cpu_s),
         Figure("mean latency of the model, ms", ours.mean_ms, "SimPy", peer_ms),
         Figure(f"two hours with auto, {tuned.requests:,} requests, CPU s", tuned.cpu_s),
     ]

@@ -62,7 +62,7 @@ impl Tuner {
 
     /// `None` until enough requests have been timed. `in_force` is what the autoscaler has acknowledged.
     pub fn round(&mut self, in_force: Option<&Tuning>) -> Option<Round> {
-        let steps: Vec<Step> = self.waiting.drain(..).collect();
+        let steps: Vec<Step> = std::mem::take(&mut self.waiting).into();
         self.calibration.learn(&steps);
         let (twin, search) = (self.calibration.twin(), self.search.as_mut()?);
         let check = search.watch(&steps, twin);

@@ -14,6 +14,11 @@ use control::Target;
 
 use crate::pool::{Finished, Integrals, Pool, Request};
 
+/// The room for older requests' latencies is given back each second, since only an overload needs it.
+const KEPT_AGES: usize = 3;
+/// [`LoadBin::level`] stands for one count up to this one.
+const EXACT_LEVELS: usize = 15;
+
 #[derive(Clone, Debug)]
 pub struct Gateway {
     name: Name,
@@ -22,6 +27,8 @@ pub struct Gateway {
     traffic: TrafficReport,
     /// The requests that are judged, and those that the spec ignores.
     routes: [RouteMeter; 2],
+    /// The first bins of `traffic.by_load`, which are found without a search.
+    low_loads: [LoadBin; EXACT_LEVELS],
     is_detailed: bool,
     limit_s: f64,
     /// Of the streams that ended.
@@ -33,8 +40,11 @@ pub struct Gateway {
 struct RouteMeter {
     traffic: RouteTraffic,
     /// Without detail, by age in reports: the requests that were in time, and those that were late.
-    /// Sketches are most of a simulation's cost, and some policies read none.
+    /// Some policies read no sketch.
     coarse_counts: Vec<[u32; 2]>,
+    /// With detail: the latencies by age, and the unqueued ones. They are sketched all at once, which is quicker.
+    latencies_s: Vec<Vec<f64>>,
+    unqueued_s: Vec<f64>,
 }
 
 impl RouteMeter {
@@ -44,9 +54,21 @@ impl RouteMeter {
             latencies.record_many(limit_s / 2.0, in_time);
             latencies.record_many(limit_s * 2.0, late);
         }
+        for (age, times_s) in (0..).zip(&mut self.latencies_s).filter(|cohort| !cohort.1.is_empty())
+        {
+            self.traffic.finished.push(Cohort { age, latency: times_s.drain(..).collect() });
+        }
+        self.latencies_s.truncate(KEPT_AGES);
+        if !self.unqueued_s.is_empty() {
+            self.traffic.unqueued = self.unqueued_s.drain(..).collect();
+        }
         let next = RouteTraffic { route: self.traffic.route.clone(), ..RouteTraffic::default() };
         std::mem::replace(&mut self.traffic, next)
     }
+}
+
+fn no_low_loads() -> [LoadBin; EXACT_LEVELS] {
+    std::array::from_fn(|index| LoadBin { outstanding: index as u32 + 1, ..LoadBin::default() })
 }
 
 impl Gateway {
@@ -63,6 +85,7 @@ impl Gateway {
             sequence: 0,
             traffic: TrafficReport::default(),
             routes,
+            low_loads: no_low_loads(),
             is_detailed,
             limit_s: spec.measured_limit_s(),
             work: Work::default(),
@@ -89,7 +112,7 @@ impl Gateway {
         &mut self.routes[usize::from(request.tag == Self::IGNORED)]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, finished: &Finished) {
         if !finished.ok {
             self.traffic.failed += 1;
@@ -102,20 +125,24 @@ impl Gateway {
             self.record_answer(finished);
         }
         if self.is_detailed {
-            LoadBin::entry(&mut self.traffic.by_load, finished.outstanding)
+            let low = self.low_loads.get_mut(finished.outstanding.saturating_sub(1) as usize);
+            low.unwrap_or_else(|| LoadBin::entry(&mut self.traffic.by_load, finished.outstanding))
                 .record(finished.served_s);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn record_answer(&mut self, answer: &Finished) {
-        let age = (self.second_end_s - answer.request.arrival_s).next_down() as usize;
+        let age = (self.second_end_s - answer.request.arrival_s).next_down() as u32 as usize;
         let (is_detailed, is_late) = (self.is_detailed, answer.latency_s > self.limit_s);
         let route = self.route_of(&answer.request);
         if is_detailed {
-            Cohort::entry(&mut route.traffic.finished, age as u32).record(answer.latency_s);
+            if route.latencies_s.len() <= age {
+                route.latencies_s.resize_with(age + 1, Vec::new);
+            }
+            route.latencies_s[age].push(answer.latency_s);
             if answer.outstanding == 1 {
-                route.traffic.unqueued.record(answer.served_s);
+                route.unqueued_s.push(answer.served_s);
             }
         } else {
             if route.coarse_counts.len() <= age {
@@ -151,6 +178,8 @@ impl Gateway {
     fn take_traffic(&mut self, pool: &mut Pool) -> TrafficReport {
         if self.is_detailed {
             self.traffic.occupancy = pool.take_occupancy();
+            let low = std::mem::replace(&mut self.low_loads, no_low_loads());
+            self.traffic.by_load.splice(0..0, low.into_iter().filter(|bin| bin.count > 0.0));
         }
         if pool.model.pace.is_some() {
             self.record_streams(pool);

@@ -2,19 +2,22 @@
 //!
 //! Call [`Pool::advance`] up to a moment before anything else at that moment; time never goes back.
 
+mod agenda;
 mod occupancy;
 mod replica;
 mod rotation;
 mod terms;
+mod tournament;
 
 use std::collections::{BinaryHeap, VecDeque};
 
+use agenda::{Agenda, Due};
 use common::{
     message::{Counts, Occupancy, ReplicaState},
     spec::Balancer,
 };
 use occupancy::OccupancyClock;
-use replica::{Due, Job, Phase, SimulatedReplica};
+use replica::{Job, Phase, SimulatedReplica};
 use rotation::Rotation;
 use slab::Slab;
 pub use terms::{Finished, Integrals, ReplicaModel, Request, Site};
@@ -36,15 +39,19 @@ pub struct Pool {
     rng: Rng,
     now_s: f64,
     replicas: Vec<SimulatedReplica>,
+    /// Indices of replicas that are gone. The highest is used again first.
+    vacant: BinaryHeap<u32>,
     rotation: Rotation,
     /// `(ready_s, replica)`, oldest first.
     starting: VecDeque<(f64, u32)>,
     draining: u32,
     jobs: Slab<Job>,
-    ends: BinaryHeap<Due>,
+    /// Where speeds are shared, only the next end of each replica, whose index is its seat.
+    ends: Agenda,
     /// Requests at the balancer: the shared queue, or those that wait for a first replica.
     held: VecDeque<Request>,
     open: u32,
+    is_metered: bool,
     busy_replicas: f64,
     integrals: Integrals,
     occupancy: OccupancyClock,
@@ -54,6 +61,12 @@ pub struct Pool {
     first_bytes: Vec<FirstByte>,
     /// On one replica, since the streams were last taken.
     most_flowing: u32,
+}
+
+/// One instruction, where `f64::min` takes five to look out for NaN.
+#[inline(always)]
+fn lesser(left: f64, right: f64) -> f64 {
+    if left < right { left } else { right }
 }
 
 impl Pool {
@@ -72,13 +85,15 @@ impl Pool {
             rng,
             now_s,
             replicas: Vec::new(),
-            rotation: Rotation::default(),
+            vacant: BinaryHeap::new(),
+            rotation: Rotation::new(balancer),
             starting: VecDeque::new(),
             draining: 0,
             jobs: Slab::new(),
-            ends: BinaryHeap::new(),
+            ends: Agenda::default(),
             held: VecDeque::new(),
             open: 0,
+            is_metered: true,
             busy_replicas: 0.0,
             integrals: Integrals::default(),
             occupancy: OccupancyClock::default(),
@@ -88,6 +103,11 @@ impl Pool {
             first_bytes: Vec::new(),
             most_flowing: 0,
         }
+    }
+
+    /// For a pool that no gateway reports on: it keeps no occupancy, and no integrals but those of replicas.
+    pub fn unmetered(self) -> Self {
+        Self { is_metered: false, ..self }
     }
 
     pub fn counts(&self) -> Counts {
@@ -178,15 +198,25 @@ impl Pool {
                 let ready =
                     self.rotation.members().iter().copied().filter(|index| is_match(*index));
                 let index = ready.min_by_key(|index| self.replicas[*index as usize].outstanding)?;
-                self.rotation.leave(index);
-                self.busy_replicas -= self.cpu_share(self.replicas[index as usize].working);
+                self.rotation.leave(&[index]);
                 index
             }
         };
+        self.retire(index);
+        Some(self.replicas[index as usize].site)
+    }
+
+    /// Call once it is neither starting nor in the rotation.
+    fn retire(&mut self, index: u32) {
         let replica = &mut self.replicas[index as usize];
-        replica.phase = if replica.outstanding > 0 { Phase::Draining } else { Phase::Gone };
-        self.draining += u32::from(replica.outstanding > 0);
-        Some(replica.site)
+        self.busy_replicas -= replica.cpu_share;
+        if replica.outstanding > 0 {
+            replica.phase = Phase::Draining;
+            self.draining += 1;
+        } else {
+            replica.phase = Phase::Gone;
+            self.vacant.push(index);
+        }
     }
 
     /// Starts or stops replicas, all at one site, until `count` are starting or ready.
@@ -195,8 +225,21 @@ impl Pool {
         for _ in alive..count {
             self.start(Site::default());
         }
-        for _ in count..alive {
+        let surplus = alive.saturating_sub(count) as usize;
+        let cancelled = surplus.min(self.starting.len());
+        for _ in 0..cancelled {
             self.stop(|_| true);
+        }
+        if surplus > cancelled {
+            // Those that as many calls of `stop` would pick, in one pass.
+            self.count_replica_time();
+            let mut leaving = self.rotation.members().to_vec();
+            leaving.sort_by_key(|index| self.replicas[*index as usize].outstanding);
+            leaving.truncate(surplus - cancelled);
+            self.rotation.leave(&leaving);
+            for index in leaving {
+                self.retire(index);
+            }
         }
     }
 
@@ -219,6 +262,7 @@ impl Pool {
     }
 
     /// Sends in each request at its time, and advances to `until_s`.
+    #[inline(never)]
     pub fn serve(&mut self, requests: &[Request], until_s: f64, done: &mut impl FnMut(Finished)) {
         for request in requests {
             self.advance(request.arrival_s, done);
@@ -229,33 +273,34 @@ impl Pool {
 
     /// When [`Self::advance`] next has something to do.
     pub fn next_event_s(&self) -> f64 {
-        let end_s = self.ends.peek().map_or(f64::INFINITY, |end| end.time_s());
-        end_s.min(self.next_rare_event_s())
+        self.ends.first().time_s().min(self.next_rare_event_s())
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_rare_event_s(&self) -> f64 {
         let ready_s = self.starting.front().map_or(f64::INFINITY, |start| start.0);
         self.held.front().map_or(ready_s, |oldest| ready_s.min(oldest.arrival_s + self.timeout_s))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self, until_s: f64, done: &mut impl FnMut(Finished)) {
         loop {
-            let rare_s = self.next_rare_event_s();
-            match self.ends.peek().copied().filter(|end| end.time_s() <= until_s.min(rare_s)) {
-                Some(end) => {
-                    self.ends.pop();
-                    self.finish(end, done);
-                }
-                None if rare_s <= until_s => self.handle_rare_event(rare_s, done),
-                None => return self.move_to(until_s),
+            let (end, mut rare_s) = (self.ends.first(), f64::INFINITY);
+            if self.starting.len() + self.held.len() > 0 {
+                rare_s = self.next_rare_event_s();
+            }
+            if end.time_s() <= lesser(until_s, rare_s) {
+                self.finish(end, done);
+            } else if rare_s <= until_s {
+                self.handle_rare_event(rare_s, done);
+            } else {
+                return self.move_to(until_s);
             }
         }
     }
 
     /// Sends in a request at the pool's present moment.
-    #[inline]
+    #[inline(always)]
     pub fn arrive(&mut self, request: Request, done: &mut impl FnMut(Finished)) {
         self.open += 1;
         if self.open > MAX_OPEN_REQUESTS {
@@ -267,11 +312,13 @@ impl Pool {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn move_to(&mut self, time_s: f64) {
-        let elapsed_s = time_s - self.now_s;
-        self.integrals.request_s += elapsed_s * f64::from(self.open);
-        self.integrals.busy_replica_s += elapsed_s * self.busy_replicas;
+        if self.is_metered {
+            let elapsed_s = time_s - self.now_s;
+            self.integrals.request_s += elapsed_s * f64::from(self.open);
+            self.integrals.busy_replica_s += elapsed_s * self.busy_replicas;
+        }
         self.now_s = time_s;
     }
 
@@ -282,21 +329,12 @@ impl Pool {
         self.counted_until_s = self.now_s;
     }
 
-    #[inline]
-    fn cpu_share(&self, working: u32) -> f64 {
-        (f64::from(working) / self.model.cores.unwrap_or(f64::from(self.model.slots))).min(1.0)
-    }
-
     fn add(&mut self, site: Site, phase: Phase) -> u32 {
         self.count_replica_time();
-        let index =
-            self.replicas.iter().rposition(|replica| replica.phase == Phase::Gone).unwrap_or_else(
-                || {
-                    self.replicas.push(SimulatedReplica::default());
-                    self.replicas.len() - 1
-                },
-            );
-        (self.replicas[index].phase, self.replicas[index].site) = (phase, site);
+        let index = self.vacant.pop().map_or(self.replicas.len(), |index| index as usize);
+        self.replicas.resize_with(self.replicas.len().max(index + 1), Default::default);
+        let replica = &mut self.replicas[index];
+        (replica.phase, replica.site, replica.is_remote) = (phase, site, site.round_trip_s > 0.0);
         index as u32
     }
 
@@ -317,14 +355,15 @@ impl Pool {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn pick(&mut self) -> Option<u32> {
-        let index = self.rotation.pick(self.balancer, &mut self.rng)?;
+        let index = self.rotation.pick(&mut self.rng)?;
         (self.balancer != Balancer::SharedQueue
             || self.replicas[index as usize].outstanding < self.model.slots)
             .then_some(index)
     }
 
+    #[inline(never)]
     fn release_held(&mut self, done: &mut impl FnMut(Finished)) {
         while let Some(&request) = self.held.front() {
             let Some(index) = self.pick() else { return };
@@ -348,7 +387,7 @@ impl Pool {
         });
     }
 
-    #[inline]
+    #[inline(always)]
     fn dispatch(&mut self, request: Request, index: u32, done: &mut impl FnMut(Finished)) {
         let replica = &mut self.replicas[index as usize];
         let has_slot = replica.working < self.model.slots;
@@ -357,52 +396,73 @@ impl Pool {
         {
             return self.fail(request, done);
         }
-        self.occupancy.advance(replica, self.now_s, 0.0);
+        if self.is_metered {
+            self.occupancy.advance(replica, self.now_s, 0.0);
+            replica.requests = replica.requests.wrapping_add(1);
+        }
         replica.outstanding += 1;
-        replica.requests = replica.requests.wrapping_add(1);
+        replica.working += u32::from(has_slot);
+        let outstanding = replica.outstanding;
         self.rotation.rerank(index, replica.rank());
         let job = Job {
             request,
             dispatched_s: self.now_s,
-            outstanding: replica.outstanding,
+            outstanding,
             replica: index,
             first_byte_at_s: f64::INFINITY,
             most_working: 0,
         };
         let job_index = self.jobs.insert(job) as u32;
         if has_slot {
-            self.begin(job_index, index);
+            self.begin(job_index, index, request);
         } else {
             replica.queue.push_back(job_index);
         }
     }
 
-    #[inline]
-    fn set_working(&mut self, index: u32, change: i32) {
-        let replica = &mut self.replicas[index as usize];
-        let (before, after) = (replica.working, replica.working.wrapping_add_signed(change));
-        replica.working = after;
-        if replica.phase == Phase::Ready {
-            self.busy_replicas += self.cpu_share(after) - self.cpu_share(before);
+    /// Call when a replica's working count has changed.
+    #[inline(always)]
+    fn meter_cpu(&mut self, index: u32) {
+        if self.is_metered {
+            let replica = &mut self.replicas[index as usize];
+            let share = self.model.cpu_share(replica.working);
+            let before = std::mem::replace(&mut replica.cpu_share, share);
+            if replica.phase == Phase::Ready {
+                self.busy_replicas += share - before;
+            }
         }
     }
 
-    #[inline]
-    fn begin(&mut self, job_index: u32, index: u32) {
-        self.set_working(index, 1);
-        let Request { arrival_s, work_s, .. } = self.jobs[job_index as usize].request;
-        let work_s =
-            if arrival_s < self.now_s { work_s * self.model.queued_stretch } else { work_s };
-        if !self.model.has_shared_speed() {
-            return self.ends.push(Due::new(self.now_s + work_s, job_index));
+    /// Call once the job counts among its replica's working ones.
+    #[inline(always)]
+    fn begin(&mut self, job_index: u32, index: u32, request: Request) {
+        self.meter_cpu(index);
+        let has_waited = request.arrival_s < self.now_s;
+        let work_s = request.work_s * if has_waited { self.model.queued_stretch } else { 1.0 };
+        if self.model.has_shared_speed() {
+            self.begin_sharing(job_index, index, work_s);
+        } else {
+            self.ends.push(Due::new(self.now_s + work_s, job_index));
         }
+    }
+
+    #[inline(never)]
+    fn begin_sharing(&mut self, job_index: u32, index: u32, work_s: f64) {
         let (model, cores) = (&self.model, &mut self.replicas[index as usize].cores);
-        self.ends.extend(cores.change(self.now_s, |n| model.speed(n), Some((job_index, work_s))));
+        self.ends
+            .set(index, cores.change(self.now_s, |n| model.speed(n), Some((job_index, work_s))));
         if let Some(pace) = self.model.pace {
             self.begin_stream(job_index, pace.first_byte_s.min(work_s));
         }
     }
 
+    #[inline(never)]
+    fn end_sharing(&mut self, index: u32, now_s: f64) {
+        let (model, cores) = (&self.model, &mut self.replicas[index as usize].cores);
+        self.ends.set(index, cores.change(now_s, |n| model.speed(n), None));
+    }
+
+    #[inline(never)]
     fn begin_stream(&mut self, job_index: u32, first_byte_s: f64) {
         let job = &mut self.jobs[job_index as usize];
         job.first_byte_at_s = self.now_s + first_byte_s;
@@ -412,18 +472,17 @@ impl Pool {
             *most = replica.working.max(*most);
         }
         self.most_flowing = self.most_flowing.max(replica.working);
-        let at_s = job.first_byte_at_s;
-        self.first_bytes.push(FirstByte { at_s, answer: self.outcome(&job, at_s) });
+        let (at_s, round_trip_s) = (job.first_byte_at_s, replica.site.round_trip_s);
+        self.first_bytes.push(FirstByte { at_s, answer: self.outcome(&job, at_s, round_trip_s) });
     }
 
-    #[inline]
-    fn outcome(&self, job: &Job, end_s: f64) -> Finished {
-        let answered_s = job.first_byte_at_s.min(end_s);
-        let round_trip_s = self.replicas[job.replica as usize].site.round_trip_s;
+    #[inline(always)]
+    fn outcome(&self, job: &Job, end_s: f64, round_trip_s: f64) -> Finished {
+        let answered_s = lesser(job.first_byte_at_s, end_s);
         let latency_s = answered_s - job.request.arrival_s + round_trip_s;
         Finished {
             request: job.request,
-            latency_s: latency_s.min(self.timeout_s),
+            latency_s: lesser(latency_s, self.timeout_s),
             served_s: end_s - job.dispatched_s,
             outstanding: job.outstanding,
             ok: latency_s <= self.timeout_s,
@@ -432,49 +491,63 @@ impl Pool {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish(&mut self, end: Due, done: &mut impl FnMut(Finished)) {
-        // Where speeds are shared an end may have been planned anew, and its job may be gone.
-        let Some(&job) = self.jobs.get(end.job() as usize) else { return };
+        let job = self.jobs.remove(end.job() as usize);
         let index = job.replica as usize;
         if self.model.has_shared_speed() {
-            let (model, cores) = (&self.model, &mut self.replicas[index].cores);
-            if cores.next != Some(end) {
-                return;
-            }
-            self.ends.extend(cores.change(end.time_s(), |n| model.speed(n), None));
+            self.end_sharing(job.replica, end.time_s());
+        } else {
+            self.ends.pop();
         }
         self.move_to(end.time_s());
-        self.set_working(job.replica, -1);
-        self.jobs.remove(end.job() as usize);
-        self.occupancy.advance(&mut self.replicas[index], self.now_s, 1.0);
-        self.replicas[index].outstanding -= 1;
-        self.open -= 1;
-        done(self.outcome(&job, self.now_s));
-
-        while self.replicas[index].working < self.model.slots {
-            let Some(next) = self.replicas[index].queue.pop_front() else { break };
-            let request = self.jobs[next as usize].request;
-            if self.now_s - request.arrival_s < self.timeout_s {
-                self.begin(next, job.replica);
-            } else {
-                // Its client has gone, so it is dropped unserved.
-                self.replicas[index].outstanding -= 1;
-                self.jobs.remove(next as usize);
-                self.fail(request, done);
-            }
+        let replica = &mut self.replicas[index];
+        if self.is_metered {
+            self.occupancy.advance(replica, self.now_s, 1.0);
         }
+        replica.working -= 1;
+        replica.outstanding -= 1;
+        let (round_trip_s, phase, mut rank) =
+            (replica.site.round_trip_s, replica.phase, replica.rank());
+        let has_queue = replica.outstanding > replica.working;
+        self.meter_cpu(job.replica);
+        self.open -= 1;
+        done(self.outcome(&job, self.now_s, round_trip_s));
 
-        let replica = &self.replicas[index];
-        if replica.phase == Phase::Ready {
-            self.rotation.rerank(job.replica, replica.rank());
+        if has_queue {
+            self.serve_queue(job.replica, done);
+            rank = self.replicas[index].rank();
+        }
+        if phase == Phase::Ready {
+            self.rotation.rerank(job.replica, rank);
             if !self.held.is_empty() {
                 self.release_held(done);
             }
-        } else if replica.outstanding == 0 {
+        } else if self.replicas[index].outstanding == 0 {
             self.count_replica_time();
             self.replicas[index].phase = Phase::Gone;
+            self.vacant.push(job.replica);
             self.draining -= 1;
+        }
+    }
+
+    /// Gives a replica's free slots to the requests that wait there.
+    #[inline(always)]
+    fn serve_queue(&mut self, index: u32, done: &mut impl FnMut(Finished)) {
+        loop {
+            let replica = &mut self.replicas[index as usize];
+            let has_slot = replica.working < self.model.slots;
+            let Some(next) = replica.queue.pop_front_if(|_| has_slot) else { return };
+            let request = self.jobs[next as usize].request;
+            if self.now_s - request.arrival_s < self.timeout_s {
+                replica.working += 1;
+                self.begin(next, index, request);
+            } else {
+                // Its client has gone, so it is dropped unserved.
+                replica.outstanding -= 1;
+                self.jobs.remove(next as usize);
+                self.fail(request, done);
+            }
         }
     }
 }

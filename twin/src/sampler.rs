@@ -4,6 +4,8 @@ use common::service_time::ServiceTime;
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Exp1, StandardNormal};
 
+use crate::pool::Request;
+
 /// A named algorithm, unlike `SmallRng`, so that a seed means the same on every platform.
 pub type Rng = rand::rngs::Xoshiro256PlusPlus;
 
@@ -18,6 +20,22 @@ pub struct Sampler(ServiceTime);
 impl Sampler {
     pub fn new(model: &ServiceTime) -> Self {
         Self(model.clone())
+    }
+
+    /// Draws each request's work in turn, as [`Self::draw`] would.
+    pub fn draw_work(&self, rng: &mut Rng, requests: &mut [Request]) {
+        let ServiceTime::Lognormal { mu, sigma, shift_s } = self.0 else {
+            return requests.iter_mut().for_each(|request| request.work_s = self.draw(rng));
+        };
+        // In two passes, since a call of `exp` would move the generator out of its registers.
+        let mut local_rng = rng.clone();
+        for request in requests.iter_mut() {
+            request.work_s = mu + sigma * local_rng.sample::<f64, _>(StandardNormal);
+        }
+        *rng = local_rng;
+        for request in requests {
+            request.work_s = (shift_s + request.work_s.exp()).max(0.0);
+        }
     }
 
     /// One service time, in seconds.
@@ -73,6 +91,13 @@ mod tests {
         ] {
             let (sampler, mut rng) = (Sampler::new(&model), seeded(1, 0));
             let mean_s = (0..100_000).map(|_| sampler.draw(&mut rng)).sum::<f64>() / 1e5;
+            let mut requests = [Request { arrival_s: 0.0, work_s: 0.0, tag: 0 }; 50];
+            let mut same_rng = rng.clone();
+            sampler.draw_work(&mut rng, &mut requests);
+            assert!(
+                requests.iter().all(|request| request.work_s == sampler.draw(&mut same_rng))
+                    && rng == same_rng
+            );
             assert!(
                 (model.mean_s() - 0.2).abs() < 1e-9 && (mean_s - 0.2).abs() < 0.003,
                 "{model:?}: {mean_s}"

@@ -1,7 +1,5 @@
 //! Judges requests as their clients see them, exactly and apart from any controller.
 
-use std::collections::VecDeque;
-
 use common::spec::{Objective, ServiceSpec};
 
 use crate::{Measures, Tally, pool::Finished};
@@ -21,8 +19,8 @@ pub struct Scorekeeper {
     tally: Tally,
     slow_requests: u64,
     /// From `first_second` on, those that are not yet judged.
-    windows: VecDeque<Window>,
-    first_second: u64,
+    windows: Vec<Window>,
+    first_second: f64,
 }
 
 impl Scorekeeper {
@@ -32,15 +30,15 @@ impl Scorekeeper {
             counts_requests: spec.counts_requests(),
             tally: Tally::default(),
             slow_requests: 0,
-            windows: VecDeque::new(),
-            first_second: 0,
+            windows: Vec::new(),
+            first_second: 0.0,
         }
     }
 
     /// Counts requests that arrive in the second of `arrival_s`.
     #[inline]
     pub fn begin(&mut self, arrival_s: f64, count: u32) {
-        let index = (arrival_s as u64 - self.first_second) as usize;
+        let index = (arrival_s - self.first_second) as u32 as usize;
         if self.windows.len() <= index {
             self.windows.resize(index + 1, Window::default());
         }
@@ -54,16 +52,16 @@ impl Scorekeeper {
     }
 
     /// As [`Self::end`], for a simulated request.
-    #[inline]
+    #[inline(always)]
     pub fn end_simulated(&mut self, done: &Finished, spec: &ServiceSpec) {
         let latency_s = done.latency_s + spec.network_s;
         self.end_with(done.request.arrival_s, latency_s, done.ok, done.is_sound(spec.chunk_gap_s));
     }
 
-    #[inline]
+    #[inline(always)]
     fn end_with(&mut self, arrival_s: f64, latency_s: f64, ok: bool, is_sound: bool) {
         self.tally.add_request(latency_s, ok);
-        let window = &mut self.windows[(arrival_s as u64 - self.first_second) as usize];
+        let window = &mut self.windows[(arrival_s - self.first_second) as u32 as usize];
         window.ended += 1;
         let is_in_time = is_sound && latency_s <= self.objective.latency_s;
         window.in_time += u32::from(is_in_time);
@@ -72,22 +70,26 @@ impl Scorekeeper {
 
     /// Judges the seconds whose requests have all ended. Call it between two seconds.
     pub fn judge_ended_windows(&mut self) {
-        while let Some(window) = self.windows.pop_front_if(|window| window.ended == window.arrivals)
-        {
+        let ended =
+            self.windows.iter().take_while(|window| window.ended == window.arrivals).count();
+        for window in self.windows.drain(..ended) {
             let [arrivals, in_time] = [window.arrivals, window.in_time].map(f64::from);
             self.tally.add_window(
                 (arrivals > 0.0).then(|| self.objective.is_violated(arrivals, in_time)),
             );
-            self.first_second += 1;
+            self.first_second += 1.0;
         }
+    }
+
+    /// The requests or seconds, whichever the objective counts, that have missed it so far.
+    pub fn misses(&self) -> u64 {
+        if self.counts_requests { self.slow_requests } else { self.tally.violations }
     }
 
     pub fn measures(&self) -> Measures {
         let measures = self.tally.measures();
         let slow_pct = 100.0 * self.slow_requests as f64 / measures.requests.max(1) as f64;
-        let bad_pct = if self.counts_requests { slow_pct } else { measures.violation_pct };
-        // A budget of zero is overspent by any miss, and JSON has no infinity.
-        let budget_spent = bad_pct / (100.0 * self.objective.budget).max(1e-12);
-        Measures { slow_pct, budget_spent, ..measures }
+        Measures { slow_pct, ..measures }
+            .with_budget_spent(self.objective.budget, self.counts_requests)
     }
 }

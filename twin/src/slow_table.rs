@@ -121,7 +121,8 @@ fn log_shares(
     utilisation: f64,
     seed: u64,
 ) -> [f64; LIMITS] {
-    let mut pool = Pool::new(0.0, twin.replica(), spec.balancer, f64::MAX, seeded(seed, 2));
+    let mut pool =
+        Pool::new(0.0, twin.replica(), spec.balancer, f64::MAX, seeded(seed, 2)).unmetered();
     for _ in 0..replicas {
         pool.add_ready(Site::default());
     }

@@ -15,6 +15,8 @@ const LEAST_SERVICE_TIMES: f64 = 15.0;
 const LEAST_SECONDS: f64 = 5.0;
 const MAX_REQUESTS: f64 = 1e6;
 const MAX_SECONDS: f64 = 1e5;
+/// Draws overlap in the processor when many are made in a row.
+const BATCH_REQUESTS: usize = 512;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Steady {
@@ -56,7 +58,8 @@ impl Twin {
         }
 
         let mut pool =
-            Pool::new(0.0, self.replica(), spec.balancer, spec.timeout_s, seeded(seed, 2));
+            Pool::new(0.0, self.replica(), spec.balancer, spec.timeout_s, seeded(seed, 2))
+                .unmetered();
         (0..replicas).for_each(|_| pool.add_ready(Site::default()));
         let mut windows = vec![Window::default(); duration_s as usize + 1];
         let mut total_latency_s = 0.0;
@@ -65,7 +68,7 @@ impl Twin {
             // The twin knows no routes, and takes the ignored ones for those that are too slow by themselves.
             let is_ignored = !is_in_time_alone && !spec.ignore.is_empty();
             if done.request.arrival_s >= judged_from_s && !is_ignored {
-                let window = &mut windows[done.request.arrival_s as usize];
+                let window = &mut windows[done.request.arrival_s as u32 as usize];
                 window.arrivals += 1;
                 window.in_time +=
                     u32::from(done.is_sound(spec.chunk_gap_s) && done.latency_s <= limit_s);
@@ -74,12 +77,18 @@ impl Twin {
             }
         };
         let mut work_rng = seeded(seed, 1);
-        for arrival_s in self.clumping.arrivals_s(rps, duration_s, &mut seeded(seed, 0)) {
-            let work_s = self.work_s() * self.shape().draw(&mut work_rng);
-            pool.advance(arrival_s, &mut judge);
-            pool.arrive(Request { arrival_s, work_s, tag: 0 }, &mut judge);
+        let (mean_s, mut batch) = (self.work_s(), Vec::with_capacity(BATCH_REQUESTS));
+        let arrivals_s = self.clumping.arrivals_s(rps, duration_s, &mut seeded(seed, 0));
+        for times_s in arrivals_s.chunks(BATCH_REQUESTS) {
+            batch.clear();
+            batch.extend(times_s.iter().map(|&arrival_s| Request {
+                arrival_s,
+                work_s: mean_s * self.shape().draw(&mut work_rng),
+                tag: 0,
+            }));
+            pool.serve(&batch, times_s[times_s.len() - 1], &mut judge);
         }
-        pool.advance(f64::MAX, &mut judge);
+        pool.serve(&[], f64::MAX, &mut judge);
 
         let mut steady = Steady { total_latency_s, ..Steady::default() };
         for window in windows.iter().filter(|window| window.arrivals > 0) {

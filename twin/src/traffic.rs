@@ -1,9 +1,9 @@
 //! When requests arrive.
 
 use rand::RngExt;
-use rand_distr::Exp1;
+use rand_distr::{Exp1, Poisson};
 
-use crate::{Rng, seeded};
+use crate::{Rng, pool::Request, seeded};
 
 /// Times are seconds from the start, ascending.
 #[derive(Clone, Debug, PartialEq)]
@@ -55,7 +55,53 @@ impl Traffic {
 
     /// Arrivals in order, drawn as they are needed. What comes later in the traffic changes no earlier one.
     pub fn arrivals(&self, seed: u64) -> impl Iterator<Item = Arrival> + Send + '_ {
-        Arrivals { traffic: self, rng: seeded(seed, 0), index: 0, time_s: 0.0, left_in_second: 0 }
+        Arrivals::new(self, seed)
+    }
+
+    /// The same arrivals in batches. Each call adds those before a time to a list, with their work if it is known, and else with 0.
+    pub fn arrivals_before(&self, seed: u64) -> impl FnMut(f64, &mut Vec<Request>) + '_ {
+        let mut arrivals = Arrivals::new(self, seed);
+        let mut upcoming = arrivals.next();
+        move |end_s, requests| {
+            while let Some(arrival) = upcoming.filter(|arrival| arrival.time_s < end_s) {
+                requests.push(Request {
+                    arrival_s: arrival.time_s,
+                    work_s: arrival.service_s.unwrap_or(0.0),
+                    tag: 0,
+                });
+                upcoming = arrivals.rest_of_step(end_s, requests).or_else(|| arrivals.next());
+            }
+        }
+    }
+
+    /// The arrivals of each second. Those of rates are drawn at once, and so differ by chance from [`Self::arrivals`].
+    pub fn counts_by_second(&self, seed: u64) -> impl Iterator<Item = u32> + '_ {
+        let (mut rng, mut index) = (seeded(seed, 0), 0);
+        (0..self.duration_s().ceil() as usize).map(move |second| {
+            let (start_s, end_s) = (second as f64, second as f64 + 1.0);
+            match self {
+                Self::Counts { per_second } => per_second[second],
+                Self::Requests { times_s, .. } => {
+                    let count = times_s[index..].partition_point(|time_s| *time_s < end_s);
+                    index += count;
+                    count as u32
+                }
+                Self::Rates { steps, duration_s } => {
+                    let mut mean = 0.0;
+                    while let Some(&(from_s, rps)) = steps.get(index) {
+                        let until_s = steps
+                            .get(index + 1)
+                            .map_or(*duration_s, |next| next.0.min(*duration_s));
+                        mean += rps * (until_s.min(end_s) - from_s.max(start_s)).max(0.0);
+                        if until_s > end_s {
+                            break;
+                        }
+                        index += 1;
+                    }
+                    Poisson::new(mean).map_or(0, |counts| rng.sample(counts) as u32)
+                }
+            }
+        })
     }
 }
 
@@ -65,6 +111,31 @@ struct Arrivals<'a> {
     index: usize,
     time_s: f64,
     left_in_second: u32,
+}
+
+impl<'a> Arrivals<'a> {
+    fn new(traffic: &'a Traffic, seed: u64) -> Self {
+        Self { traffic, rng: seeded(seed, 0), index: 0, time_s: 0.0, left_in_second: 0 }
+    }
+
+    /// What `next` does within one step of rates, in a tight loop. Call it after an arrival. It adds those before
+    /// `before_s` to the list, and returns the first that is later, unless the step ends first.
+    fn rest_of_step(&mut self, before_s: f64, requests: &mut Vec<Request>) -> Option<Arrival> {
+        let Traffic::Rates { steps, duration_s } = self.traffic else { return None };
+        let rps = steps.get(self.index)?.1;
+        let end_s = steps.get(self.index + 1).map_or(*duration_s, |next| next.0.min(*duration_s));
+        let (mut rng, mut time_s, until_s) = (self.rng.clone(), self.time_s, before_s.min(end_s));
+        loop {
+            time_s += rng.sample::<f64, _>(Exp1) / rps;
+            if time_s >= until_s {
+                break;
+            }
+            requests.push(Request { arrival_s: time_s, work_s: 0.0, tag: 0 });
+        }
+        (self.rng, self.time_s) = (rng, time_s.min(end_s));
+        self.index += usize::from(time_s >= end_s);
+        (time_s < end_s).then_some(Arrival { time_s, service_s: None })
+    }
 }
 
 impl Iterator for Arrivals<'_> {
@@ -126,6 +197,40 @@ mod tests {
         assert!(times_s.is_sorted());
         times_s.iter().for_each(|time_s| counts[*time_s as usize] += 1);
         counts
+    }
+
+    #[test]
+    fn batches_are_the_arrivals_one_by_one() {
+        let steps = vec![(0.5, 90.0), (1.5, 0.0), (3.0, 400.0), (3.25, 2.0), (7.0, 50.0)];
+        for traffic in [
+            Traffic::Rates { steps, duration_s: 8.5 },
+            Traffic::Counts { per_second: vec![3, 0, 9] },
+        ] {
+            let (mut add_before, mut requests) = (traffic.arrivals_before(1), Vec::new());
+            for end_s in (1..=9).map(f64::from) {
+                add_before(end_s, &mut requests);
+                let singly = traffic
+                    .arrivals(1)
+                    .map(|arrival| arrival.time_s)
+                    .filter(|time_s| *time_s < end_s);
+                assert!(singly.eq(requests.iter().map(|request| request.arrival_s)));
+            }
+        }
+    }
+
+    #[test]
+    fn seconds_are_counted_without_their_arrivals() {
+        let counts = |traffic: Traffic| traffic.counts_by_second(1).collect::<Vec<_>>();
+        assert_eq!(counts(Traffic::Counts { per_second: vec![3, 0, 5] }), [3, 0, 5]);
+        assert_eq!(
+            counts(Traffic::Requests { times_s: vec![0.0, 0.9, 2.0], service_s: Vec::new() }),
+            [2, 0, 1]
+        );
+        let steps = vec![(0.0, 1e6), (1.5, 0.0), (3.0, 4e6), (3.25, 2e6)];
+        let drawn = counts(Traffic::Rates { steps, duration_s: 4.5 });
+        let tenths_of_millions: Vec<u32> =
+            drawn.iter().map(|count| (count + 50_000) / 100_000).collect();
+        assert_eq!(tenths_of_millions, [10, 5, 0, 25, 10]);
     }
 
     #[test]

@@ -19,6 +19,7 @@ pub struct OccupancyBin {
 
 impl OccupancyBin {
     /// `min(outstanding, servers)`, taking the middle of a level that stands for several counts.
+    #[inline]
     pub fn working(&self, servers: u32) -> f64 {
         let width = 1u32 << self.outstanding.max(8).ilog2() >> 3;
         (f64::from(self.outstanding) + f64::from(width - 1) / 2.0).min(f64::from(servers))
@@ -35,6 +36,7 @@ impl Occupancy {
     }
 
     /// Records that a replica had `outstanding` requests for `seconds`, and that `departures` of them then ended.
+    #[inline]
     pub fn add(&mut self, outstanding: u32, seconds: f64, departures: f64) {
         if outstanding == 0 {
             return;
@@ -49,15 +51,18 @@ impl Occupancy {
         self.0[index].departures += departures;
     }
 
+    #[inline]
     pub fn merge(&mut self, other: &Self) {
         other.0.iter().for_each(|bin| self.add(bin.outstanding, bin.seconds, bin.departures));
     }
 
+    #[inline]
     pub fn departures(&self) -> f64 {
         self.0.iter().map(|bin| bin.departures).sum()
     }
 
     /// The work done, if a replica serves `servers` requests at full speed: `Σ seconds × min(outstanding, servers)`.
+    #[inline]
     pub fn work_s(&self, servers: u32) -> f64 {
         self.0.iter().map(|bin| bin.seconds * bin.working(servers)).sum()
     }

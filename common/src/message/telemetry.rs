@@ -194,12 +194,14 @@ impl Cohort {
 
 impl LoadBin {
     /// Exact up to 16, then eight levels to each doubling, which keeps a report small.
+    #[inline]
     pub fn level(outstanding: u32) -> u32 {
         let dropped_bits = (32 - outstanding.leading_zeros()).saturating_sub(4);
         (outstanding >> dropped_bits << dropped_bits).max(1)
     }
 
     /// The bin for `outstanding` in an ascending list, added if need be.
+    #[inline]
     pub fn entry(bins: &mut Vec<Self>, outstanding: u32) -> &mut Self {
         let outstanding = Self::level(outstanding);
         let index = bins.binary_search_by_key(&outstanding, |bin| bin.outstanding).unwrap_or_else(
@@ -212,10 +214,12 @@ impl LoadBin {
     }
 
     /// Adds `others` to an ascending list.
+    #[inline]
     pub fn merge_all(bins: &mut Vec<Self>, others: &[Self]) {
         others.iter().for_each(|bin| Self::entry(bins, bin.outstanding).merge(bin));
     }
 
+    #[inline]
     pub fn record(&mut self, seconds: f64) {
         self.merge(&Self {
             outstanding: self.outstanding,
@@ -225,6 +229,7 @@ impl LoadBin {
         });
     }
 
+    #[inline]
     pub fn merge(&mut self, other: &Self) {
         self.count += other.count;
         self.sum_s += other.sum_s;

@@ -18,6 +18,8 @@ use crate::window::{Ewma, Recent};
 
 const FEATURES: usize = 10;
 const MAX_LEAD_S: usize = 600;
+/// Forecasts are kept for this many seconds more than twice their horizon, in case starts turn out slower.
+const SPARE_FORECASTS: usize = 128;
 /// After a gap of this many memories, nothing of a mean is left.
 const MEMORIES_TO_FORGET: f64 = 25.0;
 
@@ -224,7 +226,8 @@ impl Forecaster {
             + short_cycle.max(long_cycle).max(0.0)
             + week.max(0.0);
         let ahead_rps = (base_rps + dot(&self.learned.weights, &features)).clamp(0.0, highest_rps);
-        self.issued.push(Issued { features, base_rps, ahead_rps, scale }, 2 * MAX_LEAD_S);
+        let kept = 2 * (lead_s + span_s) + SPARE_FORECASTS;
+        self.issued.push(Issued { features, base_rps, ahead_rps, scale }, kept);
 
         let is_level = |short: usize, long: usize| {
             (means[short] - means[long]).abs()

@@ -37,9 +37,9 @@ pub(super) fn judge(
     });
     let sentences = match baseline {
         None if !is_kept => {
-            let (setup, traffic) = (&replay.setup, &replay.traffic);
-            let cause = compare::why_no_count_helps(setup, traffic, None)
-                .unwrap_or_else(|| compare::what_more_replicas_do(setup, traffic, None));
+            let run = sim::Run::new(&replay.setup, &replay.traffic);
+            let cause = compare::why_no_count_helps(&run)
+                .unwrap_or_else(|| compare::what_more_replicas_do(&run));
             vec!["No policy here keeps the objective.".to_owned(), cause]
         }
         _ if too_early.is_some() => Vec::new(),

@@ -10,7 +10,7 @@ use crate::peers::{Trial, Trials, cheapest_within};
 /// The comparison is repeated with other random draws, for its range. Chance matters less in a long one.
 const REPEATS: u64 = 4;
 const LONG_RUN_REPEATS: u64 = 2;
-const LONG_RUN_REQUESTS: u64 = 2_000_000;
+const LONG_RUN_REQUESTS: f64 = 2e6;
 const LONG_RUN_S: f64 = 6.0 * 3_600.0;
 /// A peer within these multiples of the budget and of the baseline's cost may be the baseline under other draws.
 const CONTENDING_BUDGET: f64 = 2.0;
@@ -57,7 +57,7 @@ impl Verdict {
         match (auto.filter(|auto| auto.measures.keeps_objective()), baseline) {
             (Some(auto), Some(baseline)) => {
                 let contenders = contenders(&trials.setup.spec, &peers, baseline, best_fixed);
-                let repeats = repeat(trials, &contenders, auto.measures.requests);
+                let repeats = repeat(trials, &contenders);
                 let row = rows.iter().find(|row| row.trial.policy == baseline.policy);
                 let name = row.map(|row| row.name.clone()).unwrap_or_default();
                 let run = (auto.measures.mean_replicas, baseline.measures.mean_replicas);
@@ -65,7 +65,7 @@ impl Verdict {
                 if let Some(price) = price {
                     found.set_price(price);
                 }
-                sentences.extend([found.headline(), found.worth(), baseline_sentence(&repeats)]);
+                sentences.extend([found.headline(), found.worth(), baseline_sentence(trials, &repeats)]);
             }
             (Some(_), None) if peers.is_empty() => sentences.push("SimuScale keeps the objective.".to_owned()),
             (Some(_), None) => sentences.push(
@@ -79,10 +79,11 @@ impl Verdict {
                 sentences.push("No policy here keeps the objective.".to_owned());
                 // The search takes several runs, which one who tries a single peer has not asked for.
                 let searches = auto.is_some() || rows.len() > 1;
-                let (setup, traffic) = (&trials.setup, trials.traffic);
+                let short_cut = sim::ShortCut::default();
+ let run = trials.template(&short_cut);
                 sentences.extend(
-                    compare::why_no_count_helps(setup, traffic, trials.ignored)
-                        .or_else(|| searches.then(|| compare::what_more_replicas_do(setup, traffic, trials.ignored))),
+                    compare::why_no_count_helps(&run)
+                        .or_else(|| searches.then(|| compare::what_more_replicas_do(&run))),
                 );
             }
         }
@@ -122,14 +123,34 @@ fn contenders(
     policies
 }
 
-fn repeat(trials: &Trials<'_>, peers: &[Policy], requests: u64) -> Repeats {
+fn repeat_count(trials: &Trials<'_>) -> u64 {
+    let is_long = trials.traffic.expected_requests() >= LONG_RUN_REQUESTS
+        || trials.traffic.duration_s() >= LONG_RUN_S;
+    match (trials.takes_short_cut, is_long) {
+        (true, _) => 0,
+        (false, true) => LONG_RUN_REPEATS,
+        (false, false) => REPEATS,
+    }
+}
+
+/// Runs like those that will be repeated, if `auto` and one of the `given` policies or of the default ones keep the objective.
+pub(super) fn likely_repeats(trials: &Trials<'_>, given: &[(String, Policy)]) -> Vec<Policy> {
+    let compares =
+        given.is_empty() || given.len() > 1 && given.iter().any(|named| named.1 == Policy::Auto);
+    [Policy::Auto, STOCK_HPA, STOCK_HPA].repeat(if compares {
+        repeat_count(trials) as usize
+    } else {
+        0
+    })
+}
+
+fn repeat(trials: &Trials<'_>, peers: &[Policy]) -> Repeats {
     let policies: Vec<&Policy> = [&Policy::Auto].into_iter().chain(peers).collect();
-    let is_long = requests >= LONG_RUN_REQUESTS || trials.traffic.duration_s() >= LONG_RUN_S;
-    let repeats = if is_long { LONG_RUN_REPEATS } else { REPEATS };
-    trials.expect(repeats as usize * policies.len());
+    let repeats = repeat_count(trials);
+    trials.expect((0..repeats).flat_map(|_| policies.iter().map(|policy| **policy)));
     let run_all = |number: u64| -> Vec<Trial> {
         let again = trials.with_seed(trials.setup.seed.wrapping_add(number));
-        policies.par_iter().map(|policy| again.run(**policy, |_| {})).collect()
+        policies.par_iter().map(|policy| again.run(**policy)).collect()
     };
     let runs: Vec<Vec<Trial>> = (1..=repeats).into_par_iter().map(run_all).collect();
     let cost = |run: &Vec<Trial>| {
@@ -141,7 +162,12 @@ fn repeat(trials: &Trials<'_>, peers: &[Policy], requests: u64) -> Repeats {
     }
 }
 
-fn baseline_sentence(repeats: &Repeats) -> String {
+fn baseline_sentence(trials: &Trials<'_>, repeats: &Repeats) -> String {
+    if trials.takes_short_cut {
+        return "The baseline is the cheapest other policy here that keeps the objective. With the short cut \
+                the comparison is run once; --exact repeats it, and gives a range."
+            .to_owned();
+    }
     let misses = match repeats.missed_by_auto {
         0 => String::new(),
         runs => format!(" SimuScale missed the objective in {runs} of the repeated runs."),

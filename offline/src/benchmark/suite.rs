@@ -98,13 +98,14 @@ fn run_case(SuiteCase { setting, traffic, peers }: SuiteCase, args: &BenchmarkAr
         setup: setting.setup(args.seed),
         traffic: &traffic,
         starts_settled: false,
+        takes_short_cut: false,
         telemetry: args.telemetry,
         progress: output::ProgressBar::hidden(),
     };
     let peers = peers
         .or_else(|| (!args.no_peers).then(|| tune_peers(&setting, &trials)))
         .unwrap_or_default();
-    let auto = trials.run(Policy::Auto, |_| {}).measures;
+    let auto = trials.run(Policy::Auto).measures;
     CaseResult {
         setting,
         hours: traffic.duration_s() / 3_600.0,
@@ -136,7 +137,7 @@ fn tune_peers(setting: &Setting, trials: &Trials<'_>) -> PeerFigures {
     let mut best_replicas: Option<f64> = None;
     for cautious_first in families {
         let _ = cautious_first.partition_point(|policy| {
-            let measures = trials.run(*policy, |_| {}).measures;
+            let measures = trials.run(*policy).measures;
             if measures.keeps_objective()
                 && best_replicas.is_none_or(|best| measures.mean_replicas < best)
             {
@@ -145,10 +146,7 @@ fn tune_peers(setting: &Setting, trials: &Trials<'_>) -> PeerFigures {
             measures.keeps_objective()
         });
     }
-    PeerFigures {
-        best_replicas,
-        hpa50_starts: Some(trials.run(HPA_50, |_| {}).measures.starts as f64),
-    }
+    PeerFigures { best_replicas, hpa50_starts: Some(trials.run(HPA_50).measures.starts as f64) }
 }
 
 impl CaseResult {

@@ -134,6 +134,7 @@ fn run_case(
         setup,
         traffic: &traffic,
         starts_settled: false,
+        takes_short_cut: false,
         telemetry: args.telemetry,
         progress: output::ProgressBar::hidden(),
     };
@@ -142,20 +143,20 @@ fn run_case(
             format!("the peers' table has no row for {trace} at a cold start of {cold_start_s} s")
         })?,
         None => {
-            let swept = trials.sweep(trials.best_fixed_count());
+            let swept = trials.sweep(trials.best_fixed().0);
             let best_of = |family| {
                 cheapest_within(swept.iter().filter(|trial| trial.family() == Some(family)))
             };
             FAMILIES.map(|family| best_of(family).map(|best| best.measures.mean_replicas))
         }
     };
-    let auto = trials.run(Policy::Auto, |_| {});
+    let auto = trials.run(Policy::Auto);
     Ok(Case {
         trace,
         cold_start_s,
         auto: auto.measures,
         within_budget: auto.measures.keeps_objective(),
-        hpa70: trials.run(Policy::Hpa { target: 0.7, down_window_s: 300.0 }, |_| {}).measures,
+        hpa70: trials.run(Policy::Hpa { target: 0.7, down_window_s: 300.0 }).measures,
         best_peers,
         cost: best_peers
             .into_iter()

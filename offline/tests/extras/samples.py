@@ -30,7 +30,7 @@ def check(holds: bool, finding: str) -> None:
 def check_memory() -> None:
     """Runs first, since the figure is the highest of all children so far."""
     service = ["--slo", "600ms", "--service-time", "lognormal:5ms:0.3", "--policy", "fixed:70"]
-    result = run("backtest", "-", *service, stdin="time_s,rps\n0,10010\n5000,10010\n")
+    result = run("backtest", "-", *service, "--exact", stdin="time_s,rps\n0,10010\n5000,10010\n")
     peak_mib = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
     requests = result["requests"]
     check(requests >= 1e8 and peak_mib < 200, f"{requests} requests in {peak_mib:.0f} MiB")

@@ -6,9 +6,11 @@ use common::{
 };
 use twin::{Arrival, Sampler, Tally, Traffic, seeded};
 
-use crate::{Ignored, Setup, Telemetry, run_with};
+use crate::{Ignored, Run, Setup};
 
 const DRAWS: usize = 200_000;
+/// With the short cut, evenly spread seconds with about this many requests stand for all.
+const SAMPLED_REQUESTS: f64 = 5e6;
 /// The search for enough replicas ends at this multiple of the maximum.
 const MAX_GROWTH: u32 = 1_024;
 
@@ -66,11 +68,8 @@ fn least_objective_s(setup: &Setup, traffic: &Traffic, ignored: Option<&Ignored>
 }
 
 /// Says so, and what is possible instead, if the service misses the objective with no queue at all.
-pub fn why_no_count_helps(
-    setup: &Setup,
-    traffic: &Traffic,
-    ignored: Option<&Ignored>,
-) -> Option<String> {
+pub fn why_no_count_helps(run: &Run<'_>) -> Option<String> {
+    let Run { setup, ignored, .. } = *run;
     if let Some((pace, asked_s)) = setup.replica.pace.zip(setup.spec.chunk_gap_s)
         && pace.gap_s > asked_s
     {
@@ -84,6 +83,13 @@ pub fn why_no_count_helps(
         // The requests that are too slow by themselves are then taken to be the ignored ones.
         return None;
     }
+    let sample = run.short_cut.map(|_| {
+        let stride = (run.traffic.expected_requests() / SAMPLED_REQUESTS).max(1.0) as usize;
+        Traffic::Counts {
+            per_second: run.traffic.counts_by_second(setup.seed).step_by(stride).collect(),
+        }
+    });
+    let traffic = sample.as_ref().unwrap_or(run.traffic);
     let (asked_s, least_s) =
         (setup.spec.objective.latency_s, least_objective_s(setup, traffic, ignored));
     (least_s > asked_s).then(|| {
@@ -97,11 +103,8 @@ pub fn why_no_count_helps(
 }
 
 /// Whether the maximum stands in the way, and how many replicas would keep the objective.
-pub fn what_more_replicas_do(
-    setup: &Setup,
-    traffic: &Traffic,
-    ignored: Option<&Ignored>,
-) -> String {
+pub fn what_more_replicas_do(run: &Run<'_>) -> String {
+    let setup = run.setup;
     let keeps = |count: u32| {
         let spec = ServiceSpec {
             policy: Policy::Fixed(count),
@@ -110,7 +113,7 @@ pub fn what_more_replicas_do(
             ..setup.spec.clone()
         };
         let setup = Setup { spec, wants_latencies: false, ..setup.clone() };
-        run_with(&setup, Telemetry::Agent, traffic, ignored, &mut |_| {}).keeps_objective()
+        Run { setup: &setup, gives_up_beyond: Some(1.0), ..*run }.measure(None).keeps_objective()
     };
     let max = setup.spec.max_replicas;
     if keeps(max) {

@@ -6,6 +6,7 @@ use std::{
 };
 
 use rand::RngExt;
+use rayon::prelude::*;
 use slab::Slab;
 use twin::{Scorekeeper, pool::DECISION_DELAY_S};
 
@@ -23,6 +24,8 @@ use crate::{
 
 /// Beyond this many open requests new ones are refused, so that a hopeless overload stays within memory.
 const MAX_OPEN_JOURNEYS: usize = 2_000_000;
+/// Fewer controllers than this are not worth waking another thread for.
+const LEAST_PER_THREAD: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Event {
@@ -126,9 +129,8 @@ impl<'a> EventLoop<'a> {
                 }
             }
             self.run_until(end_s as f64);
-            for deployment in &mut self.deployments {
-                deployment.close_second(end_s, last_s);
-            }
+            let deployments = self.deployments.par_iter_mut().with_min_len(LEAST_PER_THREAD);
+            deployments.for_each(|deployment| deployment.close_second(end_s, last_s));
             for clients in self.clients.values_mut() {
                 clients.judge_ended_windows();
             }

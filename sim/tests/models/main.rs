@@ -2,6 +2,7 @@
 
 mod fits;
 mod queueing;
+mod runs;
 mod tuners;
 
 use common::{

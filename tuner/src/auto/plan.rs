@@ -22,6 +22,8 @@ const MAX_RUNG_BURN_RATE: f64 = 5.0;
 /// looked up lies above the load.
 const FIRST_BIN: i32 = -200;
 const BINS: usize = 216;
+/// They find a rung's rate to within an eighth of a bin.
+const BISECTIONS: usize = (8 * (BINS - 1)).next_power_of_two().ilog2() as usize;
 const LOG_PRICES: std::ops::Range<f64> = -6.0..20.0;
 /// Rungs are one replica apart, or this share of the count if that is more.
 const RUNG_SHARE: f64 = 0.025;
@@ -69,6 +71,20 @@ impl Band {
             risks.into_iter().map(f64::ln).collect()
         })
     }
+}
+
+/// One count at one rate.
+#[derive(Clone, Copy)]
+struct Probe {
+    log_rps: f64,
+    units: f64,
+    risk: f64,
+    /// By the next rung's count.
+    risk_saved: f64,
+}
+
+impl Probe {
+    const NONE: Self = Self { log_rps: f64::NAN, units: 0.0, risk: 0.0, risk_saved: 0.0 };
 }
 
 pub(super) struct Plan {
@@ -142,8 +158,9 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// From the least count until `top_rps` is carried.
-    fn rungs(&self, log_price: f64, top_rps: f64) -> Vec<Rung> {
+    /// From the least count until `top_rps` is carried. `probed` has each rung's last bisection, most of which
+    /// is the same at another price.
+    fn rungs(&self, log_price: f64, top_rps: f64, probed: &mut Vec<Probe>) -> Vec<Rung> {
         let (price, mut rungs) = (log_price.exp(), Vec::<Rung>::new());
         let most_risk =
             (MAX_RUNG_BURN_RATE * self.spec.objective.budget).min(0.5 * self.overload_risk);
@@ -153,20 +170,25 @@ impl<'a> Planner<'a> {
         {
             let step = ((RUNG_SHARE * f64::from(replicas)) as u32).max(1);
             let (here, above) = (self.risk_of(replicas), self.risk_of(replicas + step));
-            let is_too_few = |log_rps: f64| {
+            let probe = |log_rps: f64| {
                 let risk = here(log_rps);
-                risk > most_risk
-                    || price * units_at(self.spec, log_rps.exp()) * (risk - above(log_rps))
-                        > f64::from(step)
+                let risk_saved = if risk > most_risk { 0.0 } else { risk - above(log_rps) };
+                Probe { log_rps, units: units_at(self.spec, log_rps.exp()), risk, risk_saved }
             };
             let log_capacity = (f64::from(replicas) * self.replica_rps).ln();
             let (mut low, mut high) = (
                 log_capacity + f64::from(FIRST_BIN) * STEP,
                 log_capacity + f64::from(FIRST_BIN + BINS as i32 - 1) * STEP,
             );
-            while high - low > STEP / 8.0 {
+            probed.resize(probed.len().max((rungs.len() + 1) * BISECTIONS), Probe::NONE);
+            for last in &mut probed[rungs.len() * BISECTIONS..][..BISECTIONS] {
                 let middle = f64::midpoint(low, high);
-                if is_too_few(middle) { high = middle } else { low = middle }
+                if last.log_rps != middle {
+                    *last = probe(middle);
+                }
+                let is_too_few =
+                    last.risk > most_risk || price * last.units * last.risk_saved > f64::from(step);
+                if is_too_few { high = middle } else { low = middle }
             }
             let least_rps = rungs.last().map_or(0.0, |below| 1.002 * below.up_to_rps);
             rungs.push(Rung { replicas, up_to_rps: low.exp().max(least_rps) });
@@ -197,12 +219,13 @@ impl<'a> Planner<'a> {
             least_log_price.unwrap_or(LOG_PRICES.start).clamp(LOG_PRICES.start, LOG_PRICES.end),
             LOG_PRICES.end,
         );
+        let mut probed = Vec::new();
         while high - low > 0.04 {
             let middle = f64::midpoint(low, high);
-            let plan = self.judge(middle, self.rungs(middle, self.top_rps()));
+            let plan = self.judge(middle, self.rungs(middle, self.top_rps(), &mut probed));
             if plan.bad_share > allowed_share { low = middle } else { high = middle }
         }
-        self.judge(high, self.rungs(high, REACH * self.top_rps()))
+        self.judge(high, self.rungs(high, REACH * self.top_rps(), &mut probed))
     }
 
     /// The mean replicas for each request a second, which compares plans of different pasts.

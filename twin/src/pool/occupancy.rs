@@ -13,7 +13,7 @@ pub(super) struct OccupancyClock(Vec<(f64, f64)>);
 
 impl OccupancyClock {
     /// Call before the replica's outstanding count changes.
-    #[inline]
+    #[inline(always)]
     pub(super) fn advance(&mut self, replica: &mut SimulatedReplica, now_s: f64, departures: f64) {
         let level = replica.outstanding.min(MAX_OUTSTANDING) as usize;
         if self.0.len() <= level {

@@ -5,7 +5,7 @@ use std::{
     collections::{BinaryHeap, VecDeque},
 };
 
-use super::{Request, Site};
+use super::{Request, Site, agenda::Due};
 
 /// A request that has been sent to a replica.
 #[derive(Clone, Copy, Debug)]
@@ -34,8 +34,11 @@ pub(super) enum Phase {
 pub(super) struct SimulatedReplica {
     pub(super) phase: Phase,
     pub(super) site: Site,
+    pub(super) is_remote: bool,
     pub(super) outstanding: u32,
     pub(super) working: u32,
+    /// The share of its CPU that those use.
+    pub(super) cpu_share: f64,
     pub(super) clocked_until_s: f64,
     /// Those that it was sent since the last report.
     pub(super) requests: u32,
@@ -48,28 +51,7 @@ impl SimulatedReplica {
     /// Lower is preferred. A replica in another cluster wins only with fewer requests.
     #[inline]
     pub(super) fn rank(&self) -> u32 {
-        2 * self.outstanding + u32::from(self.site.round_trip_s > 0.0)
-    }
-}
-
-/// A time and an index in one number, which orders by time. Times must not be negative.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Due(Reverse<u128>);
-
-impl Due {
-    #[inline]
-    pub(super) fn new(time_s: f64, job: u32) -> Self {
-        Self(Reverse(u128::from(time_s.to_bits()) << 64 | u128::from(job)))
-    }
-
-    #[inline]
-    pub(super) fn time_s(self) -> f64 {
-        f64::from_bits((self.0.0 >> 64) as u64)
-    }
-
-    #[inline]
-    pub(super) fn job(self) -> u32 {
-        self.0.0 as u32
+        2 * self.outstanding + u32::from(self.is_remote)
     }
 }
 
@@ -78,17 +60,15 @@ impl Due {
 pub(super) struct SharedCores {
     work_done_s: f64,
     updated_s: f64,
-    ends: BinaryHeap<Due>,
-    /// The one entry in the pool's event queue that is still true.
-    pub(super) next: Option<Due>,
+    ends: BinaryHeap<Reverse<Due>>,
 }
 
 impl SharedCores {
     pub(super) fn jobs(&self) -> impl Iterator<Item = u32> {
-        self.ends.iter().map(|end| end.job())
+        self.ends.iter().map(|end| end.0.job())
     }
 
-    /// Adds a job or, with `None`, removes the one that is due; then plans the next end.
+    /// Adds a job or, with `None`, removes the one that is due; then returns the next end.
     /// `speed` is each job's, by how many there are.
     #[inline]
     pub(super) fn change(
@@ -100,16 +80,17 @@ impl SharedCores {
         self.work_done_s += (now_s - self.updated_s) * speed(self.ends.len() as u32);
         self.updated_s = now_s;
         match added {
-            Some((job, work_s)) => self.ends.push(Due::new(self.work_done_s + work_s, job)),
+            Some((job, work_s)) => {
+                self.ends.push(Reverse(Due::new(self.work_done_s + work_s, job)))
+            }
             None => drop(self.ends.pop()),
         }
-        let in_real_time = |end: &Due| {
+        let in_real_time = |Reverse(end): &Reverse<Due>| {
             Due::new(
                 now_s + (end.time_s() - self.work_done_s).max(0.0) / speed(self.ends.len() as u32),
                 end.job(),
             )
         };
-        self.next = self.ends.peek().map(in_real_time);
-        self.next
+        self.ends.peek().map(in_real_time)
     }
 }

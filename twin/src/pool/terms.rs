@@ -87,6 +87,11 @@ impl ReplicaModel {
         self.cores.is_some() || self.pace.is_some()
     }
 
+    #[inline]
+    pub(super) fn cpu_share(&self, working: u32) -> f64 {
+        super::lesser(f64::from(working) / self.cores.unwrap_or(f64::from(self.slots)), 1.0)
+    }
+
     /// Of each of `working` requests, as a share of its speed when alone.
     #[inline]
     pub(super) fn speed(&self, working: u32) -> f64 {
@@ -95,6 +100,7 @@ impl ReplicaModel {
     }
 
     /// The time between two chunks; 0 without streams.
+    #[inline]
     pub(crate) fn gap_s(&self, working: u32) -> f64 {
         self.pace.map_or(0.0, |pace| pace.gap_s / self.speed(working))
     }

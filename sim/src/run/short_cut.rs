@@ -1,0 +1,89 @@
+//! A run that simulates a sample of its seconds request by request, and replays those for the others.
+//!
+//! The controller and the tuner still take every second's step. What they are shown is a second that the
+//! engine has simulated earlier in this run, with about as many ready replicas, arrivals and open requests.
+//! Where there are too few such seconds, the engine takes over.
+
+mod engine;
+mod score;
+mod service;
+mod table;
+
+use std::cell::RefCell;
+
+use common::message::{Counts, Cpu, Observation};
+use control::Target;
+use twin::{
+    Measures,
+    pool::{Pool, Site},
+    seeded,
+};
+
+use super::{OnSecond, Run, Second, course::Course};
+use crate::pilot::{Pilot, starting_count};
+use service::SampledService;
+use table::Table;
+
+/// The seconds that have been simulated so far. Runs may share one, in turn, if they differ only in a fixed count.
+#[derive(Default)]
+pub struct ShortCut(RefCell<Table>);
+
+/// All that one second of a service depends on, besides the requests that are open.
+#[derive(Clone, Copy)]
+struct Load {
+    ready: u32,
+    arrivals: u32,
+}
+
+pub(super) fn measure(
+    run: &Run<'_>,
+    short_cut: &ShortCut,
+    mut on_second: OnSecond<'_>,
+) -> Measures {
+    let (setup, spec) = (run.setup, &run.setup.spec);
+    let mut replicas = starting_count(spec, setup.initial);
+    // It is sent no request, and only starts and stops replicas.
+    let mut roster =
+        Pool::new(0.0, setup.replica, spec.balancer, spec.timeout_s, seeded(setup.seed, 2));
+    for _ in 0..replicas {
+        roster.add_ready(Site::default());
+    }
+    let mut pilot = run
+        .needs_controller(&on_second)
+        .then(|| Pilot::new(spec.clone(), replicas, setup.replica.slots, setup.seed));
+    let mut table = short_cut.0.borrow_mut();
+    let (mut service, mut counts) = (
+        SampledService::new(setup, &mut table, replicas),
+        run.traffic.counts_by_second(setup.seed),
+    );
+    let (mut course, mut peak_replicas, mut ready_s) = (Course::new(run), 0, 0.0);
+
+    while let Some(start_s) = course.next_second(service.misses()) {
+        roster.run_second(replicas, &[], &mut |_| {});
+        peak_replicas = peak_replicas.max(replicas);
+        let before_s = std::mem::replace(&mut ready_s, roster.integrals().ready_replica_s);
+        let load =
+            Load { ready: (ready_s - before_s + 0.5) as u32, arrivals: counts.next().unwrap_or(0) };
+        let seen = service.run_second(load, pilot.is_some());
+        let Some((pilot, seen)) = pilot.as_mut().zip(seen) else { continue };
+
+        let counts = Counts { draining: seen.replicas.draining, ..roster.counts() };
+        let cpu =
+            seen.cpu.filter(|_| counts.ready > 0).map(|cpu| Cpu { replicas: counts.ready, ..cpu });
+        let target = Target { counts, startup_s: roster.take_startup_s(), ..Target::default() };
+        let seen = Observation { replicas: counts, cpu, ..seen };
+        let (step, round) = pilot.step_on(start_s + 1.0, replicas, seen, target);
+        if let Some(on_second) = &mut on_second {
+            on_second(&Second { start_s, replicas, step: &step, round: round.as_ref() });
+        }
+        replicas = step.verdict.replicas;
+    }
+    Measures {
+        mean_replicas: (roster.integrals().replica_s + service.draining_replica_s())
+            / course.elapsed_s(),
+        starts: roster.starts(),
+        peak_replicas,
+        threshold_updates: pilot.map_or(0, |pilot| pilot.threshold_updates),
+        ..service.measures()
+    }
+}

@@ -1,0 +1,34 @@
+"""What `simuscale simulate` costs with nearly as many services as it takes."""
+
+from pathlib import Path
+
+from .backtest import Cost, cost_of
+from .figure import Figure
+
+SERVICE = """
+[[service]]
+name = "s{number}"
+slo = {{ latency = "600ms" }}
+service_time = "lognormal:200ms:0.3"
+[[service.traffic]]
+rps = 10
+"""
+
+
+def simulate(path: Path, count: int, duration: str) -> Cost:
+    services = (SERVICE.format(number=number) for number in range(count))
+    path.write_text(f'duration = "{duration}"\n' + "".join(services))
+    return cost_of("simulate", str(path))
+
+
+def measure(folder: Path, is_small: bool) -> list[Figure]:
+    count, path = 490 if is_small else 4_900, folder / "scenario.toml"
+    many = simulate(path, count, "1m")
+    # A controller and a tuner grow with their past, and 4,900 for an hour would take too long.
+    few, more = (simulate(path, count, "1h").peak_mib for count in (10, 60))
+    return [
+        Figure(f"{count:,} services with auto for a minute, MiB", many.peak_mib, at_most=500),
+        Figure("CPU s", many.cpu_s),
+        Figure("until the first estimate, s", many.silent_s, at_most=15),
+        Figure("each further service after an hour, KiB", 1024 * (more - few) / 50),
+    ]

@@ -1,0 +1,61 @@
+"""How far the backtest's short cut is from the exact run, on the 24 settings."""
+
+import csv
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from .backtest import cost_of
+from .figure import Figure
+
+SETTINGS = Path(os.environ.get("SIMUSCALE_SHARED", "../shared")) / "data" / "settings"
+MOST_REPLICAS_PCT, MOST_BUDGETS = 2, 0.2
+Measures = dict[str, Any]
+
+
+def policies(case: dict[str, str]) -> list[str]:
+    fixed = f"fixed:{float(case['best_fixed']):.0f}"
+    return ["auto", fixed, f"latency:{case['slo_ms']}ms", "hpa:70%", "kpa:70%"]
+
+
+def run(case: dict[str, str], policy: str, *flags: str) -> Measures:
+    objective = f"--target {case['percentile']}%"
+    if case["budget_pct"]:
+        objective = f"--percentile {case['percentile']} --budget {case['budget_pct']}%"
+    setting = (
+        f"--slo {case['slo_ms']}ms {objective} --network 0s --policy {policy} "
+        f"--service-time lognormal:{case['service_ms']}ms:{case['cv']} "
+        f"--concurrency {case['concurrency']} --balancer {case['balancer']} "
+        f"--cold-start {case['cold_start_s']}s --min 2 --max {case['max']} "
+        f"--initial {case['initial']} {case['cores'] and '--cores ' + case['cores']}"
+    )
+    traffic = str(SETTINGS / f"{case['case']}.csv")
+    measures: Measures = cost_of("backtest", traffic, *setting.split(), *flags).result["policies"][0]
+    return measures
+
+
+def distance(run: Measures, exact: Measures) -> tuple[float, float]:
+    """In percent of the replicas, and in budgets."""
+    replicas_pct = 100 * abs(run["mean_replicas"] / exact["mean_replicas"] - 1)
+    return replicas_pct, abs(run["budget_spent"] - exact["budget_spent"])
+
+
+def is_near(run: Measures, exact: Measures) -> bool:
+    replicas_pct, budgets = distance(run, exact)
+    return replicas_pct <= MOST_REPLICAS_PCT and budgets <= MOST_BUDGETS
+
+
+def measure(_folder: Path, is_small: bool) -> list[Figure]:
+    """The short cut draws other requests, so its peer is an exact run with another seed."""
+    if not SETTINGS.is_dir():
+        sys.exit(f"{SETTINGS} is missing; set SIMUSCALE_SHARED")
+    with (SETTINGS / "cases.csv").open() as file:
+        cases = list(csv.DictReader(file))[:: 10 if is_small else 1]
+    ways, figures = ["--exact", "--short-cut", "--exact --seed=2"], []
+    for index, policy in enumerate(policies(cases[0])):
+        runs = [[run(case, policies(case)[index], *way.split()) for way in ways] for case in cases]
+        near, by_chance = (sum(is_near(each[way], each[0]) for each in runs) for way in (1, 2))
+        name = f"{policy.split(':')[0]}: near the exact run, of {len(cases)}"
+        figures.append(Figure(name, near, "another seed", by_chance, at_least=len(cases)))
+    return figures
