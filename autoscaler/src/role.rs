@@ -7,7 +7,7 @@ use common::{
     bus::{Bus, Delivery},
     config::{Config, LiveConfig},
     message::{
-        self, ClusterStatus, Grant, Healing, LabelledThresholds, NodeReport, Overrides, Report,
+        self, ClusterStatus, Grant, LabelledThresholds, NodeReport, Overrides, ReportWithHealing,
         Roster, ShareRequest, StatusHead, TunedFor,
     },
     metrics::{self, ServiceMetrics},
@@ -165,7 +165,7 @@ impl Autoscaler {
                 platform.update(&name, &mut context.cluster);
                 self.store.follow_spec(&name, &wanted.spec);
                 service.follow_source(context, wanted.prometheus);
-                service.feed(context, Input::Spec(wanted.spec));
+                service.feed(context, &Input::Spec(wanted.spec));
             } else {
                 tracing::warn!(service = %name, "both a [[service]] and a resource have this name; the first one stays");
             }
@@ -182,7 +182,7 @@ impl Autoscaler {
         for input in
             self.store.inputs_for(&name).chain(forecast).chain([Input::Leading(self.is_leading)])
         {
-            service.feed(context, input);
+            service.feed(context, &input);
         }
         self.services.insert(name, service);
     }
@@ -192,19 +192,16 @@ impl Autoscaler {
         let (now_s, bus) = (self.context.cluster.boot.uptime_s(), self.context.cluster.bus.clone());
         match message::subject_kind(&delivery.subject) {
             "service" => {
-                let report: Report = bus.decode(delivery)?;
+                let ReportWithHealing { report, healing } = bus.decode(delivery)?;
                 let Some(service) = self.services.get_mut(&report.service) else {
                     self.unscaled.hear(now_s, report.service);
                     return None;
                 };
-                service
-                    .feed(&mut self.context, Input::Report(Box::new(report.clone())))
-                    .then_some(())?;
-                self.context.cluster.fleet.hear_report(now_s, &report);
-                let is_gateway = report.traffic.as_ref().is_some_and(|it| !it.backends.is_empty());
-                if is_gateway || report.runner.is_some() {
-                    let healing = Healing::in_report(&delivery.payload);
-                    self.context.cluster.fleet.hear_healing(&report, healing);
+                let input = Input::Report(Box::new(report));
+                service.feed(&mut self.context, &input).then_some(())?;
+                if let Input::Report(report) = &input {
+                    self.context.cluster.fleet.hear_report(now_s, report);
+                    self.context.cluster.fleet.hear_healing(report, healing);
                 }
                 service.step_if_due(&mut self.context, self.is_leading);
             }
@@ -219,6 +216,7 @@ impl Autoscaler {
                 self.store.keep_grant(&grant);
                 self.context.cluster.fleet.hear_grant(grant);
             }
+            "cluster" if self.status.was_last_sent(delivery) => {}
             "cluster" => self.election.hear(now_s, bus.decode::<StatusHead>(delivery)?.stamp),
             "thresholds" => {
                 let LabelledThresholds { thresholds, tuned_for } = bus.decode(delivery)?;
@@ -229,7 +227,7 @@ impl Autoscaler {
                     return None;
                 }
                 let input = Input::Thresholds(Box::new(thresholds.clone()));
-                service.feed(&mut self.context, input).then_some(())?;
+                service.feed(&mut self.context, &input).then_some(())?;
                 tracing::debug!(service = %thresholds.service, version = thresholds.version, "thresholds: {}", thresholds.tuning);
                 self.store.keep_thresholds(thresholds, &spec);
             }
@@ -238,7 +236,7 @@ impl Autoscaler {
                 let input = Input::Overrides(overrides.clone());
                 self.services
                     .get_mut(&overrides.service)?
-                    .feed(&mut self.context, input)
+                    .feed(&mut self.context, &input)
                     .then_some(())?;
                 tracing::info!(service = %overrides.service, orders = ?overrides.orders, "new orders from an operator");
                 self.store.keep_overrides(overrides);

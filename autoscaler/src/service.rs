@@ -101,17 +101,17 @@ impl ScaledService {
     /// Decides, if it is time to, and passes the count on to the platform.
     pub(crate) fn step_if_due(&mut self, context: &mut ServiceContext, is_leading: bool) {
         while let Some(input) = self.replicas.next_input() {
-            self.feed(context, input);
+            self.feed(context, &input);
         }
         if let Some(reading) = self.histogram.as_mut().and_then(HistogramPoller::take_reading) {
-            self.feed(context, Input::Histogram(Box::new(reading)));
+            self.feed(context, &Input::Histogram(Box::new(reading)));
         }
         let now_s = context.cluster.boot.uptime_s();
         if !self.controller.is_tick_due(now_s) || !self.replicas.has_answered() {
             return;
         }
         if let Some(target) = self.replicas.target_now(&mut context.cluster) {
-            self.feed(context, Input::Target(target));
+            self.feed(context, &Input::Target(target));
         }
         let Some(decision) = self.tick(context) else { return };
         self.replicas.apply(&decision, is_leading, &mut context.cluster);
@@ -121,26 +121,26 @@ impl ScaledService {
     }
 
     pub(crate) fn set_leading(&mut self, context: &mut ServiceContext, is_leading: bool) {
-        self.feed(context, Input::Leading(is_leading));
+        self.feed(context, &Input::Leading(is_leading));
         self.replicas.withdraw();
     }
 
     fn handle(
         &mut self,
         context: &mut ServiceContext,
-        input: Input,
+        input: &Input,
     ) -> Result<Option<Outcome>, Rejection> {
         let now_s = context.cluster.boot.uptime_s();
-        let result = self.controller.handle(now_s, &input);
+        let result = self.controller.handle(now_s, input);
         context.record(now_s, &self.name, || RecordedEvent::Input {
-            input,
+            input: input.clone(),
             outcome: result.clone().ok().flatten().map(Box::new),
         });
         result
     }
 
     /// False, after counting why, if the controller would not take the input.
-    pub(crate) fn feed(&mut self, context: &mut ServiceContext, input: Input) -> bool {
+    pub(crate) fn feed(&mut self, context: &mut ServiceContext, input: &Input) -> bool {
         self.handle(context, input)
             .map_err(|why| context.cluster.bus.count_refused(&self.name, why.name()))
             .is_ok()
@@ -150,7 +150,7 @@ impl ScaledService {
         let unix_s = process::unix_s();
         let scheduled_minimum = schedule::minimum_at(&self.controller.orders().schedule, unix_s);
         let Outcome { step, writes, mut notes } =
-            self.handle(context, Input::Tick { unix_s, scheduled_minimum }).ok()??;
+            self.handle(context, &Input::Tick { unix_s, scheduled_minimum }).ok()??;
         notes.extend(self.histogram.as_ref().and_then(HistogramPoller::problem));
         let (thresholds_version, overrides_version) = self.controller.versions();
         Some(Decision {

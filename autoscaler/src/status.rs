@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use common::{
     Name,
-    bus::Bus,
+    bus::{Bus, Delivery},
     message::{
         ClusterStatus, ClusterStatusWithRoster, MAX_PAYLOAD_BYTES, Message, NodeStatus, Roster,
         Shard, StatusShare,
@@ -21,6 +21,7 @@ const MAX_NODES_IN_MESSAGE: usize = 5_000;
 #[derive(Default)]
 pub(crate) struct StatusPublisher {
     asked_s: BTreeMap<Shard, f64>,
+    last_whole: Option<Delivery>,
 }
 
 impl StatusPublisher {
@@ -31,8 +32,13 @@ impl StatusPublisher {
         }
     }
 
+    /// We hear our own status too, which need not be decoded.
+    pub(crate) fn was_last_sent(&self, heard: &Delivery) -> bool {
+        self.last_whole.as_ref().is_some_and(|sent| sent.payload == heard.payload)
+    }
+
     pub(crate) fn publish(
-        &self,
+        &mut self,
         now_s: f64,
         bus: &Bus,
         mut status: ClusterStatus,
@@ -43,11 +49,12 @@ impl StatusPublisher {
         for (&shard, _) in self.asked_s.iter().filter(|(_, at_s)| now_s - **at_s < ASKED_FOR_S) {
             publish_share(bus, shard, &status, &nodes, roster);
         }
-        publish_as_many_as_fit(bus, &nodes, |listed| ClusterStatusWithRoster {
-            unlisted_nodes: (nodes.len() - listed.len()) as u32,
-            status: ClusterStatus { nodes: listed, ..status.clone() },
-            roster: Some(roster.clone()),
-        });
+        (_, self.last_whole) =
+            publish_as_many_as_fit(bus, &nodes, |listed| ClusterStatusWithRoster {
+                unlisted_nodes: (nodes.len() - listed.len()) as u32,
+                status: ClusterStatus { nodes: listed, ..status.clone() },
+                roster: Some(roster.clone()),
+            });
     }
 }
 
@@ -68,7 +75,7 @@ fn publish_share(
     let mut left = &nodes[..];
     for page in 0.. {
         // A node that does not fit by itself is passed over.
-        let sent = publish_as_many_as_fit(bus, left, |listed| StatusShare {
+        let (sent, _) = publish_as_many_as_fit(bus, left, |listed| StatusShare {
             share,
             page,
             is_last_page: listed.len().max(1) >= left.len(),
@@ -84,25 +91,25 @@ fn publish_share(
     }
 }
 
-/// Publishes one message with the first of `nodes`, and returns how many those are.
+/// Publishes one message with the first of `nodes`, and returns how many those are, and the message.
 fn publish_as_many_as_fit<M: Message>(
     bus: &Bus,
     nodes: &[&NodeStatus],
     message_with: impl Fn(Vec<NodeStatus>) -> M,
-) -> usize {
+) -> (usize, Option<Delivery>) {
     let mut count = nodes.len().min(MAX_NODES_IN_MESSAGE);
     while let Some(delivery) =
         bus.encode(&message_with(nodes[..count].iter().copied().cloned().collect()))
     {
         let bytes = delivery.payload.len();
         if bytes <= MAX_PAYLOAD_BYTES || count == 0 {
-            bus.publish_raw(delivery);
-            break;
+            bus.publish_raw(delivery.clone());
+            return (count, Some(delivery));
         }
         // A little fewer than in proportion, since nodes differ in size.
         count = (count * (MAX_PAYLOAD_BYTES / 20 * 19) / bytes).max(usize::from(count > 1));
     }
-    count
+    (count, None)
 }
 
 #[cfg(test)]

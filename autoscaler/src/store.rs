@@ -33,7 +33,7 @@ fn hold_under(stored: &LabelledThresholds, spec: &ServiceSpec) -> bool {
 
 impl Store {
     pub(crate) fn open(path: PathBuf) -> anyhow::Result<Self> {
-        StateFile::new(path, STATE_VERSION).open().map(Self)
+        StateFile::new(path, STATE_VERSION).compact().open().map(Self)
     }
 
     /// Drops the service's thresholds unless they were tuned for `spec`'s policy and objective.

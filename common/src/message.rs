@@ -112,8 +112,16 @@ pub fn parse<T: DeserializeOwned>(payload: &[u8]) -> Result<T, Refusal> {
     T::deserialize(&mut input).map_err(|_| Refusal::Malformed)
 }
 
+/// We send the version as a map's first entry, where it is found without a pass over the message.
+fn version_of(payload: &[u8]) -> Result<u32, Refusal> {
+    match payload {
+        [0x80..=0x8f, 0xa1, b'v', small @ 0..=0x7f, ..] => Ok((*small).into()),
+        _ => Ok(parse::<Version>(payload)?.v),
+    }
+}
+
 pub fn decode<M: Message>(subject: &str, payload: &[u8]) -> Result<M, Refusal> {
-    if parse::<Version>(payload)?.v > WIRE_VERSION {
+    if version_of(payload)? > WIRE_VERSION {
         return Err(Refusal::NewerVersion);
     }
     let message: M = parse(payload)?;

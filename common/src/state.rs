@@ -17,6 +17,9 @@ use tokio::{sync::watch, task::JoinHandle};
 
 /// Changes that come closer together than this are saved as one.
 const SAVE_GAP: Duration = Duration::from_millis(200);
+/// A large file waits one gap for each so many bytes, since it changes more often and costs more to save.
+const BYTES_PER_GAP: u64 = 32 << 10;
+const MAX_GAPS: u64 = 10;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 const DAMAGED_MARK: &str = ".damaged-";
 const ROLE_FOLDERS: [&str; 4] = ["agent", "autoscaler", "autoscaler/forecasts", "coordinator"];
@@ -159,8 +162,11 @@ impl StateFile {
         while changes.changed().await.is_ok() {
             let (path, state) = (self.path.clone(), changes.borrow_and_update().clone());
             let save = if self.is_compact { save_compact } else { save };
-            let saved = tokio::task::spawn_blocking(move || save(&path, self.version, &state));
-            let error = saved.await.ok().and_then(Result::err);
+            let saved = tokio::task::spawn_blocking(move || {
+                let error = save(&path, self.version, &state).err();
+                (error, fs::metadata(path).map_or(0, |file| file.len()))
+            });
+            let (error, bytes) = saved.await.unwrap_or_default();
             if let (Some(error), false) = (&error, has_failed) {
                 tracing::error!("{error:#}; {}, and trying again", self.while_unsaved);
             }
@@ -177,7 +183,8 @@ impl StateFile {
             if has_failed && is_open {
                 changes.mark_changed();
             }
-            tokio::time::sleep(if has_failed { RETRY_AFTER } else { self.save_gap }).await;
+            let gap = self.save_gap * (bytes / BYTES_PER_GAP).clamp(1, MAX_GAPS) as u32;
+            tokio::time::sleep(if has_failed { RETRY_AFTER } else { gap }).await;
         }
     }
 }

@@ -82,6 +82,20 @@ fn d2_each_kind_of_bad_message_is_named() {
 }
 
 #[test]
+fn a_version_counts_alike_as_the_first_key_and_as_the_last() {
+    let (subject, sent) = sample("thresholds");
+    let thresholds: Thresholds = serde_json::from_value(sent).unwrap();
+    let mut payload = message::encode(&thresholds, Encoding::Msgpack).unwrap();
+    assert_eq!(payload[1..4], *b"\xa1v\x01");
+    for (version, expected) in [(1, Ok(thresholds)), (2, Err(Refusal::NewerVersion))] {
+        payload[3] = version;
+        let last = [&payload[..1], &payload[4..], &payload[1..4]].concat();
+        assert_eq!(message::decode(&subject, &payload), expected);
+        assert_eq!(message::decode(&subject, &last), expected);
+    }
+}
+
+#[test]
 fn stamps_are_ordered_by_uptime_and_then_by_sequence() {
     let stamp = |boot_id, uptime_s, sequence| simuscale_common::message::Stamp {
         boot_id,

@@ -39,7 +39,8 @@ const ENOUGH_SIDECARS: f64 = 0.9;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Intake {
-    reporters: BTreeMap<Name, Reporter>,
+    /// Boxed, since a map makes room for eleven even where there is one.
+    reporters: BTreeMap<Name, Box<Reporter>>,
     /// By the node that runs them. Their requests are no backlog for the others.
     draining: BTreeMap<Name, Vec<SocketAddr>>,
     #[serde(default)]
@@ -76,7 +77,7 @@ impl Intake {
         let reporter = self
             .reporters
             .entry(report.node.clone())
-            .or_insert_with(|| Reporter::new(Timeline::new(now_s, report.stamp)));
+            .or_insert_with(|| Box::new(Reporter::new(Timeline::new(now_s, report.stamp))));
         let limited = report.traffic.as_ref().map(|traffic| reporter.refusals.limited(traffic));
         let limited = limited.filter(|_| !self.may_be_full_unseen).unwrap_or(0.0);
         reporter.absorb(report, lost == Some(0), spec, limited);
@@ -105,7 +106,10 @@ impl Intake {
     }
 
     fn fresh(&self, now_s: f64) -> impl Iterator<Item = &Reporter> {
-        self.reporters.values().filter(move |reporter| reporter.timeline.is_fresh(now_s))
+        self.reporters
+            .values()
+            .map(Box::as_ref)
+            .filter(move |reporter| reporter.timeline.is_fresh(now_s))
     }
 
     /// The greatest difference between an agent's wall clock and ours.

@@ -57,6 +57,7 @@ pub struct ClusterStatus {
 
 /// A status as it is sent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "ReceivedStatus")]
 pub struct ClusterStatusWithRoster {
     #[serde(flatten)]
     pub status: ClusterStatus,
@@ -66,6 +67,27 @@ pub struct ClusterStatusWithRoster {
     /// Nodes that did not fit in the message.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub unlisted_nodes: u32,
+}
+
+/// Decoding through `flatten` would copy every node first.
+#[derive(Deserialize)]
+struct ReceivedStatus {
+    cluster: Name,
+    stamp: Stamp,
+    nodes: Vec<NodeStatus>,
+    services: BTreeMap<Name, ServiceRoom>,
+    refused_publishes: u64,
+    roster: Option<Roster>,
+    #[serde(default)]
+    unlisted_nodes: u32,
+}
+
+impl From<ReceivedStatus> for ClusterStatusWithRoster {
+    fn from(all: ReceivedStatus) -> Self {
+        let ReceivedStatus { cluster, stamp, nodes, services, refused_publishes, .. } = all;
+        let status = ClusterStatus { cluster, stamp, nodes, services, refused_publishes };
+        Self { status, roster: all.roster, unlisted_nodes: all.unlisted_nodes }
+    }
 }
 
 fn is_zero(count: &u32) -> bool {

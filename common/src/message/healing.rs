@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Assignment, MAX_COUNTER, Message, Report};
-use crate::spec::MAX_REPLICAS;
+use super::{Assignment, MAX_COUNTER, Message, Report, RunnerReport, Stamp, TrafficReport, Usage};
+use crate::{Name, spec::MAX_REPLICAS};
 
 /// What a gateway holds against a replica, from the least to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -56,11 +56,40 @@ pub struct Healing {
 
 /// A report as it is sent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "ReceivedReport")]
 pub struct ReportWithHealing {
     #[serde(flatten)]
     pub report: Report,
     #[serde(flatten)]
     pub healing: Healing,
+}
+
+/// Decoding through `flatten` copies the whole message first, and reports are most of an autoscaler's work.
+#[derive(Deserialize)]
+struct ReceivedReport {
+    cluster: Name,
+    service: Name,
+    node: Name,
+    stamp: Stamp,
+    traffic: Option<TrafficReport>,
+    runner: Option<RunnerReport>,
+    usage: Option<Usage>,
+    leaving: bool,
+    #[serde(default)]
+    suspects: Vec<Suspect>,
+    rollout: Option<Rollout>,
+}
+
+impl From<ReceivedReport> for ReportWithHealing {
+    fn from(all: ReceivedReport) -> Self {
+        let ReceivedReport {
+            cluster, service, node, stamp, traffic, runner, usage, leaving, ..
+        } = all;
+        Self {
+            report: Report { cluster, service, node, stamp, traffic, runner, usage, leaving },
+            healing: Healing { suspects: all.suspects, rollout: all.rollout },
+        }
+    }
 }
 
 /// An assignment as it is sent.
@@ -88,11 +117,6 @@ impl Doubt {
 }
 
 impl Healing {
-    /// Reads it from the payload of a [`Report`], without the cost of decoding that through `flatten`.
-    pub fn in_report(payload: &[u8]) -> Self {
-        super::parse(payload).ok().filter(Self::is_sane).unwrap_or_default()
-    }
-
     fn is_sane(&self) -> bool {
         self.rollout.is_none_or(|it| it.restart < MAX_COUNTER && it.outdated <= MAX_REPLICAS)
     }
