@@ -23,8 +23,6 @@ const MAX_THREADS: usize = 8;
 /// With more tasks than this in a thread's queue, rounds wait while it takes them in, which is cheap.
 /// A round that has waited covers more seconds, so a busy thread tunes less often and loses nothing.
 const BEHIND_AT_TASKS: usize = 256;
-/// A tuner holds no more seconds than this, so its round waits no longer.
-const MAX_STEPS_IN_ROUND: u64 = 12 * ROUND_S;
 
 /// The state of a service's tuner after a round. `round` is `None` if it had nothing to go by.
 pub(crate) struct Tuned {
@@ -72,8 +70,9 @@ impl Tuners {
             std::thread::spawn(move || work(queued, &results, &metrics));
             tasks
         };
+        // One core is left to the bus, the history and the API.
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let queues = (0..cores.min(MAX_THREADS)).map(spawn_one).collect();
+        let queues = (0..(cores - 1).clamp(1, MAX_THREADS)).map(spawn_one).collect();
         (Self { queues, hasher: RandomState::new(), metrics }, rounds)
     }
 
@@ -119,8 +118,7 @@ fn work(
                     if service.steps_since_round == ROUND_S {
                         due.push_back(ServiceKey::of(&service.latest));
                     }
-                    (service.steps_since_round >= MAX_STEPS_IN_ROUND)
-                        .then(|| run_round(service, metrics))?
+                    None
                 }
                 TunerTask::Charge { key, seconds, spent } => {
                     running.get_mut(&key)?.tuner.charge(seconds, spent);
@@ -175,7 +173,7 @@ fn observe(
     service
 }
 
-/// `None` if none is due any more, since the tuner has started afresh or has had it out of turn.
+/// `None` if none is due any more, since the tuner has started afresh.
 fn run_round(service: &mut RunningTuner, metrics: &Metrics) -> Option<Tuned> {
     if service.steps_since_round < ROUND_S {
         return None;
@@ -218,7 +216,7 @@ mod tests {
             work(queued, &results, &Metrics::default());
             rounds.len()
         };
-        assert_eq!([50, MAX_STEPS_IN_ROUND + 50].map(rounds_for), [100, 200]);
+        assert_eq!([50, 170].map(rounds_for), [100, 100]);
     }
 
     #[test]

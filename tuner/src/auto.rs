@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use twin::Twin;
 
 use crate::{
-    Candidate, Cause, Round, TwinCheck,
+    Candidate, Cause, ROUND_S, Round, TwinCheck,
     search::{Evidence, Search},
 };
 use account::Account;
@@ -38,6 +38,8 @@ const MAX_LOAD_MEMORY_S: f64 = 20.0;
 const KEPT_AFTER_REFIT: f64 = 0.5;
 /// Beyond this factor either way, the twin is said to mispredict.
 const WRONG_FACTOR: f64 = 4.0;
+/// A round that comes later than this shows that other services are waiting, and spends nothing on precision.
+const LATE_AFTER_STEPS: usize = 3 * ROUND_S as usize / 2;
 
 /// What the tuner has learned about a service.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -116,8 +118,10 @@ impl Search for Auto {
                 self.choice.expire();
             }
             let table = self.table.get_or_insert_with(|| CapacityTable::new(twin, self.seed));
-            table
-                .refine(&self.spec, latest.verdict.replicas.max(latest.observation.replicas.ready));
+            let replicas = latest.verdict.replicas.max(latest.observation.replicas.ready);
+            if !table.extend(&self.spec, replicas) && steps.len() <= LATE_AFTER_STEPS {
+                table.refine(&self.spec, replicas);
+            }
         }
         let (mut comparison, mut spent) = (Comparison::default(), Judged::default());
         for step in steps.iter().filter(|step| step.observation.sight == Sight::Full) {

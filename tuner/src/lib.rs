@@ -26,11 +26,11 @@ use search::{Constructor, Evidence, Search};
 const SEARCHES: &[Constructor] = &[auto::search, paper::search, fuzzy::search];
 
 pub const ROUND_S: u64 = 10;
-/// If rounds fall behind, older seconds are dropped.
-const MAX_WAITING_STEPS: usize = 120;
+/// If rounds fall behind, this many seconds are learned from at once, without the twin.
+const MAX_WAITING_STEPS: usize = 60;
 
 pub struct Tuner {
-    waiting: std::collections::VecDeque<Step>,
+    waiting: Vec<Step>,
     calibration: Calibration,
     /// `None` for a policy without thresholds. Its twin is still fitted, for what-if questions.
     search: Option<Box<dyn Search>>,
@@ -47,12 +47,19 @@ impl Tuner {
         self.search.is_some()
     }
 
-    /// Cheap: the work waits for the round.
+    /// Cheap: simulations wait for the round.
     pub fn observe(&mut self, step: &Step) {
         if self.waiting.len() >= MAX_WAITING_STEPS {
-            self.waiting.pop_front();
+            let steps = std::mem::take(&mut self.waiting);
+            self.calibration.learn(&steps);
+            if let Some(search) = &mut self.search {
+                search.watch(&steps, None);
+            }
         }
-        self.waiting.push_back(step.clone());
+        if self.waiting.is_empty() {
+            self.waiting.reserve_exact(ROUND_S as usize);
+        }
+        self.waiting.push(step.clone());
     }
 
     /// Charges the budget with `seconds` whose steps never came, and are known only by their totals.
@@ -62,7 +69,7 @@ impl Tuner {
 
     /// `None` until enough requests have been timed. `in_force` is what the autoscaler has acknowledged.
     pub fn round(&mut self, in_force: Option<&Tuning>) -> Option<Round> {
-        let steps: Vec<Step> = std::mem::take(&mut self.waiting).into();
+        let steps = std::mem::take(&mut self.waiting);
         self.calibration.learn(&steps);
         let (twin, search) = (self.calibration.twin(), self.search.as_mut()?);
         let check = search.watch(&steps, twin);
@@ -85,5 +92,40 @@ impl Tuner {
         if let Some(search) = &mut self.search {
             search.restore(memory);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use common::{
+        message::{Observation, Sight},
+        spec::Objective,
+    };
+
+    use super::*;
+
+    #[test]
+    fn no_second_goes_uncharged_while_a_round_is_late() {
+        let spec = ServiceSpec::new(Objective::on_requests(0.5, 0.99), 1, 10);
+        let observation = Observation {
+            sight: Sight::Full,
+            rps: 10.0,
+            violated: Some(true),
+            ..Default::default()
+        };
+        let step = Step { observation, ..Step::default() };
+        let memory_with_rounds_every = |seconds: usize| {
+            let mut tuner = Tuner::new(&spec, 1);
+            for second in 1..=5 * MAX_WAITING_STEPS {
+                tuner.observe(&step);
+                if second % seconds == 0 {
+                    tuner.round(None);
+                }
+            }
+            tuner.memory()
+        };
+        let late = memory_with_rounds_every(5 * MAX_WAITING_STEPS);
+        assert_eq!(late, memory_with_rounds_every(MAX_WAITING_STEPS));
+        assert_ne!(late, Tuner::new(&spec, 1).memory());
     }
 }

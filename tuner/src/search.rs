@@ -21,8 +21,7 @@ pub(crate) struct Evidence<'a> {
 
 /// One policy's way to pick its thresholds.
 pub(crate) trait Search: Send + Sync {
-    /// Called before each round, and also while there is no twin and so no round. It gets the twin
-    /// only once a queue has shown a replica's limit.
+    /// Is given every second once. It gets no twin while there is none, or if no round follows.
     fn watch(&mut self, _steps: &[Step], _twin: Option<&Twin>) -> Option<TwinCheck> {
         None
     }

@@ -167,13 +167,13 @@ impl CapacityTable {
             && self.twin.clumping.is_rest_even == twin.clumping.is_rest_even
     }
 
-    /// Ascending, and not empty once [`Self::refine`] has been called.
+    /// Ascending, and not empty once [`Self::extend`] has been called.
     pub(super) fn rows(&self) -> &[Row] {
         &self.rows
     }
 
-    /// One round's work: rows up to twice `replicas`, or else more precision round that count.
-    pub(super) fn refine(&mut self, spec: &ServiceSpec, replicas: u32) {
+    /// Adds rough rows up to twice `replicas`. False if there was none to add.
+    pub(super) fn extend(&mut self, spec: &ServiceSpec, replicas: u32) -> bool {
         let Self { twin, seed, rows } = self;
         let (had, wanted) = (rows.len(), replicas.max(2).saturating_mul(2));
         let mut add = |count: u32| {
@@ -191,8 +191,14 @@ impl CapacityTable {
             // A clump is absorbed or it is not, so there is no interpolating round the count in use.
             (replicas.max(2) - 1..=replicas + 1).for_each(add);
         }
+        rows.len() > had
+    }
+
+    /// One round's work on the precision of the rows round `replicas`.
+    pub(super) fn refine(&mut self, spec: &ServiceSpec, replicas: u32) {
+        let Self { twin, seed, rows } = self;
         let upper = rows.partition_point(|row| row.replicas <= replicas).min(rows.len() - 1);
-        let mut requests = if rows.len() > had { REQUESTS_PER_ROUND } else { 0.0 };
+        let mut requests = 0.0;
         while requests < REQUESTS_PER_ROUND {
             let near = upper.saturating_sub(1)..=upper;
             let cells = near.flat_map(|row| {
@@ -238,7 +244,8 @@ mod tests {
             ..ServiceSpec::new(Objective::on_requests(0.5, 0.99), 1, 100)
         };
         let mut table = CapacityTable::new(&Twin::new(0.1, 1, 5.0, Shape::lognormal(0.09)), 1);
-        (0..100).for_each(|_| table.refine(&spec, 16));
+        table.extend(&spec, 16);
+        (1..100).for_each(|_| table.refine(&spec, 16));
         table
     }
 

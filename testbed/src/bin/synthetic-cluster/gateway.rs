@@ -6,7 +6,7 @@ use std::{
     net::SocketAddr,
 };
 
-use common::message::{BackendLoad, Cohort, LoadBin, TrafficReport};
+use common::message::{BackendLoad, Cohort, LoadBin, Occupancy, TrafficReport};
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 use rand_distr::{Exp1, StandardNormal};
 
@@ -22,6 +22,7 @@ struct Route {
     /// When each of its open requests ends, ascending.
     ends_s: VecDeque<f64>,
     requests: u32,
+    clocked_until_s: f64,
 }
 
 struct OpenRequest {
@@ -38,12 +39,21 @@ pub(crate) struct Gateway {
     now_s: f64,
     routes: Vec<Route>,
     open: Vec<OpenRequest>,
+    occupancy: Occupancy,
 }
 
 impl Route {
-    fn outstanding(&mut self, at_s: f64) -> u32 {
-        while self.ends_s.pop_front_if(|end_s| *end_s <= at_s).is_some() {}
-        self.ends_s.len() as u32
+    /// Advances to `at_s`, and returns the requests that are open then.
+    fn outstanding(&mut self, at_s: f64, occupancy: &mut Occupancy) -> u32 {
+        loop {
+            let open = self.ends_s.len() as u32;
+            let end_s = self.ends_s.pop_front_if(|end_s| *end_s <= at_s);
+            let from_s = std::mem::replace(&mut self.clocked_until_s, end_s.unwrap_or(at_s));
+            occupancy.add(open, self.clocked_until_s - from_s, end_s.map_or(0.0, |_| 1.0));
+            if end_s.is_none() {
+                return open;
+            }
+        }
     }
 }
 
@@ -51,7 +61,8 @@ impl Gateway {
     pub(crate) fn new(seed: u64, mean_rps: f64) -> Self {
         let mut random = SmallRng::seed_from_u64(seed);
         let phase = random.random_range(0.0..TAU);
-        Self { random, mean_rps, phase, now_s: 0.0, routes: Vec::new(), open: Vec::new() }
+        let (routes, open, occupancy) = Default::default();
+        Self { random, mean_rps, phase, now_s: 0.0, routes, open, occupancy }
     }
 
     pub(crate) fn route_to(&mut self, addresses: impl Iterator<Item = SocketAddr>) {
@@ -61,6 +72,7 @@ impl Gateway {
             address,
             ends_s: ends_s.remove(&address).unwrap_or_default(),
             requests: 0,
+            clocked_until_s: self.now_s,
         }));
     }
 
@@ -69,7 +81,7 @@ impl Gateway {
         let (count, mut least) = (self.routes.len(), (u32::MAX, 0));
         let first = self.random.random_range(0..count);
         for at in (first..count).chain(0..first) {
-            let outstanding = self.routes[at].outstanding(arrival_s);
+            let outstanding = self.routes[at].outstanding(arrival_s, &mut self.occupancy);
             if outstanding < least.0 {
                 least = (outstanding, at);
             }
@@ -102,29 +114,23 @@ impl Gateway {
 
         let open_s = |open: &OpenRequest| open.end_s.min(to_s) - open.arrival_s.max(from_s);
         report.concurrency = self.open.iter().map(open_s).sum();
-        let mut by_load = BTreeMap::new();
         for ended in self.open.extract_if(.., |open| open.end_s < to_s) {
             let (took_s, age) = (ended.end_s - ended.arrival_s, from_s - ended.arrival_s.floor());
             Cohort::entry(&mut report.finished, age as u32).record(took_s);
             if ended.outstanding == 1 {
                 report.unqueued.record(took_s);
             }
-            let outstanding = LoadBin::level(ended.outstanding);
-            let bin =
-                by_load.entry(outstanding).or_insert(LoadBin { outstanding, ..LoadBin::default() });
-            bin.count += 1.0;
-            bin.sum_s += took_s;
-            bin.sum_squares_s2 += took_s * took_s;
+            LoadBin::entry(&mut report.by_load, ended.outstanding).record(took_s);
         }
         let backend = |route: &mut Route| BackendLoad {
             address: route.address,
             requests: std::mem::take(&mut route.requests),
-            outstanding: route.outstanding(to_s),
+            outstanding: route.outstanding(to_s, &mut self.occupancy),
         };
         TrafficReport {
-            by_load: by_load.into_values().collect(),
             in_flight: self.open.len() as u32,
             backends: self.routes.iter_mut().map(backend).collect(),
+            occupancy: std::mem::take(&mut self.occupancy),
             ..report
         }
     }

@@ -7,7 +7,10 @@ use std::{
 
 use common::{
     Name,
-    message::{Assignment, Replica, ReplicaState, Report, RunnerReport, Stamp, Usage},
+    message::{
+        Assignment, Healing, Replica, ReplicaState, Report, ReportWithHealing, Rollout,
+        RunnerReport, Stamp, Usage,
+    },
 };
 
 use crate::gateway::Gateway;
@@ -68,7 +71,7 @@ impl Service {
         }
     }
 
-    pub(crate) fn report(&mut self, node: &Name, stamp: Stamp) -> Report {
+    pub(crate) fn report(&mut self, node: &Name, stamp: Stamp) -> ReportWithHealing {
         let replica = |started: &Started| {
             let is_ready = started.ready_s <= stamp.uptime_s;
             Replica {
@@ -84,7 +87,7 @@ impl Service {
             replicas: self.by_node[node].iter().map(replica).collect(),
             failed_starts: 0,
         };
-        Report {
+        let report = Report {
             cluster: self.cluster.clone(),
             service: self.name.clone(),
             node: node.clone(),
@@ -93,6 +96,8 @@ impl Service {
             runner: Some(runner),
             usage: None,
             leaving: false,
-        }
+        };
+        let healing = Healing { suspects: Vec::new(), rollout: Some(Rollout::default()) };
+        ReportWithHealing { report, healing }
     }
 }
