@@ -89,6 +89,12 @@ fn named_policy(text: &str) -> Result<(String, Policy), String> {
     Ok((text.to_owned(), text.parse()?))
 }
 
+impl Args {
+    fn needs_best_fixed(&self) -> bool {
+        self.policies.is_empty() || self.report.is_some()
+    }
+}
+
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     ensure!(args.policies.len() <= MAX_POLICIES, "give at most {MAX_POLICIES} policies");
     for file in traffic::files(&args.traffic)? {
@@ -142,7 +148,14 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     // Which runs are repeated is known only after the first ones.
     let likely_repeats = trials.effort(verdict::likely_repeats(&trials, &args.policies));
     trials.progress.inc_length(likely_repeats);
-    let (rows, best_fixed) = run_policies(&trials, args)?;
+    let policies = wanted_policies(args, objective.latency_s);
+    trials.expect(policies.iter().flatten().map(|named| named.1));
+    if args.needs_best_fixed() {
+        trials.expect_best_fixed();
+    }
+    let counted = trials.takes_short_cut.then(|| trials.count_arrivals());
+    let trials = Trials { traffic: counted.as_ref().unwrap_or(&traffic), ..trials };
+    let (rows, best_fixed) = run_policies(&trials, policies, args)?;
     trials.progress.dec_length(likely_repeats);
     let swept = best_fixed
         .filter(|_| args.report.is_some())
@@ -253,14 +266,12 @@ fn wanted_policies(args: &Args, slo_s: f64) -> Vec<Option<(String, Policy)>> {
 }
 
 /// Also returns the best fixed count, if the rows or the report need it.
-fn run_policies(trials: &Trials<'_>, args: &Args) -> anyhow::Result<(Vec<Row>, Option<u32>)> {
+fn run_policies(
+    trials: &Trials<'_>,
+    policies: Vec<Option<(String, Policy)>>,
+    args: &Args,
+) -> anyhow::Result<(Vec<Row>, Option<u32>)> {
     let spec = &trials.setup.spec;
-    let policies = wanted_policies(args, spec.objective.latency_s);
-    let needs_best_fixed = args.policies.is_empty() || args.report.is_some();
-    trials.expect(policies.iter().flatten().map(|named| named.1));
-    if needs_best_fixed {
-        trials.expect_best_fixed();
-    }
     let searched = OnceLock::new();
     let best_fixed = || *searched.get_or_init(|| trials.best_fixed());
     let run = |(index, named): (usize, Option<(String, Policy)>)| {
@@ -303,7 +314,7 @@ fn run_policies(trials: &Trials<'_>, args: &Args) -> anyhow::Result<(Vec<Row>, O
         .with_max_len(1)
         .map(run)
         .collect::<anyhow::Result<_>>()?;
-    Ok((rows, needs_best_fixed.then(|| best_fixed().0)))
+    Ok((rows, args.needs_best_fixed().then(|| best_fixed().0)))
 }
 
 /// The share of requests, or else of seconds, that missed the objective.

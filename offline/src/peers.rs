@@ -6,6 +6,8 @@ use rayon::prelude::*;
 use sim::{Measures, Run, Second, Setup, ShortCut, Telemetry, Traffic};
 
 pub(crate) const FAMILIES: [&str; 4] = ["fixed", "latency", "hpa", "kpa"];
+/// Drawing this many takes about one unit of [`Trials::effort`].
+const ARRIVALS_PER_EFFORT: f64 = 250.0;
 
 /// One policy's result.
 #[derive(Clone, Copy, Debug)]
@@ -75,6 +77,15 @@ impl Trials<'_> {
         self.progress.inc_length(self.effort(policies));
     }
 
+    /// The traffic as each second's count, which is all that the short cut reads. It is drawn once for all runs.
+    pub(crate) fn count_arrivals(&self) -> Traffic {
+        let seconds = self.traffic.duration_s().ceil();
+        let effort = (self.traffic.expected_requests() / seconds / ARRIVALS_PER_EFFORT) as u64;
+        self.progress.inc_length(effort * seconds as u64);
+        let counts = self.traffic.counts_by_second(self.setup.seed);
+        Traffic::Counts { per_second: counts.inspect(|_| self.progress.inc(effort)).collect() }
+    }
+
     pub(crate) fn run(&self, policy: Policy) -> Trial {
         self.run_with(policy, &ShortCut::default(), None, None)
     }
@@ -122,21 +133,29 @@ impl Trials<'_> {
 
     /// The least fixed count within budget; failing that, the least that does as well as the maximum.
     pub(crate) fn best_fixed(&self) -> (u32, Trial) {
-        let spec = &self.setup.spec;
-        let (mut low, mut high) = (spec.min_replicas.max(1), spec.max_replicas);
-        let short_cut = ShortCut::default();
-        let mut best = self.run_with(Policy::Fixed(high), &short_cut, None, None);
-        let allowed = best.measures.budget_spent.max(1.0) + 1e-9;
+        let (most, short_cut) = (self.setup.spec.max_replicas, ShortCut::default());
+        self.fewest_within(1.0, &short_cut).unwrap_or_else(|| {
+            let trial = self.run_with(Policy::Fixed(most), &short_cut, None, None);
+            let spent = Some(trial.measures.budget_spent).filter(|spent| *spent > 1.0);
+            spent.and_then(|spent| self.fewest_within(spent, &short_cut)).unwrap_or((most, trial))
+        })
+    }
+
+    /// The least count below the maximum that spends no more than `budgets`.
+    fn fewest_within(&self, budgets: f64, short_cut: &ShortCut) -> Option<(u32, Trial)> {
+        let (spec, allowed) = (&self.setup.spec, budgets + 1e-9);
+        let (mut low, mut high, mut best) = (spec.min_replicas.max(1), spec.max_replicas, None);
         while low < high {
-            let middle = low.midpoint(high);
-            let trial = self.run_with(Policy::Fixed(middle), &short_cut, Some(allowed), None);
+            // The geometric mean tries more counts that are too low, whose runs end early.
+            let middle = (u64::from(low) * u64::from(high)).isqrt() as u32;
+            let trial = self.run_with(Policy::Fixed(middle), short_cut, Some(allowed), None);
             if trial.measures.budget_spent <= allowed {
-                (high, best) = (middle, trial)
+                (high, best) = (middle, Some((middle, trial)));
             } else {
-                low = middle + 1
+                low = middle + 1;
             }
         }
-        (high, best)
+        best
     }
 
     /// Every peer across its settings; fixed counts from half to one and a half times `best_fixed`.

@@ -157,7 +157,7 @@ def under_load(bench: Bench, nats: str, rounds: int, seconds: int) -> list[Figur
     cpu, added = ([statistics.median(one) for one in both] for both in (cpu_us, added_us))
     peaks = [memory_mib(proxy.pid, "VmHWM") for proxy in proxies]
     return [
-        Figure("CPU per request, us", cpu[0], "nginx", cpu[1], cpu[1] * 1.2),
+        Figure("CPU per request, us", cpu[0], "nginx", cpu[1], cpu[1] * 0.95),
         Figure("added median latency, us", added[0], "nginx", added[1], added[1] * 1.5),
         Figure("peak memory under load, MiB", peaks[0], "nginx", peaks[1], 12),
     ]

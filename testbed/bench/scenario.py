@@ -24,11 +24,11 @@ def simulate(path: Path, count: int, duration: str) -> Cost:
 def measure(folder: Path, is_small: bool) -> list[Figure]:
     count, path = 490 if is_small else 4_900, folder / "scenario.toml"
     many = simulate(path, count, "1m")
-    # A controller and a tuner grow with their past, and 4,900 for an hour would take too long.
-    few, more = (simulate(path, count, "1h").peak_mib for count in (10, 60))
+    # Controllers and tuners grow with their past, and all 4,900 for longer would take too long.
+    young, older = (simulate(path, count // 10, span).peak_mib for span in ("1m", "5m"))
     return [
         Figure(f"{count:,} services with auto for a minute, MiB", many.peak_mib, at_most=500),
         Figure("CPU s", many.cpu_s),
         Figure("until the first estimate, s", many.silent_s, at_most=15),
-        Figure("each further service after an hour, KiB", 1024 * (more - few) / 50),
+        Figure("each service's growth by the fifth minute, KiB", 1024 * (older - young) / (count // 10)),
     ]

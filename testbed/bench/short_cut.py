@@ -3,6 +3,7 @@
 import csv
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -46,16 +47,23 @@ def is_near(run: Measures, exact: Measures) -> bool:
     return replicas_pct <= MOST_REPLICAS_PCT and budgets <= MOST_BUDGETS
 
 
+def compare(case: dict[str, str], policy: str) -> tuple[bool, bool]:
+    """Whether the short cut is near the exact run, and whether an exact run with another seed is."""
+    exact = run(case, policy, "--exact")
+    quick, by_chance = run(case, policy, "--short-cut"), run(case, policy, "--exact", "--seed=2")
+    return is_near(quick, exact), is_near(by_chance, exact)
+
+
 def measure(_folder: Path, is_small: bool) -> list[Figure]:
-    """The short cut draws other requests, so its peer is an exact run with another seed."""
+    """These settings are too short to take the short cut unasked."""
     if not SETTINGS.is_dir():
         sys.exit(f"{SETTINGS} is missing; set SIMUSCALE_SHARED")
     with (SETTINGS / "cases.csv").open() as file:
         cases = list(csv.DictReader(file))[:: 10 if is_small else 1]
-    ways, figures = ["--exact", "--short-cut", "--exact --seed=2"], []
-    for index, policy in enumerate(policies(cases[0])):
-        runs = [[run(case, policies(case)[index], *way.split()) for way in ways] for case in cases]
-        near, by_chance = (sum(is_near(each[way], each[0]) for each in runs) for way in (1, 2))
-        name = f"{policy.split(':')[0]}: near the exact run, of {len(cases)}"
+    figures = []
+    for named in zip(*map(policies, cases), strict=True):
+        with ThreadPoolExecutor(os.cpu_count()) as threads:
+            near, by_chance = map(sum, zip(*threads.map(compare, cases, named), strict=True))
+        name = f"{named[0].split(':')[0]}: near the exact run, of {len(cases)}"
         figures.append(Figure(name, near, "another seed", by_chance, at_least=len(cases)))
     return figures

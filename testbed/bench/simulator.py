@@ -14,7 +14,7 @@ from .backtest import NETWORK_S, SERVICE_CV, SERVICE_S, backtest, trace
 from .figure import Figure
 
 RPS, REPLICAS = 40, 12
-# Release 0.1 was 170 times as quick as this model in SimPy.
+# Release 0.1 was 130 to 170 times as quick as this model in SimPy, by the machine.
 LEAST_SIMPY_RATIO = 1.8 * 170
 Process = Generator[simpy.Event, Any, None]
 

@@ -1,7 +1,7 @@
 //! When requests arrive.
 
 use rand::RngExt;
-use rand_distr::{Exp1, Poisson};
+use rand_distr::Exp1;
 
 use crate::{Rng, pool::Request, seeded};
 
@@ -74,33 +74,16 @@ impl Traffic {
         }
     }
 
-    /// The arrivals of each second. Those of rates are drawn at once, and so differ by chance from [`Self::arrivals`].
+    /// How many of [`Self::arrivals`] each second has.
     pub fn counts_by_second(&self, seed: u64) -> impl Iterator<Item = u32> + '_ {
-        let (mut rng, mut index) = (seeded(seed, 0), 0);
+        let (mut add_before, mut requests) = (self.arrivals_before(seed), Vec::new());
         (0..self.duration_s().ceil() as usize).map(move |second| {
-            let (start_s, end_s) = (second as f64, second as f64 + 1.0);
-            match self {
-                Self::Counts { per_second } => per_second[second],
-                Self::Requests { times_s, .. } => {
-                    let count = times_s[index..].partition_point(|time_s| *time_s < end_s);
-                    index += count;
-                    count as u32
-                }
-                Self::Rates { steps, duration_s } => {
-                    let mut mean = 0.0;
-                    while let Some(&(from_s, rps)) = steps.get(index) {
-                        let until_s = steps
-                            .get(index + 1)
-                            .map_or(*duration_s, |next| next.0.min(*duration_s));
-                        mean += rps * (until_s.min(end_s) - from_s.max(start_s)).max(0.0);
-                        if until_s > end_s {
-                            break;
-                        }
-                        index += 1;
-                    }
-                    Poisson::new(mean).map_or(0, |counts| rng.sample(counts) as u32)
-                }
+            if let Self::Counts { per_second } = self {
+                return per_second[second];
             }
+            requests.clear();
+            add_before(second as f64 + 1.0, &mut requests);
+            requests.len() as u32
         })
     }
 }
@@ -219,18 +202,19 @@ mod tests {
     }
 
     #[test]
-    fn seconds_are_counted_without_their_arrivals() {
+    fn seconds_are_counted_as_their_arrivals_fall() {
         let counts = |traffic: Traffic| traffic.counts_by_second(1).collect::<Vec<_>>();
         assert_eq!(counts(Traffic::Counts { per_second: vec![3, 0, 5] }), [3, 0, 5]);
         assert_eq!(
             counts(Traffic::Requests { times_s: vec![0.0, 0.9, 2.0], service_s: Vec::new() }),
             [2, 0, 1]
         );
-        let steps = vec![(0.0, 1e6), (1.5, 0.0), (3.0, 4e6), (3.25, 2e6)];
-        let drawn = counts(Traffic::Rates { steps, duration_s: 4.5 });
-        let tenths_of_millions: Vec<u32> =
-            drawn.iter().map(|count| (count + 50_000) / 100_000).collect();
-        assert_eq!(tenths_of_millions, [10, 5, 0, 25, 10]);
+        let steps = vec![(0.0, 100.0), (1.5, 0.0), (3.0, 400.0), (3.25, 200.0)];
+        let rates = Traffic::Rates { steps, duration_s: 4.5 };
+        let in_second = |second| rates.arrivals(1).filter(move |it| it.time_s as u32 == second);
+        assert!(
+            rates.counts_by_second(1).eq((0..5).map(|second| in_second(second).count() as u32))
+        );
     }
 
     #[test]

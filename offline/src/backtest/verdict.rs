@@ -80,7 +80,7 @@ impl Verdict {
                 // The search takes several runs, which one who tries a single peer has not asked for.
                 let searches = auto.is_some() || rows.len() > 1;
                 let short_cut = sim::ShortCut::default();
- let run = trials.template(&short_cut);
+                let run = trials.template(&short_cut);
                 sentences.extend(
                     compare::why_no_count_helps(&run)
                         .or_else(|| searches.then(|| compare::what_more_replicas_do(&run))),

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use common::{service_time::ServiceTime, spec::Balancer};
-use simuscale_sim::{Measures, Run, Setup, ShortCut, Traffic, run};
+use simuscale_sim::{Run, Setup, ShortCut, Traffic, run};
 
 use super::{assert_within, setup};
 
@@ -71,17 +71,11 @@ fn the_short_cut_replays_most_seconds_and_stays_near_the_exact_run() {
                 sums_s
                     .extend(second.step.observation.by_load.first().map(|bin| bin.sum_s.to_bits()));
             }));
-        println!("{policy}: {} distinct seconds\n{exact:?}\n{quick:?}", sums_s.len());
-        assert!(sums_s.len() < 14_400 / 2);
-        let figures: [(f64, fn(&Measures) -> f64); 4] = [
-            (0.005, |measures| measures.requests as f64),
-            (0.02, |measures| measures.mean_replicas),
-            (0.05, |measures| measures.mean_ms),
-            (0.05, |measures| measures.p95_ms),
-        ];
-        for (share, figure) in figures {
-            assert_within(share, figure(&quick), figure(&exact));
-        }
+        assert!(sums_s.len() < 14_400 / 2, "{policy}: {} distinct seconds", sums_s.len());
+        assert_eq!(quick.requests, exact.requests);
+        assert_within(0.02, quick.mean_replicas, exact.mean_replicas);
+        assert_within(0.05, quick.mean_ms, exact.mean_ms);
+        assert_within(0.05, quick.p95_ms, exact.p95_ms);
         assert!(
             (quick.budget_spent - exact.budget_spent).abs() < 0.2 * exact.budget_spent.max(1.0)
         );
