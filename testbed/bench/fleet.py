@@ -140,17 +140,17 @@ def longest_untuned_s(fleet: Fleet, span_s: float) -> float:
     return longest_s
 
 
-async def bytes_a_second(url: str) -> dict[str, float]:
-    """One cluster's payloads, by the kind of subject."""
+async def bytes_a_second(url: str, subjects: str, span_s: float) -> dict[str, float]:
+    """Of payloads, by the kind of subject."""
     totals = Counter[str]()
 
     async def add(message: Msg) -> None:
         totals[".".join(message.subject.split(".")[1:4:2])] += len(message.data)
 
     async with await nats.connect(url) as bus:
-        await bus.subscribe("simuscale.*.c0.>", cb=add)
-        await asyncio.sleep(LISTEN_S)
-        return {kind: total / LISTEN_S for kind, total in sorted(totals.items())}
+        await bus.subscribe(subjects, cb=add)
+        await asyncio.sleep(span_s)
+        return {kind: total / span_s for kind, total in sorted(totals.items())}
 
 
 def measure(folder: Path, is_small: bool) -> list[Figure]:
@@ -186,7 +186,7 @@ def measure(folder: Path, is_small: bool) -> list[Figure]:
                 ),
                 Figure(f"{kind}: peak memory, MiB", peak_mib, at_most=limit_mib),
             ]
-        rates = asyncio.run(bytes_a_second(fleet.broker.url))
+        rates = asyncio.run(bytes_a_second(fleet.broker.url, "simuscale.*.c0.>", LISTEN_S))
     return figures + [
         Figure(f"one cluster's {kind}, kB a second", rate / 1e3) for kind, rate in rates.items()
     ]

@@ -14,7 +14,8 @@ def days(path: Path, count: int) -> Path:
     """Half the mean either way each day, and each minute off that by 3% at random."""
     draw = random.Random(1)
     phases = (math.tau * minute / MINUTES_PER_DAY for minute in range(count * MINUTES_PER_DAY))
-    return trace(path, [MEAN_RPS * (1 - math.cos(at) / 2) * draw.gauss(1, 0.03) for at in phases], 60)
+    rates = [MEAN_RPS * (1 - math.cos(at) / 2) * draw.gauss(1, 0.03) for at in phases]
+    return trace(path, rates, 60)
 
 
 def measure(folder: Path, is_small: bool) -> list[Figure]:

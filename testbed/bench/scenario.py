@@ -30,5 +30,7 @@ def measure(folder: Path, is_small: bool) -> list[Figure]:
         Figure(f"{count:,} services with auto for a minute, MiB", many.peak_mib, at_most=500),
         Figure("CPU s", many.cpu_s),
         Figure("until the first estimate, s", many.silent_s, at_most=15),
-        Figure("each service's growth by the fifth minute, KiB", 1024 * (older - young) / (count // 10)),
+        Figure(
+            "each service's growth by the fifth minute, KiB", 1024 * (older - young) / (count // 10)
+        ),
     ]

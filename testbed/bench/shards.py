@@ -1,7 +1,7 @@
-"""What each of four shards receives, beside a coordinator that has everything."""
+"""What each of four shards receives, as a share of what a lone coordinator would."""
 
+import asyncio
 import json
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -25,16 +25,18 @@ def measure(folder: Path, is_small: bool) -> list[Figure]:
     shape = Shape(1_000, 200, 1, clusters=2) if is_small else Shape(2_000, 400, 2, clusters=4)
     settings = [{"shard": shard, "shards": SHARDS} for shard in range(SHARDS)]
     with ExitStack() as stack:
-        running = fleet.start(stack, folder, shape, coordinators=[{}, *settings])
-        before = bytes_delivered(running.broker)
-        time.sleep(30 if is_small else 60)
+        running = fleet.start(stack, folder, shape, coordinators=settings)
+        span_s, before = 30 if is_small else 60, bytes_delivered(running.broker)
+        sent = asyncio.run(fleet.bytes_a_second(running.broker.url, "simuscale.decision.>", span_s))
         after = bytes_delivered(running.broker)
-        whole, *shares = (end - start for start, end in zip(before, after, strict=True))
+        # Shares are sent only because there are shards.
+        whole = span_s * sum(rate for kind, rate in sent.items() if kind != "decision.share")
+        shares = [end - start for start, end in zip(before, after, strict=True)]
         figures = [
             Figure(f"shard {shard}: % of all bytes", 100 * share / whole, at_most=MOST_PCT)
             for shard, share in enumerate(shares)
         ]
-        shards = running.coordinators[1:]
+        shards = running.coordinators
         for kind, key, due in (
             ("services", "service", shape.services),
             ("nodes", "name", shape.nodes),

@@ -32,7 +32,8 @@ def run(case: dict[str, str], policy: str, *flags: str) -> Measures:
         f"--initial {case['initial']} {case['cores'] and '--cores ' + case['cores']}"
     )
     traffic = str(SETTINGS / f"{case['case']}.csv")
-    measures: Measures = cost_of("backtest", traffic, *setting.split(), *flags).result["policies"][0]
+    result = cost_of("backtest", traffic, *setting.split(), *flags).result
+    measures: Measures = result["policies"][0]
     return measures
 
 
