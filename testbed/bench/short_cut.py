@@ -49,7 +49,7 @@ def is_near(run: Measures, exact: Measures) -> bool:
 
 
 def compare(case: dict[str, str], policy: str) -> tuple[bool, bool]:
-    """Whether the short cut is near the exact run, and whether an exact run with another seed is."""
+    """Whether the short cut is near the exact run, and whether another seed's exact run is."""
     exact = run(case, policy, "--exact")
     quick, by_chance = run(case, policy, "--short-cut"), run(case, policy, "--exact", "--seed=2")
     return is_near(quick, exact), is_near(by_chance, exact)
