@@ -113,14 +113,17 @@ impl Search for Auto {
     fn watch(&mut self, steps: &[Step], twin: Option<&Twin>) -> Option<TwinCheck> {
         let latest = steps.last()?;
         if let Some(twin) = twin.filter(|_| is_tunable(latest)) {
-            if self.table.take_if(|table| !table.fits(twin)).is_some() {
+            let table = self.table.get_or_insert_with(|| CapacityTable::new(twin, self.seed));
+            if !table.fits(twin) {
+                table.refit(twin);
                 self.correction.fade(KEPT_AFTER_REFIT);
                 self.choice.expire();
             }
-            let table = self.table.get_or_insert_with(|| CapacityTable::new(twin, self.seed));
             let replicas = latest.verdict.replicas.max(latest.observation.replicas.ready);
-            if !table.extend(&self.spec, replicas) && steps.len() <= LATE_AFTER_STEPS {
-                table.refine(&self.spec, replicas);
+            if steps.len() <= LATE_AFTER_STEPS {
+                table.improve(&self.spec, replicas);
+            } else {
+                table.keep_up(&self.spec, replicas);
             }
         }
         let (mut comparison, mut spent) = (Comparison::default(), Judged::default());

@@ -32,6 +32,8 @@ const MAX_MEAN_DRIFT: f64 = 0.08;
 const MAX_TAIL_DRIFT: f64 = 0.15;
 const MAX_FIRST_BYTE_DRIFT: f64 = 0.3;
 const MAX_CLUMP_DRIFT: f64 = 0.3;
+/// Up to this drift of the mean, old rows are near enough to be used until they have been redone.
+const MAX_STALE_MEAN_DRIFT: f64 = 2.0 * MAX_MEAN_DRIFT;
 
 pub(super) struct CapacityTable {
     twin: Twin,
@@ -45,6 +47,8 @@ pub(super) struct Row {
     cells: Vec<Cell>,
     /// By `UTILISATIONS`.
     log_shares: [f64; UTILISATIONS.len()],
+    /// It is of an earlier twin.
+    is_stale: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -84,6 +88,13 @@ pub(super) fn bracket<T>(
 }
 
 impl Row {
+    fn rough(replicas: u32, twin: &Twin, spec: &ServiceSpec, seed: u64) -> Self {
+        let mut row =
+            Self { replicas, cells: Vec::new(), log_shares: Default::default(), is_stale: false };
+        row.complete(twin, spec, seed);
+        row
+    }
+
     /// Returns the requests that it took.
     fn run_cell(&mut self, index: usize, twin: &Twin, spec: &ServiceSpec, seed: u64) -> f64 {
         let cell = &mut self.cells[index];
@@ -158,8 +169,7 @@ impl CapacityTable {
         let is_near = |most: f64, figure: fn(&Twin) -> f64| {
             (figure(twin) / figure(&self.twin)).ln().abs() <= most
         };
-        (self.twin.slots, self.twin.shares_cores) == (twin.slots, twin.shares_cores)
-            && is_near(MAX_MEAN_DRIFT, Twin::replica_rps)
+        self.has_replica_of(twin, MAX_MEAN_DRIFT)
             && is_near(MAX_TAIL_DRIFT, |twin| twin.quantile_s(0.99))
             && is_near(MAX_FIRST_BYTE_DRIFT, |twin| twin.answer_s(twin.service_s))
             && is_near(MAX_CLUMP_DRIFT, |twin| twin.clumping.mean_requests())
@@ -167,22 +177,52 @@ impl CapacityTable {
             && self.twin.clumping.is_rest_even == twin.clumping.is_rest_even
     }
 
-    /// Ascending, and not empty once [`Self::extend`] has been called.
+    fn has_replica_of(&self, twin: &Twin, most_drift: f64) -> bool {
+        (self.twin.slots, self.twin.shares_cores) == (twin.slots, twin.shares_cores)
+            && (twin.replica_rps() / self.twin.replica_rps()).ln().abs() <= most_drift
+    }
+
+    /// Becomes the table of another twin. Its rows are stale if the replica is much the same, and else gone.
+    pub(super) fn refit(&mut self, twin: &Twin) {
+        if !self.has_replica_of(twin, MAX_STALE_MEAN_DRIFT) {
+            self.rows.clear();
+        }
+        self.rows.iter_mut().for_each(|row| row.is_stale = true);
+        self.twin = twin.clone();
+    }
+
+    /// One round's work: missing rows, or else precision round `replicas`.
+    pub(super) fn improve(&mut self, spec: &ServiceSpec, replicas: u32) {
+        self.rows.retain(|row| !row.is_stale);
+        if !self.extend(spec, replicas) {
+            self.refine(spec, replicas);
+        }
+    }
+
+    /// The least that a round can do: missing rows, or else the stale one that is nearest to `replicas`.
+    pub(super) fn keep_up(&mut self, spec: &ServiceSpec, replicas: u32) {
+        if self.extend(spec, replicas) {
+            return;
+        }
+        let stale = self.rows.iter_mut().filter(|row| row.is_stale);
+        if let Some(row) = stale.min_by_key(|row| row.replicas.abs_diff(replicas)) {
+            *row = Row::rough(row.replicas, &self.twin, spec, self.seed);
+        }
+    }
+
+    /// Ascending, and not empty after a round's work.
     pub(super) fn rows(&self) -> &[Row] {
         &self.rows
     }
 
     /// Adds rough rows up to twice `replicas`. False if there was none to add.
-    pub(super) fn extend(&mut self, spec: &ServiceSpec, replicas: u32) -> bool {
+    fn extend(&mut self, spec: &ServiceSpec, replicas: u32) -> bool {
         let Self { twin, seed, rows } = self;
         let (had, wanted) = (rows.len(), replicas.max(2).saturating_mul(2));
         let mut add = |count: u32| {
             let Err(at) = rows.binary_search_by_key(&count, |row| row.replicas) else { return };
             if at == 0 || count.saturating_mul(twin.slots) <= MAX_SIMULATED_SLOTS {
-                let mut row =
-                    Row { replicas: count, cells: Vec::new(), log_shares: Default::default() };
-                row.complete(twin, spec, *seed);
-                rows.insert(at, row);
+                rows.insert(at, Row::rough(count, twin, spec, *seed));
             }
         };
         let needed = COUNTS.partition_point(|count| *count < wanted) + 1;
@@ -194,8 +234,7 @@ impl CapacityTable {
         rows.len() > had
     }
 
-    /// One round's work on the precision of the rows round `replicas`.
-    pub(super) fn refine(&mut self, spec: &ServiceSpec, replicas: u32) {
+    fn refine(&mut self, spec: &ServiceSpec, replicas: u32) {
         let Self { twin, seed, rows } = self;
         let upper = rows.partition_point(|row| row.replicas <= replicas).min(rows.len() - 1);
         let mut requests = 0.0;
@@ -237,16 +276,39 @@ mod tests {
 
     use super::*;
 
-    fn table(balancer: Balancer) -> CapacityTable {
-        let spec = ServiceSpec {
+    fn spec(balancer: Balancer) -> ServiceSpec {
+        ServiceSpec {
             balancer,
             request_window_s: Some(3_600.0),
             ..ServiceSpec::new(Objective::on_requests(0.5, 0.99), 1, 100)
-        };
+        }
+    }
+
+    fn table(balancer: Balancer) -> CapacityTable {
         let mut table = CapacityTable::new(&Twin::new(0.1, 1, 5.0, Shape::lognormal(0.09)), 1);
-        table.extend(&spec, 16);
-        (1..100).for_each(|_| table.refine(&spec, 16));
+        (0..100).for_each(|_| table.improve(&spec(balancer), 16));
         table
+    }
+
+    #[test]
+    fn late_rounds_redo_a_drifted_table_row_by_row_and_that_of_another_replica_at_once() {
+        let spec = spec(Balancer::LeastOutstanding);
+        let kept_up = |twins: &[&Twin], rounds: usize| {
+            let mut table = CapacityTable::new(twins[0], 1);
+            table.keep_up(&spec, 4);
+            twins[1..].iter().for_each(|twin| table.refit(twin));
+            (0..rounds).for_each(|_| table.keep_up(&spec, 4));
+            [4, 8].map(|replicas| table.bad_share(replicas, 0.9))
+        };
+        let [before, wider, slower] =
+            [(0.1, 0.09), (0.1, 0.5), (0.2, 0.09)].map(|(service_s, dispersion)| {
+                Twin::new(service_s, 1, 5.0, Shape::lognormal(dispersion))
+            });
+        let (old, new) = (kept_up(&[&before], 0), kept_up(&[&wider], 0));
+        assert!(old[0] < new[0] && old[1] < new[1]);
+        assert_eq!(kept_up(&[&before, &wider], 1), [new[0], old[1]]);
+        assert_eq!(kept_up(&[&before, &wider], 6), new);
+        assert_eq!(kept_up(&[&before, &slower], 1), kept_up(&[&slower], 0));
     }
 
     #[test]
