@@ -13,8 +13,10 @@ use common::{
 
 use crate::clusters::KnownClusters;
 
-/// Every cluster's whole status is read for one second in this many, to find new clusters.
+/// Every cluster's whole status is read this often, to find new clusters.
 const SEARCH_EVERY_S: u64 = 30;
+/// A subscription takes a round trip to begin, so one second could fall between two statuses every time.
+const SEARCH_FOR_S: u64 = 2;
 /// And without a break for this long after one was found, since clusters often start together.
 const SEARCH_ON_S: f64 = 10.0;
 
@@ -47,7 +49,7 @@ impl Following {
 
     fn own(&self, now_s: f64, clusters: &KnownClusters) -> BTreeSet<String> {
         let mut wanted = BTreeSet::new();
-        if self.seconds.is_multiple_of(SEARCH_EVERY_S)
+        if self.seconds % SEARCH_EVERY_S < SEARCH_FOR_S
             || clusters.sources(now_s).all(|source| !source.is_heard)
             || clusters.sources(now_s).any(|source| now_s - source.found_s < SEARCH_ON_S)
         {

@@ -30,6 +30,7 @@ pub struct ServiceView {
     #[serde(default)]
     pub health: Health,
     /// Its history is still being read, so `last_hour`, `budget_left_pct` and `account` say nothing yet.
+    /// Or decisions that were missed are still being fetched, so they do not say all.
     #[serde(default)]
     pub loading: bool,
     /// Replicas are wanted, none is ready, and none is on its way.
@@ -202,6 +203,9 @@ pub struct NodeView {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SystemView {
     pub version: String,
+    /// It is still opening its files, and hears nothing yet. The first of `problems` says so.
+    #[serde(default)]
+    pub starting: bool,
     pub bus_connected: bool,
     pub refused_publishes: u64,
     pub history_writable: bool,

@@ -99,7 +99,8 @@ export function fleetPage() {
     show(tiles, ...totals(views, system.absent_services, nodes, new Set(heard.map((cluster) => cluster.name))));
     const whyNone = heard.length > 0 ? "No service is configured." : "No autoscaler has been heard yet. If one is running, simuscale doctor says why.";
     serviceList.render(services, wanted || state.value ? "No service matches." : whyNone);
-    nodeList.render(nodes.filter((node) => matches(node.cluster, node.name)), wanted ? "No node matches." : "No node agent is heard.");
+    const whyNoNode = heard.some((cluster) => cluster.nodes > 0) ? "Other shards show the nodes." : "No node agent is heard.";
+    nodeList.render(nodes.filter((node) => matches(node.cluster, node.name)), wanted ? "No node matches." : whyNoNode);
   }
 
   for (const [name, input] of Object.entries({ name: filter, state })) {

@@ -11,7 +11,7 @@ from .machine import Broker
 from .synthetic import Shape
 
 SHARDS = 4
-# A hash shares names out only about evenly, and a shard reads one whole status in 30.
+# A hash shares names out only about evenly, and a shard reads two whole statuses in 30.
 MOST_PCT = 30
 
 

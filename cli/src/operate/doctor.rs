@@ -128,6 +128,9 @@ fn examine(
     nodes: &[NodeView],
     services: &[ServiceView],
 ) {
+    if system.starting {
+        return findings.add("coordinator", system.problems.iter().take(1).cloned(), "");
+    }
     let unwritable = "history cannot be written; free disk space under its state_dir or, if there is \
         enough, see the coordinator's log";
     let panics = format!(
@@ -213,7 +216,9 @@ fn examine(
         autoscalers.clone().filter_map(silent).chain(none),
         &format!("{} heard", system.clusters.len()),
     );
-    let is_any_heard = !nodes.is_empty() || services.iter().any(|service| service.rps.is_some());
+    // The clusters also count the nodes of other shards.
+    let is_any_heard = system.clusters.iter().any(|cluster| cluster.nodes > 0)
+        || services.iter().any(|service| service.rps.is_some());
     let none = (!is_any_heard).then(|| "none is heard; start one with the autoscaler's `cluster`, and check its log for refused publishes".to_owned());
     findings.add(
         "agents",

@@ -325,6 +325,7 @@ fn system_view(api: &Api) -> SystemView {
     });
     SystemView {
         version: env!("CARGO_PKG_VERSION").to_owned(),
+        starting: !coordinator.has_started(),
         bus_connected,
         refused_publishes: coordinator.outlets.bus.refused_publishes(),
         history_writable,

@@ -90,7 +90,8 @@ async fn a_shard_receives_its_own_decisions_and_nodes_and_looks_for_new_clusters
         second_with(&mut rig, second as f64, share(SHARD, second));
         rig.offer(&whole(0))
     });
-    assert_eq!(whole_statuses.count(), 2);
+    let seconds: Vec<_> = whole_statuses.map(|second| second - 1_000).collect();
+    assert_eq!(seconds, [27, 28, 57, 58]);
 }
 
 #[tokio::test]

@@ -50,7 +50,10 @@ async fn the_api_answers_and_says_so_while_a_state_file_is_being_read() {
         for path in ["/healthz", "/", "/api/v1/services", "/api/v1/nodes"] {
             assert!(get(&config, path).await.contains(" 200 OK"), "{path}");
         }
-        assert!(get(&config, "/api/v1/system").await.contains("still opening its files"));
+        let system = get(&config, "/api/v1/system").await;
+        assert!(
+            system.contains("still opening its files") && system.contains(r#""starting":true"#)
+        );
         assert!(get(&config, "/api/v1/services/edge/api").await.contains(" 503 "));
         drop(release);
         while get(&config, "/api/v1/system").await.contains("still opening its files") {}
