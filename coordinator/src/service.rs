@@ -225,7 +225,9 @@ impl TrackedService {
         }
         let is_free = self.standing.pinned_tuning.is_none()
             && self.unacknowledged.is_none()
-            && !self.standing.orders.paused;
+            && !self.standing.orders.paused
+            // The tuner has yet to be charged for the seconds that were missed.
+            && (round.cause == Cause::Safer || !self.journal.is_behind());
         if let Some(tuning) = round
             .change()
             .filter(|_| is_free && self.latest.tuning.as_ref() == Some(&round.previous))

@@ -18,6 +18,7 @@ const NEIGHBOURS_SHOWN: usize = 2;
 /// A start takes a decision or two to show.
 const DOWN_AFTER_DECISIONS: usize = 4;
 const LOADING_NOTE: &str = "the coordinator is still reading its history, so its budget is unknown; if this lasts, check that disk";
+const BEHIND_NOTE: &str = "the coordinator is still fetching decisions that it missed, so more of its budget may be spent; if this lasts, see `simuscale doctor` for refused publishes";
 
 fn explained(name: &str, explanation: &str) -> Explained {
     Explained { name: name.to_owned(), explanation: explanation.to_owned() }
@@ -134,7 +135,7 @@ impl TrackedService {
             age_s,
             stale: age_s > STALE_AFTER_S,
             health: Health::default(),
-            loading: self.journal.is_loading(),
+            loading: self.journal.is_loading() || self.journal.is_behind(),
             down: self.is_down(),
             failing_now: has_sight && health::is_failing(spec.objective, judged, percentile_s),
             needed_replicas: rps.and_then(|rps| needed_replicas(step, rps, spec.max_replicas)),
@@ -166,6 +167,7 @@ impl TrackedService {
                 .iter()
                 .cloned()
                 .chain(self.journal.is_loading().then(|| LOADING_NOTE.to_owned()))
+                .chain(self.journal.is_behind().then(|| BEHIND_NOTE.to_owned()))
                 .collect(),
             in_flight: step.observation.in_flight,
             connections: step.observation.streams,

@@ -19,6 +19,8 @@ use crate::{
 /// Decisions that may wait for the history to be read.
 const MAX_WAITING: usize = 900;
 const MAX_GAPS: usize = 64;
+/// Fewer missed decisions than this hardly move a budget.
+const BEHIND_AT_MISSED: u64 = 60;
 
 /// Sequence numbers of missed decisions, both ends included.
 #[derive(Clone, Copy)]
@@ -41,6 +43,8 @@ pub(super) struct Journal {
     last: Option<DecisionId>,
     /// What is missing of that decision's boot, oldest first.
     gaps: VecDeque<Gap>,
+    /// The first of each batch of fetched decisions that is being compared with the history, oldest first.
+    fetched: VecDeque<DecisionId>,
     /// Turns the autoscaler's uptime into our wall clock. It is the least difference seen, which
     /// comes from the message that was delayed least.
     clock_offset_s: f64,
@@ -65,6 +69,7 @@ impl Journal {
             key: ServiceKey::of(first),
             last,
             gaps: VecDeque::new(),
+            fetched: VecDeque::new(),
             clock_offset_s: f64::INFINITY,
             raised: Vec::new(),
             terms: Terms::of(&first.spec),
@@ -77,17 +82,25 @@ impl Journal {
     }
 
     pub(super) fn stored_through(&self) -> Option<DecisionId> {
+        let last = self.last?;
         let waiting = self.waiting.iter().map(|second| second.judged.digest.sequence);
-        let first_lacking = waiting.chain(self.gaps.front().map(|gap| gap.first)).min();
-        self.last.map(|last| DecisionId {
-            sequence: first_lacking.map_or(last.sequence, |first| first.saturating_sub(1)),
-            ..last
-        })
+        let fetched = self.fetched.iter().filter(|first| first.boot_id == last.boot_id);
+        let first_lacking = waiting
+            .chain(fetched.map(|first| first.sequence))
+            .chain(self.gaps.front().map(|gap| gap.first))
+            .min();
+        let sequence = first_lacking.map_or(last.sequence, |first| first.saturating_sub(1));
+        Some(DecisionId { sequence, ..last })
     }
 
     /// Until this ends, the account and the last hour are unknown.
     pub(super) fn is_loading(&self) -> bool {
         self.reading != Reading::Done
+    }
+
+    /// Whether so many decisions are still to be fetched that the budget may be spent without our knowing.
+    pub(super) fn is_behind(&self) -> bool {
+        self.gaps.iter().map(|gap| gap.last - gap.first + 1).sum::<u64>() >= BEHIND_AT_MISSED
     }
 
     /// The last hour.
@@ -161,7 +174,10 @@ impl Journal {
                 self.store_once_loaded(outlets, waiting);
             }
             Answer::Past(_) => {}
-            Answer::Unstored(seconds) => self.store_once_loaded(outlets, seconds),
+            Answer::Unstored(seconds) => {
+                self.fetched.pop_front();
+                self.store_once_loaded(outlets, seconds);
+            }
         }
     }
 
@@ -185,6 +201,7 @@ impl Journal {
             self.gaps.push_front(Gap { first, last });
             return Vec::new();
         }
+        self.fetched.push_back(DecisionId { boot_id: latest.stamp.boot_id, sequence: first });
         let reached = missed.iter().map(|judged| judged.digest.sequence).max();
         if let Some(reached) = reached.filter(|reached| *reached < last) {
             self.gaps.push_front(Gap { first: reached + 1, last });

@@ -29,9 +29,13 @@ fn propose(rig: &mut Rig, from: f64, to: f64) {
 }
 
 fn propose_tuning(rig: &mut Rig, previous: Tuning, tuning: Tuning) {
+    propose_for(rig, Cause::Safer, previous, tuning);
+}
+
+fn propose_for(rig: &mut Rig, cause: Cause, previous: Tuning, tuning: Tuning) {
     let chosen = Candidate { tuning, violation_pct: 1.0, mean_replicas: 2.0, starts_per_hour: 3.0 };
     let round = Round {
-        cause: Cause::Safer,
+        cause,
         previous,
         chosen,
         candidates: Vec::new(),
@@ -82,6 +86,18 @@ async fn a_round_changes_nothing_unless_it_began_from_the_thresholds_in_force() 
     assert_eq!(accept_thresholds(&mut rig), headroom(2.0));
     propose(&mut rig, 1.0, 4.0);
     assert_eq!(sent_thresholds(&mut rig), []);
+}
+
+#[tokio::test]
+async fn only_safer_thresholds_are_sent_while_many_missed_decisions_are_fetched() {
+    let mut rig = started().await;
+    rig.decision.stamp.sequence += 100;
+    rig.decide();
+    assert_eq!(rig.sent::<common::message::Resend>().len(), 1);
+    propose_for(&mut rig, Cause::Cheaper, headroom(1.0), headroom(0.5));
+    assert_eq!(sent_thresholds(&mut rig), []);
+    propose(&mut rig, 1.0, 2.0);
+    assert_eq!(sent_thresholds(&mut rig), [(1, headroom(2.0))]);
 }
 
 #[tokio::test]

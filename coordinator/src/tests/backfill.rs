@@ -124,6 +124,26 @@ async fn decisions_that_waited_for_the_history_at_a_stop_are_asked_for_again() {
 }
 
 #[tokio::test]
+async fn fetched_decisions_that_were_not_yet_stored_at_a_stop_are_asked_for_again() {
+    let mut rig = with_a_gap().await;
+    rig.deliver_before_history_is_read(&answer(&rig, 2, 2..=5));
+    assert_eq!(asked_after_a_decision(&mut rig.restart().await), [2..=6]);
+}
+
+#[tokio::test]
+async fn a_service_is_not_green_until_a_long_gap_has_been_fetched() {
+    let mut rig = with_a_gap().await;
+    assert!(!rig.view().loading);
+    rig.deliver(&answer(&rig, 2, 2..=5));
+    rig.decision.stamp.sequence += 100;
+    rig.decide();
+    let view = rig.view();
+    assert!(view.loading && view.notes.iter().any(|note| note.contains("still fetching")));
+    rig.deliver(&answer(&rig, 7, 7..=106));
+    assert!(!rig.view().loading);
+}
+
+#[tokio::test]
 async fn no_more_is_asked_for_in_a_second_than_the_history_can_queue() {
     let mut rig = Rig::start().await;
     let services_at_once = rig.history.room_for_backfill() / DIGESTS_PER_BACKFILL;
