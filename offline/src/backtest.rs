@@ -2,6 +2,7 @@
 
 mod ignored;
 mod report;
+mod sampling;
 pub(crate) mod service;
 mod timeline;
 mod verdict;
@@ -28,15 +29,12 @@ use crate::{
     peers::{Trial, Trials},
     traffic::{self, Recording, TrafficArgs},
 };
+use sampling::Sampling;
 use service::ServiceArgs;
 use timeline::{ChartedRun, TimelineFile};
 use verdict::Verdict;
 
 const MAX_POLICIES: usize = 1_000;
-/// From this many requests on, the short cut is taken where the traffic allows it.
-const LONG_TRAFFIC_REQUESTS: f64 = 2e7;
-const SHORT_CUT_SENTENCE: &str = "\nShort cut: a sample of the seconds was simulated request by request, and replayed for those like them. \
-     --exact simulates every request.";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -129,14 +127,12 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
             || setup.replica.pace.is_none() && ignored.is_none(),
         "--telemetry: the simulated histogram knows neither paths nor first bytes; leave it out, or --ignore and --stream"
     );
-    let allows_short_cut = sim::Run::new(&setup, &traffic).allows_short_cut();
-    ensure!(
-        allows_short_cut || !args.short_cut,
-        "--short-cut: it needs rates or counts of requests, without --ignore and --stream; leave it out"
-    );
-    let is_long = traffic.expected_requests() >= LONG_TRAFFIC_REQUESTS;
+    let sampling = Sampling::choose(
+        args,
+        &sim::Run { telemetry: args.telemetry, ..sim::Run::new(&setup, &traffic) },
+    )?;
     let trials = Trials {
-        takes_short_cut: args.short_cut || allows_short_cut && is_long && !args.exact,
+        takes_short_cut: sampling != Sampling::Exact,
         setup,
         traffic: &traffic,
         starts_settled: args.service_args.initial.is_none(),
@@ -184,7 +180,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         args.service_args.describe()
             + &start_sentence(args.service_args.initial)
             + &telemetry_sentence(args.telemetry)
-            + if trials.takes_short_cut { SHORT_CUT_SENTENCE } else { "" },
+            + sampling.sentence(),
     ];
     if let Some(path) = &args.report {
         notes.splice(0..0, statement.into_iter().chain(setting.clone()));

@@ -141,6 +141,11 @@ impl<'a> Run<'a> {
             && self.telemetry == Telemetry::Agent
     }
 
+    /// Whether the short cut's sample would be large enough to tell a kept objective from a missed one.
+    pub fn is_short_cut_precise(&self) -> bool {
+        short_cut::is_precise(self)
+    }
+
     /// Where the range leaves one count, a controller's steps matter only to one who watches them.
     fn needs_controller(&self, on_second: &OnSecond<'_>) -> bool {
         let spec = &self.setup.spec;

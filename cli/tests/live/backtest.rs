@@ -94,13 +94,17 @@ fn the_report_names_things_as_a_stranger_would() {
 fn long_traffic_takes_the_short_cut_and_says_so_unless_it_must_be_exact() {
     let run = |rates, flags| backtest(rates, &format!("--slo=600ms --policy=fixed:900{flags}"));
     let (long, short) = ("0,4000\n2600,4000\n", "0,4000\n100,4000\n");
-    assert!(run(long, "")["exact"] == false && run(long, " --exact")["exact"] == true);
+    assert!(run(long, " --target=99%")["exact"] == false);
+    assert!(run(long, " --target=99% --exact")["exact"] == true);
+    assert!(run(long, " --target=99.999%")["exact"] == true, "a sample cannot judge so few misses");
     assert!(run(short, "")["exact"] == true && run(short, " --short-cut")["exact"] == false);
     let said = |flags: &str| {
         let command = format!("backtest wave --slo=600ms --service-time=200ms --short-cut {flags}");
         let output = super::simuscale(&command.split(' ').collect::<Vec<_>>());
         String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     };
-    assert!(said("--policy=fixed:20").contains("--exact simulates every request"));
-    assert!(said("--stream=150ms:25ms:4%").contains("--short-cut: it needs rates"));
+    assert!(said("--policy=fixed:20 --target=99.99%").contains("too small to tell"));
+    for flag in ["--stream=150ms:25ms:4%", "--telemetry=prometheus:30s"] {
+        assert!(said(flag).contains("--short-cut: it needs rates"), "{flag}");
+    }
 }

@@ -24,6 +24,11 @@ use crate::pilot::{Pilot, starting_count};
 use service::SampledService;
 use table::Table;
 
+/// A sample can judge an objective if the whole budget would be this many bad seconds in it.
+const LEAST_BAD_SECONDS: f64 = 20.0;
+/// Or this many slow requests, which come in spells.
+const LEAST_BAD_REQUESTS: f64 = 200.0;
+
 /// The seconds that have been simulated so far. Runs may share one, in turn, if they differ only in a fixed count.
 #[derive(Default)]
 pub struct ShortCut(RefCell<Table>);
@@ -33,6 +38,17 @@ pub struct ShortCut(RefCell<Table>);
 struct Load {
     ready: u32,
     arrivals: u32,
+}
+
+pub(super) fn is_precise(run: &Run<'_>) -> bool {
+    let (spec, duration_s) = (&run.setup.spec, run.traffic.duration_s());
+    let rps = run.traffic.expected_requests() / duration_s;
+    let budget_s = spec.objective.budget * table::least_samples(duration_s);
+    if spec.counts_requests() {
+        budget_s * rps >= LEAST_BAD_REQUESTS
+    } else {
+        budget_s * rps.min(1.0) >= LEAST_BAD_SECONDS
+    }
 }
 
 pub(super) fn measure(

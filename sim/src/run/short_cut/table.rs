@@ -22,9 +22,11 @@ const REGION_ROWS: usize = 4;
 const LEAST_TOLERANCE: f64 = 0.4;
 const TOLERANCE_SHARE: f64 = 0.02;
 const NEAREST_TOLERANCES: f64 = 3.0;
-/// A region that has been met `n` times needs this many times `√n` samples, up to a limit.
+/// A region that has been met `n` times needs this many times `√n` samples.
 const SAMPLES_PER_ROOT: f64 = 3.0;
-const MAX_REGION_SAMPLES: u32 = 500;
+/// Once the table has so many, a region takes no more than this, which leaves room for those not yet met.
+const CROWDED_AT_SAMPLES: usize = 10_000;
+const MAX_CROWDED_REGION_SAMPLES: u32 = 500;
 /// About 80 MB. In a full table, a second that is like no other is always simulated.
 const MAX_SAMPLES: usize = 40_000;
 
@@ -58,6 +60,17 @@ struct Place {
     band: u32,
     row: usize,
     open: f64,
+}
+
+/// About the fewest samples that a run rests on. It has more if its load varies.
+pub(super) fn least_samples(duration_s: f64) -> f64 {
+    (SAMPLES_PER_ROOT * duration_s.sqrt()).min(CROWDED_AT_SAMPLES as f64)
+}
+
+impl Region {
+    fn has_room(&self, table_samples: usize) -> bool {
+        table_samples < CROWDED_AT_SAMPLES || self.samples < MAX_CROWDED_REGION_SAMPLES
+    }
 }
 
 impl Place {
@@ -103,8 +116,9 @@ impl Table {
     pub(super) fn add(&mut self, sample: Sample, fate: Fate) {
         let place = self.place(sample.load, sample.open_before);
         let region = self.regions.entry((place.band, place.row / REGION_ROWS)).or_default();
+        let has_room = region.has_room(self.entries.len());
         let row = &mut region.rows[place.row % REGION_ROWS];
-        let is_wanted = region.samples < MAX_REGION_SAMPLES || row.alike(&place).is_empty();
+        let is_wanted = has_room || row.alike(&place).is_empty();
         if is_wanted && self.entries.len() < MAX_SAMPLES {
             let at = row.0.partition_point(|each| each.0 < place.open);
             row.0.insert(at, (place.open, self.entries.len()));
@@ -118,7 +132,7 @@ impl Table {
         let place = self.place(load, open);
         let region = self.regions.entry((place.band, place.row / REGION_ROWS)).or_default();
         region.visits += 1.0;
-        let is_thin = region.samples < MAX_REGION_SAMPLES
+        let is_thin = region.has_room(self.entries.len())
             && f64::from(region.samples)
                 < SAMPLES_PER_ROOT * region.visits.sqrt().min(region.visits / 8.0);
         if is_thin && self.entries.len() < MAX_SAMPLES {
