@@ -208,7 +208,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         "requests": requests, "duration_s": duration_s, "skipped_lines": skipped_lines,
         "service_mean_ms": service_s * 1e3, "best_possible_ms": best_possible_ms,
         "too_short": verdict.is_too_short, "saving": verdict.saving, "verdict": verdict.sentences,
-        "exact": !trials.takes_short_cut, "policies": policies,
+        "exact": sampling == Sampling::Exact, "sample_too_small": sampling == Sampling::RoughShortCut,
+        "policies": policies,
     });
     let table = output::table(
         &Row::headings(counts_requests),

@@ -33,8 +33,7 @@ def run(case: dict[str, str], policy: str, *flags: str) -> Measures:
     )
     traffic = str(SETTINGS / f"{case['case']}.csv")
     result = cost_of("backtest", traffic, *setting.split(), *flags).result
-    measures: Measures = result["policies"][0]
-    return measures
+    return {**result["policies"][0], "sample_too_small": result["sample_too_small"]}
 
 
 def distance(run: Measures, exact: Measures) -> tuple[float, float]:
@@ -48,11 +47,12 @@ def is_near(run: Measures, exact: Measures) -> bool:
     return replicas_pct <= MOST_REPLICAS_PCT and budgets <= MOST_BUDGETS
 
 
-def compare(case: dict[str, str], policy: str) -> tuple[bool, bool]:
-    """Whether the short cut is near the exact run, and whether another seed's exact run is."""
+def compare(case: dict[str, str], policy: str) -> tuple[bool, bool, bool, bool]:
+    """Whether the short cut is near, another seed is, the sample is trusted, and rightly so."""
     exact = run(case, policy, "--exact")
     quick, by_chance = run(case, policy, "--short-cut"), run(case, policy, "--exact", "--seed=2")
-    return is_near(quick, exact), is_near(by_chance, exact)
+    near, is_trusted = is_near(quick, exact), not quick["sample_too_small"]
+    return near, is_near(by_chance, exact), is_trusted, is_trusted and near
 
 
 def measure(_folder: Path, is_small: bool) -> list[Figure]:
@@ -64,7 +64,11 @@ def measure(_folder: Path, is_small: bool) -> list[Figure]:
     figures = []
     for named in zip(*map(policies, cases), strict=True):
         with ThreadPoolExecutor(os.cpu_count()) as threads:
-            near, by_chance = map(sum, zip(*threads.map(compare, cases, named), strict=True))
+            counts = map(sum, zip(*threads.map(compare, cases, named), strict=True))
+        near, by_chance, trusted, trusted_and_near = counts
         name = f"{named[0].split(':')[0]}: near the exact run, of {len(cases)}"
-        figures.append(Figure(name, near, "another seed", by_chance, at_least=len(cases)))
+        figures += [
+            Figure(name, near, "another seed", by_chance, at_least=len(cases)),
+            Figure("  where its sample is large enough", trusted_and_near, at_least=trusted),
+        ]
     return figures

@@ -166,7 +166,9 @@ impl<'a> SampledService<'a> {
         self.simulated_stops += f64::from(stops);
         self.simulated_draining_s += self.engine.draining_replica_s() - before_s;
         let (sample, fate) = judged?;
-        self.table.add(sample, fate);
+        if let Some(evicted) = self.table.add(sample, fate, &mut self.rng) {
+            self.score.add_ends(&evicted.sample, evicted.replays);
+        }
         Some(fate)
     }
 

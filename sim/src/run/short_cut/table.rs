@@ -27,14 +27,16 @@ const SAMPLES_PER_ROOT: f64 = 3.0;
 /// Once the table has so many, a region takes no more than this, which leaves room for those not yet met.
 const CROWDED_AT_SAMPLES: usize = 10_000;
 const MAX_CROWDED_REGION_SAMPLES: u32 = 500;
-/// About 80 MB. In a full table, a second that is like no other is always simulated.
+/// About 80 MB. A full table takes only a second that is like no other, in place of the least needed of some others.
 const MAX_SAMPLES: usize = 40_000;
+const EVICTION_CANDIDATES: usize = 16;
 
 pub(super) struct Entry {
     pub(super) sample: Sample,
     pub(super) fate: Fate,
     /// How often it has been replayed in this run, each time counting by its scale.
     pub(super) replays: f64,
+    place: Place,
 }
 
 #[derive(Default)]
@@ -43,6 +45,8 @@ pub(super) struct Table {
     pub(super) entries: Vec<Entry>,
     /// The last count of replicas that was placed, its band, and the band's middle ÷ that count.
     banded: (u32, u32, f64),
+    /// The entry that is being replayed, and so must stay.
+    picked: Option<usize>,
 }
 
 #[derive(Default)]
@@ -56,6 +60,7 @@ struct Region {
 #[derive(Default)]
 struct Row(Vec<(f64, usize)>);
 
+#[derive(Clone, Copy)]
 struct Place {
     band: u32,
     row: usize,
@@ -69,11 +74,16 @@ pub(super) fn least_samples(duration_s: f64) -> f64 {
 
 impl Region {
     fn has_room(&self, table_samples: usize) -> bool {
-        table_samples < CROWDED_AT_SAMPLES || self.samples < MAX_CROWDED_REGION_SAMPLES
+        table_samples < CROWDED_AT_SAMPLES
+            || table_samples < MAX_SAMPLES && self.samples < MAX_CROWDED_REGION_SAMPLES
     }
 }
 
 impl Place {
+    fn region(&self) -> (u32, usize) {
+        (self.band, self.row / REGION_ROWS)
+    }
+
     fn tolerance(&self) -> f64 {
         LEAST_TOLERANCE.max(TOLERANCE_SHARE * self.open)
     }
@@ -113,29 +123,55 @@ impl Table {
         }
     }
 
-    pub(super) fn add(&mut self, sample: Sample, fate: Fate) {
-        let place = self.place(sample.load, sample.open_before);
-        let region = self.regions.entry((place.band, place.row / REGION_ROWS)).or_default();
-        let has_room = region.has_room(self.entries.len());
-        let row = &mut region.rows[place.row % REGION_ROWS];
-        let is_wanted = has_room || row.alike(&place).is_empty();
-        if is_wanted && self.entries.len() < MAX_SAMPLES {
-            let at = row.0.partition_point(|each| each.0 < place.open);
-            row.0.insert(at, (place.open, self.entries.len()));
-            region.samples += 1;
-            self.entries.push(Entry { sample, fate, replays: 0.0 });
+    /// Returns the entry that had to make room.
+    pub(super) fn add(&mut self, sample: Sample, fate: Fate, rng: &mut Rng) -> Option<Entry> {
+        let (place, samples) = (self.place(sample.load, sample.open_before), self.entries.len());
+        let region = self.regions.entry(place.region()).or_default();
+        let is_new = region.rows[place.row % REGION_ROWS].alike(&place).is_empty();
+        if !is_new && !region.has_room(samples) {
+            return None;
         }
+        let index = if samples < MAX_SAMPLES { samples } else { self.vacate(rng)? };
+        let region = self.regions.get_mut(&place.region())?;
+        let row = &mut region.rows[place.row % REGION_ROWS].0;
+        row.insert(row.partition_point(|each| each.0 < place.open), (place.open, index));
+        region.samples += 1;
+        self.entries.push(Entry { sample, fate, replays: 0.0, place });
+        (index < samples).then(|| self.entries.swap_remove(index))
+    }
+
+    /// Unlists an entry that has others like it, from a region that has many for how often it is met.
+    fn vacate(&mut self, rng: &mut Rng) -> Option<usize> {
+        let surplus = |index: usize| {
+            let place = &self.entries[index].place;
+            let region = self.regions.get(&place.region())?;
+            let is_spare = region.rows[place.row % REGION_ROWS].alike(place).len() > 1;
+            (is_spare && self.picked != Some(index))
+                .then(|| (index, f64::from(region.samples) / region.visits.max(1.0).sqrt()))
+        };
+        let candidates = (0..EVICTION_CANDIDATES).map(|_| rng.random_range(0..self.entries.len()));
+        let (index, _) = candidates.filter_map(surplus).max_by(|a, b| a.1.total_cmp(&b.1))?;
+        let place = self.entries[index].place;
+        let region = self.regions.get_mut(&place.region())?;
+        region.rows[place.row % REGION_ROWS].0.retain(|each| each.1 != index);
+        region.samples -= 1;
+        Some(index)
     }
 
     /// Call once for each second. Returns the index of an entry that can stand for it, if enough are known.
     pub(super) fn pick(&mut self, load: Load, open: f64, rng: &mut Rng) -> Option<usize> {
+        self.picked = self.find(load, open, rng);
+        self.picked
+    }
+
+    fn find(&mut self, load: Load, open: f64, rng: &mut Rng) -> Option<usize> {
         let place = self.place(load, open);
-        let region = self.regions.entry((place.band, place.row / REGION_ROWS)).or_default();
+        let region = self.regions.entry(place.region()).or_default();
         region.visits += 1.0;
         let is_thin = region.has_room(self.entries.len())
             && f64::from(region.samples)
                 < SAMPLES_PER_ROOT * region.visits.sqrt().min(region.visits / 8.0);
-        if is_thin && self.entries.len() < MAX_SAMPLES {
+        if is_thin {
             return None;
         }
         region.rows[place.row % REGION_ROWS].pick(&place, rng).or_else(|| {
@@ -144,5 +180,36 @@ impl Table {
                 region.rows[row % REGION_ROWS].pick(&place, rng)
             })
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sample(load: Load) -> Sample {
+        let (seen, latencies) = Default::default();
+        Sample { load, open_before: 0.0, open_after: 0.0, seen, latencies, total_latency_s: 0.0 }
+    }
+
+    #[test]
+    fn a_full_table_makes_room_for_a_new_kind_of_second_and_forgets_no_kind() {
+        let (mut table, mut rng) = (Table::default(), twin::seeded(1, 0));
+        // These are a region apart.
+        let load = |kind: u32| Load { ready: 1, arrivals: (3 * kind).pow(2) };
+        for _ in 0..MAX_SAMPLES / 100 {
+            for kind in 0..100 {
+                assert!(table.add(sample(load(kind)), Fate::default(), &mut rng).is_none());
+            }
+        }
+        assert!(table.pick(load(100), 0.0, &mut rng).is_none());
+        for kind in 100..1_000 {
+            assert!(table.add(sample(load(kind)), Fate::default(), &mut rng).is_some());
+        }
+        assert_eq!(table.entries.len(), MAX_SAMPLES);
+        for kind in 0..1_000 {
+            let picked = table.pick(load(kind), 0.0, &mut rng).unwrap();
+            assert_eq!(table.entries[picked].sample.load.arrivals, load(kind).arrivals);
+        }
     }
 }
