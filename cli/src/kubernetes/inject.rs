@@ -5,6 +5,7 @@
 
 mod network_policies;
 mod port;
+mod protocol;
 mod resources;
 mod services;
 mod sidecar;

@@ -7,7 +7,7 @@ use anyhow::{Context, bail, ensure};
 use planner::yaml;
 use serde_json::{Value, json};
 
-use super::{WITHOUT_SIDECAR, sidecar};
+use super::{WITHOUT_SIDECAR, protocol, sidecar};
 use crate::kubernetes::manifest::{is_tcp, items, items_mut};
 
 const HANDLERS: [&str; 5] =
@@ -35,6 +35,7 @@ pub(super) fn take(
         port["hostPort"].is_null(),
         "port {number} has a hostPort, whose clients would go round the sidecar; {WITHOUT_SIDECAR}"
     );
+    protocol::ensure_plain_http(port, "its container")?;
     let given = port.as_object_mut().and_then(|port| port.remove("name"));
     let given = given.as_ref().and_then(Value::as_str);
     let name = given.unwrap_or(sidecar::NAME).to_owned();
@@ -43,9 +44,10 @@ pub(super) fn take(
     // Probes and hooks go on reaching the service itself, and so count as no requests.
     for handler in HANDLERS {
         for action in ["httpGet", "tcpSocket"] {
-            let port = container.pointer_mut(&format!("/{handler}/{action}/port"));
-            if let Some(port) = port.filter(|port| **port == name) {
-                *port = number.into();
+            let action = container.pointer_mut(&format!("/{handler}/{action}"));
+            if let Some(action) = action.filter(|it| it["port"] == name || it["port"] == number) {
+                protocol::ensure_plain_probe(action, handler)?;
+                action["port"] = number.into();
             }
         }
     }

@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::{
     WITHOUT_SIDECAR,
     port::{self, Upstream},
+    protocol,
 };
 use crate::kubernetes::manifest::{
     has_labels, is_tcp, items, items_mut, may_share_namespace, pod_template, title,
@@ -19,8 +20,8 @@ pub(super) fn retarget(
 ) -> anyhow::Result<()> {
     let Upstream { number, name, .. } = upstream;
     let is_by_number = |port: &Value| is_tcp(port) && *target(port) == *number;
+    let is_ours = |port: &Value| is_by_number(port) || is_tcp(port) && target(port) == name;
     let leads_here = |service: &Value| {
-        let is_ours = |port| is_by_number(port) || is_tcp(port) && target(port) == name;
         serves(service, workload) && items(&service["spec"]["ports"]).any(is_ours)
     };
     let (headless, balanced): (Vec<_>, Vec<_>) = (0..others.len())
@@ -41,6 +42,12 @@ pub(super) fn retarget(
     }
     for index in balanced {
         let service = &others[index];
+        // A Service's port is often named for the TLS that a cloud's balancer ends before it.
+        for port in items(&service["spec"]["ports"]).filter(|port| is_ours(port)) {
+            if port["appProtocol"].is_string() {
+                protocol::ensure_plain_http(port, &title(service))?;
+            }
+        }
         if !items(&service["spec"]["ports"]).any(is_by_number) {
             continue;
         }

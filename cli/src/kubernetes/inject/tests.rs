@@ -212,3 +212,16 @@ fn a_refusal_names_the_workload_and_the_remedy() {
         assert!(refusal(&MANIFEST.replace(old, new), "--port=http").contains(cause));
     }
 }
+
+#[test]
+fn a_port_that_speaks_no_plain_http_is_refused() {
+    for (from, to, cause) in [
+        ("name: http,", "name: https-api,", "the name `https-api`"),
+        ("{port: http}", "{port: 8080, scheme: HTTPS}", "readinessProbe speaks HTTPS"),
+        ("targetPort: 8080", "targetPort: 8080, appProtocol: HTTPS", "appProtocol `HTTPS`"),
+    ] {
+        let said = refusal(&MANIFEST.replace(from, to), "--port 8080");
+        assert!(said.contains(cause) && said.contains("--prometheus"), "{said}");
+    }
+    injected(&MANIFEST.replace("port: 80,", "name: https, port: 443,"), "--port 8080");
+}
