@@ -11,6 +11,12 @@ use serde::Deserialize;
 
 use crate::selector::{Selector, is_name, literal};
 
+/// A histogram that counts less than this share of what another does misses some of the requests,
+/// as an ingress misses those from within the cluster.
+pub const LEAST_COVERAGE: f64 = 0.8;
+pub const NO_BUCKETS: &str = "Its timer has no buckets. Turn them on; in Spring, that is \
+    management.metrics.distribution.percentiles-histogram.";
+
 const BUILT_IN: &str = include_str!("conventions.toml");
 const FILE_VERSION: u32 = 1;
 const MAX_FILE_BYTES: u64 = 1 << 20;

@@ -9,5 +9,5 @@ mod selector;
 pub use answer::{Answer, Labels, Series};
 pub use client::Client;
 pub use common::config::PrometheusServer;
-pub use convention::{Convention, Requests, Workload};
+pub use convention::{Convention, LEAST_COVERAGE, NO_BUCKETS, Requests, Workload};
 pub use selector::{Selector, is_name};

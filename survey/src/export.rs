@@ -16,6 +16,7 @@ pub(crate) fn write(
     folder: &Path,
     service: &Finding,
     history: &ServiceHistory,
+    labels: &[(String, String)],
 ) -> anyhow::Result<()> {
     let folder = folder.join(service.path());
     std::fs::create_dir_all(&folder)
@@ -25,7 +26,7 @@ pub(crate) fn write(
         writeln!(traffic, "{time_s},{rps:.4}")?;
     }
     output::write_file(&folder.join("traffic.csv"), &traffic)?;
-    output::write_file(&folder.join("latencyscaler.yaml"), &resource(service)?)?;
+    output::write_file(&folder.join("latencyscaler.yaml"), &resource(service, labels)?)?;
     if let Some(twin) = &service.twin {
         output::write_file(
             &folder.join("model.json"),
@@ -36,7 +37,7 @@ pub(crate) fn write(
     Ok(())
 }
 
-fn resource(service: &Finding) -> anyhow::Result<String> {
+fn resource(service: &Finding, labels: &[(String, String)]) -> anyhow::Result<String> {
     let (spec, objective) = (&service.spec, service.spec.objective);
     let mut resource = json!({
         "apiVersion": "simuscale.io/v1alpha1",
@@ -51,6 +52,9 @@ fn resource(service: &Finding) -> anyhow::Result<String> {
             "prometheus": {},
         },
     });
+    for (label, value) in labels {
+        resource["spec"]["prometheus"]["labels"][label] = json!(value);
+    }
     // A figure in the resource overrides what would be learned, so only a checked one goes there.
     if let Some(twin) = service.twin.as_ref().filter(|it| it.check.passed && it.is_capacity_known) {
         resource["spec"]["coldStart"] = json!(Seconds(twin.cold_start_s.round()));

@@ -55,7 +55,7 @@ fn survey(args: &SurveyArgs) -> anyhow::Result<Survey> {
         let assessed = history.and_then(|history| {
             let finding = advice::assess(workload, &history, wishes.of(&service), args)?;
             if let Some(folder) = &args.out {
-                export::write(folder, &finding, &history)?;
+                export::write(folder, &finding, &history, &args.labels)?;
             }
             Ok(finding)
         });

@@ -68,12 +68,18 @@ def take_step(folder: Path) -> None:
         source = {"metric": "http_server_request_duration_seconds", "labels": {"job": "api"}}
         named = {key: service[key] for key in ["slo", "replicas"]}
         up.config["service"].append({**named, "name": "named", "prometheus": source})
+        bare = {**source, "metric": "bare_seconds"}
+        up.config["service"].append({**named, "name": "bare", "prometheus": bare})
         up.reload()
         proxy = start("nginx", home, address)
         wait_for("nginx answers", lambda: Endpoint(address).get("/healthz") or True)
         traffic = Traffic(address, 4)
         eventually("it finds the workload's histogram", lambda: (up.service()["rps"] or 0) > 2)
         eventually("and a named one", lambda: (up.api("services/default/named")["rps"] or 0) > 2)
+        eventually(
+            "a timer without buckets is blindness, with its remedy",
+            lambda: "no buckets" in up.order("explain", "bare"),
+        )
         wait_for("it has timed a replica", lambda: len(traffic.requests) > 50)
         traffic.rps = 30
         eventually("it scales out", lambda: wanted() >= 4)

@@ -10,6 +10,8 @@ WORK_S = 0.1
 EDGES = ["0.05", "0.1", "0.25", "0.5", "1", "2.5", "5", "10", "+Inf"]
 METRIC = "http_server_request_duration_seconds"
 STATUS = 'http_response_status_code="200"'
+INGRESS = "nginx_ingress_controller_request_duration_seconds"
+ROUTED = 'exported_namespace="shop",exported_service="api",status="200"'
 
 worker = threading.Lock()
 latencies_s: list[float] = []
@@ -24,6 +26,13 @@ def metrics() -> str:
     lines += [
         f"{METRIC}_sum{{{STATUS}}} {sum(seen_s)}",
         f"{METRIC}_count{{{STATUS}}} {len(seen_s)}",
+        # A timer as Spring has it by default.
+        f"bare_seconds_sum {sum(seen_s)}",
+        f"bare_seconds_count {len(seen_s)}",
+        # An ingress that comes earlier among the conventions, and sees none of the requests.
+        f'{INGRESS}_bucket{{{ROUTED},le="1"}} 0',
+        f"{INGRESS}_sum{{{ROUTED}}} 0",
+        f"{INGRESS}_count{{{ROUTED}}} 0",
         # As cAdvisor and kube-state-metrics would have it, if the work were that of a CPU.
         f'container_cpu_usage_seconds_total{{container="app"}} {WORK_S * len(seen_s)}',
         'kube_pod_container_resource_limits{container="app",resource="cpu"} 1',

@@ -3,12 +3,16 @@
 use anyhow::{Context, ensure};
 use common::{Buckets, config::PrometheusSource};
 use control::{HistogramReading, MAX_SCRAPE_INTERVAL_S};
-use prometheus::{Answer, Client, Convention, Requests, Selector, Workload, is_name};
+use prometheus::{
+    Answer, Client, Convention, LEAST_COVERAGE, NO_BUCKETS, Requests, Selector, Workload, is_name,
+};
 
 /// A rate is that between a series' last two samples, which are looked for in this many intervals.
 const LOOK_BACK_INTERVALS: f64 = 2.5;
 /// A target that is down counts as ours for this long after its last sample.
 const REMEMBER_TARGETS: &str = "15m";
+/// Histograms are compared by the requests that they have seen in this time.
+const COVERAGE_WINDOW: &str = "1h";
 /// cAdvisor takes its figures only every 10 to 15 s.
 const LEAST_CPU_WINDOW_S: f64 = 60.0;
 /// The label that tells the parts of the one query apart.
@@ -32,6 +36,16 @@ impl Candidate<'_> {
         let any = Workload::new("", "");
         let series = self.convention.selector(suffix, self.workload.unwrap_or(&any), requests);
         self.source.labels.iter().fold(series, |series, (label, value)| series.equal(label, value))
+    }
+
+    /// Its mean rate of requests; `None` if it has no buckets now.
+    fn volume_rps(&self, client: &Client) -> anyhow::Result<Option<f64>> {
+        let counts = self.selector("_count", Requests::All);
+        let buckets = self.selector("_bucket", Requests::All).not_matching("le", "[+]Inf");
+        let query = format!(
+            "(sum(rate({counts}[{COVERAGE_WINDOW}])) or vector(0)) and on () count({buckets})"
+        );
+        Ok(client.instant(&query, None)?.series.first().and_then(prometheus::Series::last_value))
     }
 
     /// `None` if it has no series now.
@@ -118,17 +132,26 @@ impl ServiceSeries {
         if rows.is_empty() {
             rows.extend(source.metric.as_deref().map(Convention::guessed));
         }
+        let (mut histograms, mut is_any_bare) = (Vec::new(), false);
         for convention in rows {
             let candidate = Candidate { convention, workload: workload.as_ref(), source };
-            if let Some(interval_s) = candidate.scrape_interval_s(client)? {
-                let seconds_per_unit = candidate.convention.seconds_per_unit();
-                return Ok(Self {
-                    query: candidate.query(interval_s),
-                    seconds_per_unit,
-                    interval_s,
-                });
+            let Some(interval_s) = candidate.scrape_interval_s(client).transpose() else {
+                continue;
+            };
+            // A fault of one that is not chosen is of no account.
+            match candidate.volume_rps(client)? {
+                Some(rps) => histograms.push((rps, candidate, interval_s)),
+                None => is_any_bare = true,
             }
         }
+        let most_rps = histograms.iter().map(|found| found.0).fold(0.0, f64::max);
+        let chosen = histograms.into_iter().find(|found| found.0 >= LEAST_COVERAGE * most_rps);
+        if let Some((_, candidate, interval_s)) = chosen {
+            let (interval_s, seconds_per_unit) =
+                (interval_s?, candidate.convention.seconds_per_unit());
+            return Ok(Self { query: candidate.query(interval_s), seconds_per_unit, interval_s });
+        }
+        ensure!(!is_any_bare, NO_BUCKETS);
         anyhow::bail!(match &source.metric {
             Some(metric) => format!(
                 "no series of {metric} with the given labels is being scraped: check the target, and `metric` and `labels`"

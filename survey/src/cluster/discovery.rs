@@ -2,15 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use prometheus::{Convention, Series};
+use prometheus::{Convention, LEAST_COVERAGE, Series};
 use regex::Regex;
 
 use super::{ClusterReader, inventory::ListedWorkload};
 use crate::finding::LeftOut;
 
-/// A histogram that counts less than this share of what another does misses some of the requests,
-/// as an ingress misses those from within the cluster.
-const LEAST_COVERAGE: f64 = 0.8;
 const MAX_NAMED_STRAYS: usize = 20;
 
 pub(crate) struct Discovered<'a> {

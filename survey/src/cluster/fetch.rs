@@ -74,10 +74,7 @@ impl ClusterReader {
                 return self.history_by(sighting, &found.workload, series);
             }
         }
-        anyhow::bail!(
-            "Its timer has no buckets. Turn them on; in Spring, that is \
-             management.metrics.distribution.percentiles-histogram."
-        )
+        anyhow::bail!(prometheus::NO_BUCKETS)
     }
 
     fn histogram(
