@@ -150,9 +150,20 @@ impl RouteLedger {
             })?;
         let names = || named.iter().map(|it| it.0);
         let line: Vec<_> = spec.ignore.iter().chain(names()).collect();
+        // A folded id stands for one segment, but in a pattern it also stands for deeper routes.
+        let patterns: Vec<String> = names().cloned().collect();
+        let bystander = judged()
+            .map(|it| it.0)
+            .find(|name| !patterns.contains(name) && route::first_match(&patterns, name).is_some());
+        let remedy = match bystander {
+            Some(other) => format!(
+                "ignoring them would leave out {other} too, so speed them up, or give them a path of their own"
+            ),
+            None => format!("to leave them out, put ignore = {line:?} in slo"),
+        };
         (of_missed >= LEAST_SHARE_OF_MISSES * missed).then(|| {
             format!(
-                "{:.0}% of the slow requests, and {:.1}% of all, go to {}; to leave them out, put ignore = {line:?} in slo",
+                "{:.0}% of the slow requests, and {:.1}% of all, go to {}; {remedy}",
                 100.0 * of_missed / missed,
                 100.0 * of_requests / requests,
                 names().map(String::as_str).collect::<Vec<_>>().join(" and "),

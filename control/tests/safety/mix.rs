@@ -104,6 +104,20 @@ fn a_slow_route_is_named_with_the_line_that_leaves_it_out() {
 }
 
 #[test]
+fn no_line_is_offered_that_would_also_leave_out_a_sound_route() {
+    let mut world = World::new(spec(), 2, 10.0);
+    world.run_with(120, |reports| {
+        let mut all = reports.iter_mut().flat_map(|report| &mut report.traffic);
+        let first = all.next().unwrap();
+        name_route(first, "/users/*/orders", 0.05);
+        first.add_route(route("/users/*", 1, 2.0));
+        all.for_each(|traffic| name_route(traffic, "/users/*/orders", 0.05));
+    });
+    let note = &world.outcomes.last().unwrap().notes[0];
+    assert!(note.contains("leave out /users/*/orders too") && !note.contains("ignore ="), "{note}");
+}
+
+#[test]
 fn ignoring_paths_that_nobody_reports_is_said_to_have_no_effect() {
     let mut world = World::new(ServiceSpec { ignore: vec!["/a".into()], ..spec() }, 2, 10.0);
     world.run(10);
