@@ -12,17 +12,18 @@ use common::{
         Reason, Thresholds, TunedFor, Tuning,
     },
     process,
-    spec::Policy,
+    spec::{Mode, Policy},
 };
-use control::can_replicas_help;
+use control::{MAX_SCRAPE_INTERVAL_S, can_replicas_help};
 use formats::history::{EventKind, PeriodTotals};
 use journal::Journal;
 use saved::ThresholdsChange;
 pub(crate) use saved::{Remembered, Standing};
+use sim::Telemetry;
 use tuner::{Cause, Memory, Round};
 use twin::Twin;
 
-use crate::{order::Order, outlets::Outlets, recall::Answer, tuning::Tuned};
+use crate::{order::Order, outlets::Outlets, recall::Answer, tuning::Tuned, what_if::Control};
 
 const EARLIER_THRESHOLDS_KEPT: usize = 20;
 const RECENT_DECISIONS: usize = 10;
@@ -48,6 +49,7 @@ pub(crate) struct TrackedService {
     last_round: Option<PastRound>,
     last_change: Option<ThresholdsChange>,
     pub(crate) memory: Option<Memory>,
+    shadow_unix_s: Option<f64>,
 }
 
 /// A new ladder may be safer on one rung and cheaper on another. The cause must fit the rung that is shown.
@@ -90,6 +92,7 @@ impl TrackedService {
             last_round: None,
             last_change,
             memory,
+            shadow_unix_s: remembered.and_then(|remembered| remembered.shadow_unix_s),
         }
     }
 
@@ -100,7 +103,19 @@ impl TrackedService {
             last_change: self.last_change.clone(),
             earlier: self.earlier.clone(),
             stored_through: self.journal.stored_through(),
+            shadow_unix_s: self.shadow_unix_s,
             is_removed: false,
+        }
+    }
+
+    pub(crate) fn control(&self) -> Control {
+        let scraped = self.latest.step.observation.coarse.map(|coarse| Telemetry::Prometheus {
+            interval_s: coarse.window_s.clamp(1.0, MAX_SCRAPE_INTERVAL_S).round() as u32,
+        });
+        Control {
+            writes: self.latest.writes,
+            active_s: self.shadow_unix_s.map_or(f64::INFINITY, |at_s| process::unix_s() - at_s),
+            telemetry: scraped.unwrap_or_default(),
         }
     }
 
@@ -124,6 +139,9 @@ impl TrackedService {
             self.journal.note(outlets, EventKind::Order, text);
         }
         self.follow_spec(outlets, decision);
+        if decision.spec.mode == Mode::Shadow {
+            self.shadow_unix_s = Some(process::unix_s());
+        }
         let digest = decision.judged_digest();
         if let Some(change) = &mut self.last_change
             && change.rolled_back_unix_s.is_none()

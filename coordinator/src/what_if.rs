@@ -9,7 +9,7 @@ use common::{
 use formats::history::{LEAST_SECONDS_KEPT_S, PeriodTotals, SeenSecond};
 use sim::{
     Setup, Telemetry,
-    compare::{self, STOCK_HPA},
+    compare::{self, LEAST_JUDGED_S, STOCK_HPA},
 };
 use twin::{Measures, Traffic, Twin};
 
@@ -21,6 +21,8 @@ const _: () = assert!(MAX_SPAN_S <= LEAST_SECONDS_KEPT_S, "a replay needs single
 pub(crate) const MAX_ROWS: u32 = 2 * MAX_SPAN_S as u32;
 /// Older seconds are left out beyond this many requests, so that an answer takes seconds at most.
 const MAX_REQUESTS: f64 = 500_000.0;
+/// But the time that a saving needs is replayed, up to this many.
+const MAX_BUSY_REQUESTS: f64 = 3e6;
 const MAX_LOAD_FACTOR: f64 = 100.0;
 const MAX_REPLICAS: u32 = 5_000;
 const SEED: u64 = 1;
@@ -30,14 +32,30 @@ const LEAST_LEVER_SAVING: f64 = 0.05;
 /// A replay of today that costs more than this many times what was decided would overstate any saving.
 const MAX_REPLAY_EXCESS: f64 = 1.25;
 const LEAST_STARTUP_TO_HALVE_S: f64 = 2.0;
-const OVERRULED: &str =
-    "An operator set the count for part of this time, so SimuScale's own cost is simulated.";
+const OVERRULED: &str = "An operator or another autoscaler set the count for part of this time, so SimuScale's own cost is simulated.";
+
+/// How a service is scaled now.
+#[derive(Clone, Copy)]
+pub(crate) struct Control {
+    /// Whether its counts are ours.
+    pub(crate) writes: bool,
+    /// The time since it was last in shadow mode.
+    pub(crate) active_s: f64,
+    pub(crate) telemetry: Telemetry,
+}
 
 /// The recent traffic on the twin, under the settings that a question asks about.
 struct Replay<'a> {
     setup: Setup,
+    telemetry: Telemetry,
     traffic: Traffic,
     seconds: &'a [SeenSecond],
+}
+
+fn period_of(seconds: &[SeenSecond]) -> Period {
+    Period::of(
+        &seconds.iter().fold(PeriodTotals::default(), |sum, second| sum.plus(&second.totals)),
+    )
 }
 
 fn asked_spec(question: &WhatIfQuestion, in_force: &ServiceSpec) -> Result<ServiceSpec, String> {
@@ -77,14 +95,15 @@ impl<'a> Replay<'a> {
         }
         let spec = asked_spec(question, spec)?;
         let mut requests = 0.0;
-        let affordable = seconds.iter().rev().take_while(|second| {
+        let affordable = seconds.iter().rev().zip(1u32..).take_while(|(second, count)| {
             // Today's load must be affordable too, since it is shown beside the answer.
             requests += second.rps * load_factor.max(1.0);
             requests <= MAX_REQUESTS
+                || f64::from(*count) <= LEAST_JUDGED_S && requests <= MAX_BUSY_REQUESTS
         });
         let seconds = &seconds[seconds.len() - affordable.count()..];
         if seconds.is_empty() {
-            return Err("there is no traffic to replay, or more in one second than the limit of 500,000 requests".to_owned());
+            return Err("there is no traffic to replay, or more in one second than the limit of 3 million requests".to_owned());
         }
         let traffic = if load_factor == 1.0 {
             Traffic::Counts {
@@ -111,23 +130,26 @@ impl<'a> Replay<'a> {
             seed: SEED,
             wants_latencies: false,
         };
-        Ok(Self { setup, traffic: twin.clumped(traffic, SEED), seconds })
+        let traffic = twin.clumped(traffic, SEED);
+        Ok(Self { setup, telemetry: Telemetry::Agent, traffic, seconds })
+    }
+
+    fn seen_through(self, telemetry: Telemetry) -> Self {
+        // The simulated histogram knows no paths.
+        if self.setup.spec.ignore.is_empty() { Self { telemetry, ..self } } else { self }
     }
 
     fn observed(&self) -> Period {
-        Period::of(
-            &self
-                .seconds
-                .iter()
-                .fold(PeriodTotals::default(), |sum, second| sum.plus(&second.totals)),
-        )
+        period_of(self.seconds)
     }
 
     fn run(&self, policy: Policy, seed: u64) -> Measures {
         let spec = ServiceSpec { policy, ..self.setup.spec.clone() };
         let mut setup = Setup { spec, seed, ..self.setup.clone() };
-        setup.initial = compare::settled_count(&setup, Telemetry::Agent, &self.traffic);
-        sim::run(&setup, &self.traffic, |_| {})
+        // The peers have their own metrics.
+        let telemetry = if policy == Policy::Auto { self.telemetry } else { Telemetry::Agent };
+        setup.initial = compare::settled_count(&setup, telemetry, &self.traffic);
+        sim::run_with(&setup, telemetry, &self.traffic, None, &mut |_| {})
     }
 
     fn simulate(&self, policy: Policy) -> Simulated {
@@ -169,15 +191,15 @@ fn in_words(question: &WhatIfQuestion) -> Option<String> {
     changes.into_iter().flatten().reduce(|all, change| format!("{all}, {change}"))
 }
 
-/// `seconds` come oldest first. `writes` says whether their counts were ours.
+/// `seconds` come oldest first.
 pub(crate) fn answer(
     question: &WhatIfQuestion,
     in_force: &ServiceSpec,
-    writes: bool,
+    Control { writes, active_s, telemetry }: Control,
     twin: &Twin,
     seconds: &[SeenSecond],
 ) -> Result<WhatIfAnswer, String> {
-    let replay = Replay::new(question, in_force, twin, seconds)?;
+    let replay = Replay::new(question, in_force, twin, seconds)?.seen_through(telemetry);
     let spec = &replay.setup.spec;
     let counts: Vec<u32> = (spec.min_replicas.max(1)..spec.max_replicas).collect();
     let too_few =
@@ -187,14 +209,15 @@ pub(crate) fn answer(
     let today = question
         .as_ref()
         .map(|_| Replay::new(&WhatIfQuestion::default(), in_force, twin, replay.seconds));
-    let is_overruled = replay.seconds.iter().any(|second| second.is_overruled);
+    let is_overruled = replay.seconds.iter().any(|second| second.is_overruled)
+        || writes && active_s < replay.seconds.len() as f64;
     let mut answer = WhatIfAnswer {
         requests: replay.traffic.expected_requests() as u64,
         budget_pct: 100.0 * spec.objective.budget,
         counts_requests: spec.counts_requests(),
         observed: replay.observed(),
         simulated: [spec.policy, fixed, STOCK_HPA].map(|policy| replay.simulate(policy)),
-        today: today.transpose()?.map(|today| today.simulate(spec.policy)),
+        today: today.transpose()?.map(|today| today.seen_through(telemetry).simulate(spec.policy)),
         is_ours_observed: writes && question.is_none() && !is_overruled,
         question,
         saving: None,
@@ -202,9 +225,7 @@ pub(crate) fn answer(
         service_mean_ms: 1e3 * twin.service_s,
         best_possible_ms: 1e3 * compare::best_possible_s(&replay.setup, &replay.traffic, None),
     };
-    let learned_s = seconds.iter().skip_while(|second| second.rps == 0.0).count() as f64;
-    (answer.saving, answer.verdict) =
-        verdict::judge(&answer, &replay, [fixed, STOCK_HPA], learned_s);
+    (answer.saving, answer.verdict) = verdict::judge(&answer, &replay, [fixed, STOCK_HPA], seconds);
     if is_overruled && answer.question.is_none() {
         answer.verdict.push(OVERRULED.to_owned());
     }

@@ -258,9 +258,9 @@ pub(super) async fn what_if(
     question: Result<Json<WhatIfQuestion>, JsonRejection>,
 ) -> JsonReply<WhatIfAnswer> {
     let question = body(question)?;
-    let writes = with_service(&api, &key, |service, _| service.latest.writes)?;
+    let control = with_service(&api, &key, |service, _| service.control())?;
     on_the_twin(&api, key, move |spec, twin, seconds| {
-        what_if::answer(&question, spec, writes, twin, seconds)
+        what_if::answer(&question, spec, control, twin, seconds)
     })
     .await
 }

@@ -2,7 +2,7 @@
 
 use common::{
     Sketch,
-    message::{Condition, Judged, Reason, Sight, Step, Tuning},
+    message::{Condition, Decision, Judged, Reason, Sight, Step, Tuning},
     process,
 };
 use tuner::{Candidate, Cause};
@@ -36,13 +36,18 @@ fn explained_reason(step: &Step) -> Explained {
     explained(reason.name(), reason.explanation())
 }
 
-/// The square-root staffing rule: the busy replicas, and one standard deviation more. The policy's own wish
-/// is no guide at the maximum, since it grows with the backlog.
-fn needed_replicas(step: &Step, rps: f64, max_replicas: u32) -> Option<u32> {
+/// By the ladder, which knows the objective and the balancer, and at least by the square-root staffing rule: the busy
+/// replicas, and one standard deviation more. The policy's own wish is no guide at the maximum, since it grows with the backlog.
+fn needed_replicas(decision: &Decision, rps: f64) -> Option<u32> {
+    let Decision { step, spec, tuning, .. } = decision;
     let busy_slots = rps * step.capacity.service_s?;
-    let needed = (busy_slots + busy_slots.sqrt()) / f64::from(step.capacity.slots);
+    let by_rule = (busy_slots + busy_slots.sqrt()) / f64::from(step.capacity.slots);
+    let by_ladder = match tuning {
+        Some(Tuning::Ladder(ladder)) => ladder.rung_for(rps).replicas,
+        _ => 0,
+    };
     let is_capped = step.verdict.conditions.contains(&Condition::AtMaximum);
-    is_capped.then(|| (needed.ceil() as u32).max(max_replicas + 1))
+    is_capped.then(|| (by_rule.ceil() as u32).max(by_ladder).max(spec.max_replicas + 1))
 }
 
 fn rungs_around(tuning: &Tuning, replicas: u32) -> Vec<RungView> {
@@ -138,7 +143,7 @@ impl TrackedService {
             loading: self.journal.is_loading() || self.journal.is_behind(),
             down: self.is_down(),
             failing_now: has_sight && health::is_failing(spec.objective, judged, percentile_s),
-            needed_replicas: rps.and_then(|rps| needed_replicas(step, rps, spec.max_replicas)),
+            needed_replicas: rps.and_then(|rps| needed_replicas(decision, rps)),
             spec: spec.clone(),
             writes: decision.writes,
             rps,

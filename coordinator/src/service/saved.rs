@@ -27,6 +27,9 @@ pub(crate) struct Remembered {
     pub(super) earlier: Vec<Tuning>,
     /// The history has every decision of that boot up to this one.
     pub(super) stored_through: Option<DecisionId>,
+    /// When it was last in shadow mode, and so had another autoscaler's count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) shadow_unix_s: Option<f64>,
     /// Its autoscaler no longer has it. The rest is kept for a day, in case it returns.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_removed: bool,

@@ -2,12 +2,16 @@
 
 use common::spec::{Balancer, Objective, ServiceSpec};
 use formats::history::{PeriodTotals, SeenSecond};
+use sim::Telemetry;
 use twin::{Shape, Twin};
 
 use crate::{
     view::{WhatIfAnswer, WhatIfQuestion},
-    what_if::{answer, main_lever},
+    what_if::{Control, answer, main_lever},
 };
+
+const ACTIVE: Control =
+    Control { writes: true, active_s: f64::INFINITY, telemetry: Telemetry::Agent };
 
 /// Replicas of one slot that take 100 ms, and start in 1 s.
 fn twin() -> Twin {
@@ -31,7 +35,7 @@ fn steady(seconds: usize) -> Vec<SeenSecond> {
 
 #[test]
 fn a_target_is_judged_by_requests() {
-    let ask = |question| answer(&question, &spec(Balancer::Random), true, &twin(), &steady(200));
+    let ask = |question| answer(&question, &spec(Balancer::Random), ACTIVE, &twin(), &steady(200));
     let question = WhatIfQuestion { target_pct: Some(95.0), ..WhatIfQuestion::default() };
     let (on_requests, on_seconds) =
         (ask(question).unwrap(), ask(WhatIfQuestion::default()).unwrap());
@@ -78,7 +82,7 @@ fn savings(
         second.totals.replica_s = if second.is_overruled { 60.0 } else { 7.0 };
         (second.totals.windows, second.totals.violations) = (1.0, violations);
     }
-    answer(&question, &spec(Balancer::LeastOutstanding), true, &twin(), &seconds).unwrap()
+    answer(&question, &spec(Balancer::LeastOutstanding), ACTIVE, &twin(), &seconds).unwrap()
 }
 
 #[test]
@@ -118,4 +122,29 @@ fn a_question_is_repeated_beside_todays_figure_and_a_hopeless_one_gets_its_cause
         let answer = savings(question, 120, 0.0, 0);
         assert!(answer.saving.is_none() && answer.verdict[1].contains(cause), "{answer:?}");
     }
+}
+
+#[test]
+fn another_autoscalers_time_is_not_observed_as_ours_and_a_histogram_is_simulated_as_one() {
+    let ask = |control| {
+        let spec = spec(Balancer::LeastOutstanding);
+        answer(&WhatIfQuestion::default(), &spec, control, &twin(), &steady(200)).unwrap()
+    };
+    let active = ask(Control { active_s: 300.0, ..ACTIVE });
+    assert!(
+        active.is_ours_observed && !ask(Control { active_s: 100.0, ..ACTIVE }).is_ours_observed
+    );
+    let scraped = ask(Control { telemetry: Telemetry::Prometheus { interval_s: 30 }, ..ACTIVE });
+    let differs =
+        |run: usize| scraped.simulated[run].mean_replicas != active.simulated[run].mean_replicas;
+    assert_eq!([0, 1, 2].map(differs), [true, false, false]);
+}
+
+#[test]
+fn no_saving_is_claimed_from_the_few_seconds_of_a_flood_that_can_be_replayed() {
+    let mut seconds = steady(700);
+    seconds[500].rps = 4e6;
+    let spec = spec(Balancer::LeastOutstanding);
+    let answer = answer(&WhatIfQuestion::default(), &spec, ACTIVE, &twin(), &seconds).unwrap();
+    assert!(answer.saving.is_none() && answer.verdict[0].contains("backtest"), "{answer:?}");
 }

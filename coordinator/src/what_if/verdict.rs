@@ -1,10 +1,11 @@
 //! What may be claimed from a replay.
 
 use common::spec::Policy;
+use formats::history::SeenSecond;
 use sim::compare::{self, LEAST_JUDGED_S, Saving};
 
-use super::{Replay, SEED};
-use crate::view::{Simulated, WhatIfAnswer};
+use super::{Replay, SEED, period_of};
+use crate::view::{Period, Simulated, WhatIfAnswer};
 
 const REPEATS: u64 = 2;
 
@@ -12,29 +13,37 @@ fn keeps_objective(run: &Simulated) -> bool {
     run.budget_spent <= 1.0 + 1e-9
 }
 
-/// `peers` are the answer's last two policies, and `learned_s` is how long the service has had traffic.
+/// `peers` are the answer's last two policies, and `recent` is the hour whose end was replayed.
 pub(super) fn judge(
     answer: &WhatIfAnswer,
     replay: &Replay<'_>,
     peers: [Policy; 2],
-    learned_s: f64,
+    recent: &[SeenSecond],
 ) -> (Option<Saving>, Vec<String>) {
     let [simulated, others @ ..] = &answer.simulated;
     let (our_replicas, is_kept) = if answer.is_ours_observed {
-        let bad_pct = answer.observed.bad_pct(answer.counts_requests);
-        (answer.observed.mean_replicas, bad_pct.is_none_or(|pct| pct <= answer.budget_pct))
+        let is_kept = |period: &Period| {
+            period.bad_pct(answer.counts_requests).is_none_or(|pct| pct <= answer.budget_pct)
+        };
+        (answer.observed.mean_replicas, is_kept(&answer.observed) && is_kept(&period_of(recent)))
     } else {
         (simulated.mean_replicas, keeps_objective(simulated))
     };
     let baseline = (others.iter().zip(peers))
         .filter(|(run, _)| keeps_objective(run))
         .min_by(|a, b| a.0.mean_replicas.total_cmp(&b.0.mean_replicas));
-    let too_early = (learned_s < LEAST_JUDGED_S).then(|| {
-        format!(
-            "It is too early to claim a saving: that takes {} minutes of traffic.",
-            LEAST_JUDGED_S / 60.0
-        )
-    });
+    let minutes = LEAST_JUDGED_S / 60.0;
+    let learned_s = recent.iter().skip_while(|second| second.rps == 0.0).count() as f64;
+    let too_short = if learned_s < LEAST_JUDGED_S {
+        Some(format!("It is too early to claim a saving: that takes {minutes} minutes of traffic."))
+    } else {
+        ((replay.seconds.len() as f64) < LEAST_JUDGED_S).then(|| {
+            format!(
+                "No saving is claimed, since {minutes} minutes are too many requests to replay here; \
+                 run `simuscale backtest` on the coordinator's history."
+            )
+        })
+    };
     let sentences = match baseline {
         None if !is_kept => {
             let run = sim::Run::new(&replay.setup, &replay.traffic);
@@ -42,7 +51,7 @@ pub(super) fn judge(
                 .unwrap_or_else(|| compare::what_more_replicas_do(&run));
             vec!["No policy here keeps the objective.".to_owned(), cause]
         }
-        _ if too_early.is_some() => Vec::new(),
+        _ if too_short.is_some() => Vec::new(),
         None => vec![
             "Neither other policy keeps the objective, so there is no saving to claim.".to_owned(),
         ],
@@ -66,5 +75,5 @@ pub(super) fn judge(
             return (Some(saving), vec![headline]);
         }
     };
-    (None, sentences.into_iter().chain(too_early).collect())
+    (None, sentences.into_iter().chain(too_short).collect())
 }
