@@ -121,6 +121,14 @@ impl Proxy {
         backends.iter().any(|it| it.address == address && it.flowing.load(Relaxed) > 0)
     }
 
+    /// Those of such replicas that are no longer routed to.
+    pub(crate) fn finishing(&self) -> Vec<SocketAddr> {
+        let (backends, routed) = (self.balancer.backends(), self.balancer.routed());
+        let streaming = backends.iter().filter(|it| it.flowing.load(Relaxed) > 0);
+        let addresses = streaming.map(|it| it.address);
+        addresses.filter(|address| routed.iter().all(|it| it.address != *address)).collect()
+    }
+
     pub(crate) fn is_holding(&self) -> bool {
         self.balancer.is_holding()
     }

@@ -1,6 +1,7 @@
 //! One service on this node: its proxy, its replicas, and the assignment that both follow.
 
 use std::{
+    net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -46,6 +47,8 @@ pub(crate) struct LocalService {
     own_suspects: Vec<Suspect>,
     /// By all gateways, as the last assignment had them.
     heard_suspects: Vec<Suspect>,
+    /// Replicas that still send streams through any node's gateway.
+    heard_finishing: Vec<SocketAddr>,
     closing: Option<Closing>,
 }
 
@@ -74,6 +77,7 @@ impl LocalService {
             assigned: Instant::now(),
             own_suspects: Vec::new(),
             heard_suspects: Vec::new(),
+            heard_finishing: Vec::new(),
             closing: None,
         }
     }
@@ -121,7 +125,7 @@ impl LocalService {
 
     /// Returns false for an assignment that is out of date.
     pub(crate) fn follow(&mut self, sent: AssignmentWithHealing) -> bool {
-        let AssignmentWithHealing { assignment, restart, suspects } = sent;
+        let AssignmentWithHealing { assignment, restart, suspects, finishing } = sent;
         let is_older =
             self.assignment.as_ref().is_some_and(|last| assignment.version < last.version);
         if is_older && self.assigned.elapsed() < VERSION_MEMORY {
@@ -131,7 +135,7 @@ impl LocalService {
             self.runner.set_quotas(quotas);
         }
         self.runner.hear_restart(restart);
-        self.heard_suspects = suspects;
+        (self.heard_suspects, self.heard_finishing) = (suspects, finishing);
         (self.assignment, self.assigned) = (Some(assignment), Instant::now());
         true
     }
@@ -161,7 +165,10 @@ impl LocalService {
         let is_only_gateway = self.is_only_gateway();
         let is_given_up = self.closing.is_some() && self.has_finished_requests();
         let is_unheard = self.assigned.elapsed() >= AUTOSCALER_PATIENCE;
-        let is_streaming = |address| !is_given_up && self.proxy.is_streaming_from(address);
+        let is_streaming = |address| {
+            let is_elsewhere = !is_unheard && self.heard_finishing.contains(&address);
+            !is_given_up && (is_elsewhere || self.proxy.is_streaming_from(address))
+        };
         self.runner.stop_drained(is_streaming, |owner, address, is_unconnected| {
             // A release needs the autoscaler and, for another cluster's replica, the coordinator.
             let is_own = *owner == host.cluster;
@@ -279,7 +286,11 @@ impl LocalService {
         let rollout = report.runner.as_ref().map(|_| self.runner.rollout());
         ReportWithHealing {
             report,
-            healing: Healing { suspects: self.own_suspects.clone(), rollout },
+            healing: Healing {
+                suspects: self.own_suspects.clone(),
+                finishing: self.proxy.finishing(),
+                rollout,
+            },
         }
     }
 }
@@ -314,6 +325,7 @@ mod tests {
             assignment: assignment(version),
             restart: 0,
             suspects: Vec::new(),
+            finishing: Vec::new(),
         };
         let mut service = LocalService::new(&config.services[0], host, mpsc::channel(1).0);
         assert_eq!(

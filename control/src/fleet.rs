@@ -129,6 +129,11 @@ impl Fleet {
         self.services.get(service).map_or(Vec::new(), |placement| placement.suspects(&self.nodes))
     }
 
+    /// The replicas on their way out that still send streams of work through a gateway.
+    pub fn finishing(&self, service: &Name) -> Vec<std::net::SocketAddr> {
+        self.services.get(service).map_or(Vec::new(), |placement| placement.finishing(&self.nodes))
+    }
+
     pub fn hear_grant(&mut self, grant: Grant) {
         if let Some(placement) = self.services.get_mut(&grant.service) {
             placement.take_grant(grant);

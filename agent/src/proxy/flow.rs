@@ -62,7 +62,10 @@ impl Flow {
         let may_stream = status == StatusClass::Success
             && !response.body().is_end_stream()
             && !response.headers().contains_key(CONTENT_LENGTH);
-        if may_stream && content == Content::Stream {
+        // A server may send the head of a stream at once, also when what would fill it hangs.
+        if !may_stream {
+            timing.note_answer();
+        } else if content == Content::Stream {
             let kind = timing.streams_of_route();
             if kind == StreamKind::Idle || kind == StreamKind::Unknown && !is_post {
                 timing.become_idle(headers_at);
@@ -87,6 +90,9 @@ impl Flow {
     pub(super) fn note_chunk(&mut self, bytes: usize) {
         let now = Instant::now();
         let (first, latest) = self.chunks_at.unwrap_or((now, now));
+        if self.may_stream && self.timing.stage() != Stage::Connection {
+            self.timing.note_answer();
+        }
         if self.may_stream && (self.content == Content::Stream || now - first >= STREAM_AFTER) {
             self.timing.become_stream(first);
             if self.chunks > 0 {
@@ -128,10 +134,15 @@ impl Flow {
         } else if self.may_stream {
             if self.chunks > 0 && now - first >= STREAM_AFTER {
                 self.timing.become_stream(first);
+            } else if self.chunks == 0 && self.timing.streams_of_route() == StreamKind::Finite {
+                self.timing.note_if_overdue(now);
             }
             if silence >= BRIEF_SILENCE && silence >= self.allowed_silence()
                 || now - self.headers_at >= MAX_STREAM
             {
+                if self.timing.streams_of_route() == StreamKind::Finite {
+                    self.timing.record_stall(silence);
+                }
                 self.timing.teach_route(|route| route.note_unended_stream(1.0));
                 self.timing.become_idle(first);
             }
@@ -151,6 +162,13 @@ impl Flow {
     }
 
     pub(super) fn end(&mut self, outcome: Outcome) {
+        match (outcome, self.chunks_at) {
+            (Outcome::Dropped, Some((_, latest))) if !self.is_with_client => {
+                self.timing.record_open_pause(latest.elapsed());
+            }
+            (Outcome::Served, None) if self.may_stream => self.timing.note_answer(),
+            _ => {}
+        }
         let teaches = self.may_stream && !std::mem::replace(&mut self.has_taught, true);
         if let Some((first, _)) = self.chunks_at.filter(|_| teaches) {
             let has_flowed = first.elapsed() <= (MAX_MEAN_GAP * self.chunks).min(MAX_STREAM);

@@ -144,7 +144,6 @@ impl Proxy {
                     return failure.reply(is_grpc).map(Either::Right);
                 }
             };
-            timing.note_answer();
             upload.forget_start();
             if response.status() == StatusCode::SWITCHING_PROTOCOLS {
                 return self.tunnel(response, client_upgrade, timing, open).map(Either::Right);

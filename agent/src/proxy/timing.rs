@@ -103,11 +103,22 @@ impl Timing {
         }
     }
 
-    /// The replica's answer has begun.
+    /// The replica's answer has begun, or goes on.
     pub(super) fn note_answer(&mut self) {
         self.is_owed_answer = false;
         if let Some(lease) = &self.lease {
             lease.backend.has_answered.store(true, Relaxed);
+        }
+    }
+
+    /// Counts it as timed out against its replica, once it has waited that long for a first byte. It stays open.
+    pub(super) fn note_if_overdue(&mut self, now: Instant) {
+        let timeout = self.proxy.settings().timeout;
+        if let Some(lease) = self.lease.as_ref().filter(|_| self.is_owed_answer)
+            && timeout.is_some_and(|timeout| now - lease.dispatched >= timeout)
+        {
+            lease.backend.timed_out.fetch_add(1, Relaxed);
+            self.is_owed_answer = false;
         }
     }
 
@@ -160,8 +171,25 @@ impl Timing {
         }
     }
 
+    /// A pause that no chunk has ended. It says nothing of the replica's pace.
+    pub(super) fn record_open_pause(&mut self, pause: Duration) {
+        if let Stage::Streaming { longest_gap, .. } = &mut self.stage {
+            *longest_gap = pause.max(*longest_gap);
+        }
+    }
+
+    /// Judges the gaps of a stream that should have ended, and is about to count as idle.
+    pub(super) fn record_stall(&self, pause: Duration) {
+        if let Stage::Streaming { longest_gap, .. } = self.stage {
+            let mut meter = self.proxy.meter.lock();
+            let gaps = &mut meter.routes.table[self.route].traffic.longest_gaps;
+            gaps.record(pause.max(longest_gap).as_secs_f64());
+        }
+    }
+
     /// It stays open, but only its time until `answered` was work. If it has not been judged yet, it is on that.
     pub(super) fn become_idle(&mut self, answered: Instant) {
+        self.note_answer();
         self.close(None, answered);
     }
 

@@ -69,9 +69,12 @@ impl ServiceReplicas for FleetReplicas {
         let desired = decision.writes.then_some(decision.step.verdict.replicas);
         let assignment = cluster.fleet.assign(decision.stamp.uptime_s, &self.service, desired);
         if is_leading && let Some(assignment) = assignment {
-            let (restart, suspects) =
-                (decision.orders.restart, cluster.fleet.suspects(&self.service));
-            cluster.bus.publish(&AssignmentWithHealing { assignment, restart, suspects });
+            cluster.bus.publish(&AssignmentWithHealing {
+                assignment,
+                restart: decision.orders.restart,
+                suspects: cluster.fleet.suspects(&self.service),
+                finishing: cluster.fleet.finishing(&self.service),
+            });
         }
     }
 

@@ -230,6 +230,10 @@ impl AgentProcess {
         self.bus.publish(assignment);
     }
 
+    pub fn bus(&self) -> &Bus {
+        &self.bus
+    }
+
     /// Repeats an assignment until it is acknowledged and the replicas are in these states.
     pub async fn assign(&self, assignment: &Assignment, states: &[ReplicaState]) -> Vec<Replica> {
         eventually("the assigned replicas", || {

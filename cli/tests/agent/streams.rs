@@ -1,8 +1,16 @@
 //! What the agent reports of streams, routes and requests that are no load.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
-use common::message::{ReplicaState, TrafficReport};
+use common::message::{
+    Assignment, AssignmentWithHealing, ReplicaState, ReportWithHealing, TrafficReport,
+};
 use futures_util::{StreamExt, future::join_all, stream};
 use http_body_util::{BodyExt, Full};
 use hyper::{
@@ -12,7 +20,7 @@ use hyper::{
 use tokio::{sync::Semaphore, time::sleep};
 
 use crate::{
-    harness::{AgentProcess, SECOND, assignment},
+    harness::{AgentProcess, SECOND, assignment, eventually, name, python},
     http::{self, Reply, get},
 };
 
@@ -140,4 +148,70 @@ pub async fn a_stopping_replica_finishes_its_stream_past_the_drain_timeout() {
     sleep(SECOND).await;
     assert!(tokens.collect().await.unwrap().to_bytes().ends_with(b"data: token 49\n\n"));
     agent.assign(&assignment(2, 0), &[]).await;
+}
+
+fn post(agent: &AgentProcess) -> Request<Full<Bytes>> {
+    Request::post(format!("http://{}/", agent.address)).body(Full::default()).unwrap()
+}
+
+/// Sends `chunks` of a stream, and then nothing.
+fn stalling(chunks: usize) -> Reply {
+    let sent = stream::iter(0..chunks).map(|_| Frame::data(Bytes::from("data: x\n\n")));
+    http::reply(200, "text/event-stream", sent.chain(stream::pending()))
+}
+
+pub async fn a_stream_through_another_nodes_gateway_outlasts_the_drain_timeout() {
+    let replica = http::serve(|_| std::future::ready(stalling(1))).await;
+    let gateway = AgentProcess::gateway(&python("")).await;
+    gateway.route_to(&[replica]).await;
+    let mut stream = http::send(post(&gateway)).await;
+    stream.frame().await.unwrap().unwrap();
+    let mut reports = gateway.bus().subscribe(["simuscale.telemetry.*.service.>".into()]);
+    gateway.publish(&assignment(2, 0));
+    eventually("the gateway names the replica", || {
+        let sent: ReportWithHealing = gateway.bus().decode(&reports.try_recv().ok()?)?;
+        (sent.healing.finishing == [replica]).then_some(())
+    })
+    .await;
+
+    let runner = AgentProcess::gateway(&format!("drain_timeout = '1s'\n{}", python(""))).await;
+    let finishing = vec![runner.scale(1, 1).await[0].address];
+    let assignment = Assignment { gateways: vec![name("there")], ..assignment(2, 0) };
+    let sent = AssignmentWithHealing { assignment, restart: 0, suspects: Vec::new(), finishing };
+    for _ in 0..16 {
+        runner.bus().publish(&sent);
+        sleep(SECOND / 4).await;
+    }
+    assert_eq!(runner.reports().pop().unwrap().runner.unwrap().replicas.len(), 1);
+    runner.assign(&sent.assignment, &[]).await;
+}
+
+pub async fn a_replica_that_sends_only_the_heads_of_streams_is_found_silent() {
+    let has_served = Arc::new(AtomicBool::new(false));
+    let replica = http::serve(move |_| {
+        std::future::ready(if has_served.swap(true, Relaxed) {
+            stalling(0)
+        } else {
+            tokens("text/event-stream", Arc::new(Semaphore::new(1)))
+        })
+    });
+    let agent = AgentProcess::gateway(&format!("timeout = '2s'\n{}", python(""))).await;
+    agent.route_to(&[replica.await]).await;
+    http::status_and_text(post(&agent)).await;
+    let _waiting = join_all((0..3).map(|_| http::send(post(&agent)))).await;
+    eventually("a verdict", || agent.log().contains("answers none").then_some(())).await;
+}
+
+pub async fn a_stream_that_stalls_until_its_client_gives_up_has_that_gap() {
+    let replica = http::serve(|_| std::future::ready(stalling(2))).await;
+    let agent = AgentProcess::sidecar(replica, "--stall-timeout 1s").await;
+    let mut stream = http::send(post(&agent)).await;
+    stream.frame().await.unwrap().unwrap();
+    sleep(SECOND / 2).await;
+    drop(stream);
+    let gaps = eventually("its end", || {
+        let gaps = sum(&agent).routes.pop()?.longest_gaps;
+        (gaps.count() == 1).then_some(gaps)
+    });
+    assert_eq!(gaps.await.count_within(0.4), 0.0);
 }

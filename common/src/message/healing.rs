@@ -49,6 +49,9 @@ pub struct Healing {
     /// From a gateway.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub suspects: Vec<Suspect>,
+    /// From a gateway: the replicas that it no longer routes to, and that still send it streams of work.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub finishing: Vec<SocketAddr>,
     /// From a runner.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
@@ -77,6 +80,8 @@ struct ReceivedReport {
     leaving: bool,
     #[serde(default)]
     suspects: Vec<Suspect>,
+    #[serde(default)]
+    finishing: Vec<SocketAddr>,
     rollout: Option<Rollout>,
 }
 
@@ -87,7 +92,11 @@ impl From<ReceivedReport> for ReportWithHealing {
         } = all;
         Self {
             report: Report { cluster, service, node, stamp, traffic, runner, usage, leaving },
-            healing: Healing { suspects: all.suspects, rollout: all.rollout },
+            healing: Healing {
+                suspects: all.suspects,
+                finishing: all.finishing,
+                rollout: all.rollout,
+            },
         }
     }
 }
@@ -103,6 +112,9 @@ pub struct AssignmentWithHealing {
     /// The worst that any gateway holds against each replica.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub suspects: Vec<Suspect>,
+    /// As in [`Healing`], of all gateways.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub finishing: Vec<SocketAddr>,
 }
 
 impl Doubt {

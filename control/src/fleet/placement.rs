@@ -52,6 +52,7 @@ struct KnownGateway {
     heard_s: f64,
     in_use: Vec<SocketAddr>,
     suspects: Vec<Suspect>,
+    finishing: Vec<SocketAddr>,
 }
 
 impl KnownRunner {
@@ -139,7 +140,12 @@ impl ServicePlacement {
                 let in_use = traffic.backends.iter().map(|backend| backend.address).collect();
                 self.gateways.insert(
                     report.node.clone(),
-                    KnownGateway { heard_s: now_s, in_use, suspects: Vec::new() },
+                    KnownGateway {
+                        heard_s: now_s,
+                        in_use,
+                        suspects: Vec::new(),
+                        finishing: Vec::new(),
+                    },
                 );
             }
             // A gateway that cannot tell its traffic just now still routes.
@@ -184,14 +190,22 @@ impl ServicePlacement {
             runner.rollout = healing.rollout;
         }
         if let Some(gateway) = self.gateways.get_mut(node) {
-            gateway.suspects = healing.suspects;
+            (gateway.suspects, gateway.finishing) = (healing.suspects, healing.finishing);
         }
     }
 
+    fn heard_gateways(&self, nodes: &KnownNodes) -> impl Iterator<Item = &KnownGateway> {
+        self.gateways.values().filter(|gateway| nodes.silence_s(gateway.heard_s) <= LOST_AFTER_S)
+    }
+
+    pub(super) fn finishing(&self, nodes: &KnownNodes) -> Vec<SocketAddr> {
+        let all = self.heard_gateways(nodes).flat_map(|gateway| &gateway.finishing);
+        all.copied().collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
     pub(super) fn suspects(&self, nodes: &KnownNodes) -> Vec<Suspect> {
-        let is_heard = |gateway: &&KnownGateway| nodes.silence_s(gateway.heard_s) <= LOST_AFTER_S;
         let mut worst = BTreeMap::new();
-        for suspect in self.gateways.values().filter(is_heard).flat_map(|it| &it.suspects) {
+        for suspect in self.heard_gateways(nodes).flat_map(|it| &it.suspects) {
             let doubt = worst.entry(suspect.address).or_insert(suspect.doubt);
             *doubt = suspect.doubt.max(*doubt);
         }

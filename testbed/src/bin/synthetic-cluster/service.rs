@@ -97,7 +97,7 @@ impl Service {
             usage: None,
             leaving: false,
         };
-        let healing = Healing { suspects: Vec::new(), rollout: Some(Rollout::default()) };
+        let healing = Healing { rollout: Some(Rollout::default()), ..Healing::default() };
         ReportWithHealing { report, healing }
     }
 }
