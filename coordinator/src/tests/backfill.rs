@@ -135,11 +135,11 @@ async fn a_service_is_not_green_until_a_long_gap_has_been_fetched() {
     let mut rig = with_a_gap().await;
     assert!(!rig.view().loading);
     rig.deliver(&answer(&rig, 2, 2..=5));
-    rig.decision.stamp.sequence += 100;
+    rig.decision.stamp.sequence += 60;
     rig.decide();
     let view = rig.view();
     assert!(view.loading && view.notes.iter().any(|note| note.contains("still fetching")));
-    rig.deliver(&answer(&rig, 7, 7..=106));
+    rig.deliver(&answer(&rig, 7, 7..=66));
     assert!(!rig.view().loading);
 }
 
