@@ -11,7 +11,7 @@
  * @typedef {"down" | "failing" | "missed" | "unknown" | "attention" | "starting" | "not-scaled" | "met-so-far" | "met" | "no-traffic"} State
  * @typedef {{state: State, problems: string[]}} Health
  * @typedef {{cluster: string, service: string, health: Health}} AbsentService
- * @typedef {{problems: string[], absent_services: AbsentService[], clusters: {name: string, age_s: number}[]}} SystemView
+ * @typedef {{problems: string[], absent_services: AbsentService[], clusters: {name: string, age_s: number, nodes: number}[]}} SystemView
  * @typedef {{total: number, offset: number, events: LogEvent[]}} EventPage
  * @typedef {(number | null)[]} Column
  */
