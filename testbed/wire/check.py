@@ -29,6 +29,7 @@ NOT_PROVOKED = (
     "Ladder.",
     "Rung.",
     # Of services with streams, probes, refusals or a mix of routes.
+    *("Report.finishing", "Assignment.finishing"),
     *(f"Traffic.{field}" for field in ["refusals", "weightless", "streaming", "work"]),
     *(f"RouteTraffic.{field}" for field in ["refused", "longest_gaps", "broken"]),
     *(f"Observation.{field}" for field in ["weightless_", "refused_rps", "mix_ratio", "work"]),
