@@ -6,6 +6,7 @@ mod ledger;
 mod refusals;
 mod reporter;
 mod routes;
+mod spread;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -185,19 +186,15 @@ impl Intake {
                 if draining.contains(&backend.address) {
                     seen.in_flight = (seen.in_flight - f64::from(backend.outstanding)).max(0.0);
                 } else {
-                    by_backend.push((backend.address, f64::from(backend.requests)));
+                    by_backend.push(*backend);
                 }
             }
         }
 
-        by_backend.sort_by_key(|backend| backend.0);
-        let totals = by_backend
-            .chunk_by(|a, b| a.0 == b.0)
-            .map(|same| same.iter().map(|backend| backend.1).sum::<f64>());
-        let routed: f64 = totals.clone().sum();
-        seen.busiest_share = match totals.reduce(f64::max) {
-            Some(most) => (routed > 0.0).then(|| most / routed),
-            None => (busiest_rps > 0.0).then(|| busiest_rps / seen.rps),
+        seen.busiest_share = if by_backend.is_empty() {
+            (busiest_rps > 0.0).then(|| busiest_rps / seen.rps)
+        } else {
+            spread::busiest_share(&mut by_backend)
         };
         seen.violated = (window.0 > 0.0).then(|| spec.objective.is_violated(window.0, window.1));
         (seen.judged_requests, seen.slow_requests) = (window.0, (window.0 - window.1).max(0.0));

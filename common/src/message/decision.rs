@@ -99,7 +99,7 @@ pub struct Observation {
     /// `None` unless agents that can replace replicas run them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
-    /// The busiest ready replica's share of this second's requests.
+    /// The busiest ready replica's share of this second's requests; `None` if the others are as occupied.
     pub busiest_share: Option<f64>,
     /// Set when all of this is spread from a histogram, which tells nothing of single seconds or of queues.
     #[serde(default, skip_serializing_if = "Option::is_none")]
