@@ -104,6 +104,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--duration", type=int, default=WAVE_S, help="seconds of traffic")
     parser.add_argument("--runs", type=int, default=RUNS, choices=range(1, 9), help="side by side")
+    parser.add_argument(
+        "--tolerance", type=float, default=REPLICAS_TOLERANCE, help="in replicas, as a share"
+    )
     arguments = parser.parse_args()
     if arguments.duration < 1:
         parser.error("--duration must be at least 1")
@@ -128,8 +131,8 @@ def main() -> None:
         )
         for seed, live in enumerate(lives, start=1):
             check_run(f"run {seed}", live)
-        claim = f"replicas are within {REPLICAS_TOLERANCE:.0%} of the backtests'"
-        check(claim, abs(error) <= REPLICAS_TOLERANCE, f"{error:+.1%}")
+        claim = f"replicas are within {arguments.tolerance:.0%} of the backtests'"
+        check(claim, abs(error) <= arguments.tolerance, f"{error:+.1%}")
 
 
 if __name__ == "__main__":
