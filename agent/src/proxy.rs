@@ -115,18 +115,9 @@ impl Proxy {
         self.balancer.open_on(address)
     }
 
-    /// Whether one replica is sending streams that will end by themselves.
-    pub(crate) fn is_streaming_from(&self, address: SocketAddr) -> bool {
-        let backends = self.balancer.backends();
-        backends.iter().any(|it| it.address == address && it.flowing.load(Relaxed) > 0)
-    }
-
-    /// Those of such replicas that are no longer routed to.
+    /// The replicas that are no longer routed to, and still send streams that will end by themselves.
     pub(crate) fn finishing(&self) -> Vec<SocketAddr> {
-        let (backends, routed) = (self.balancer.backends(), self.balancer.routed());
-        let streaming = backends.iter().filter(|it| it.flowing.load(Relaxed) > 0);
-        let addresses = streaming.map(|it| it.address);
-        addresses.filter(|address| routed.iter().all(|it| it.address != *address)).collect()
+        self.balancer.finishing()
     }
 
     pub(crate) fn is_holding(&self) -> bool {

@@ -165,9 +165,10 @@ impl LocalService {
         let is_only_gateway = self.is_only_gateway();
         let is_given_up = self.closing.is_some() && self.has_finished_requests();
         let is_unheard = self.assigned.elapsed() >= AUTOSCALER_PATIENCE;
+        let finishing = self.proxy.finishing();
         let is_streaming = |address| {
             let is_elsewhere = !is_unheard && self.heard_finishing.contains(&address);
-            !is_given_up && (is_elsewhere || self.proxy.is_streaming_from(address))
+            !is_given_up && (is_elsewhere || finishing.contains(&address))
         };
         self.runner.stop_drained(is_streaming, |owner, address, is_unconnected| {
             // A release needs the autoscaler and, for another cluster's replica, the coordinator.

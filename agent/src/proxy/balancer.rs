@@ -218,6 +218,12 @@ impl LoadBalancer {
         self.0.lock().routed.iter().map(|(_, backend)| backend.clone()).collect()
     }
 
+    pub(super) fn finishing(&self) -> Vec<SocketAddr> {
+        let state = self.0.lock();
+        let streaming = state.draining.iter().filter(|backend| backend.flowing.load(Relaxed) > 0);
+        streaming.map(|backend| backend.address).collect()
+    }
+
     /// Those that are draining too.
     pub(super) fn backends(&self) -> Vec<Arc<Backend>> {
         self.0.lock().backends().cloned().collect()
