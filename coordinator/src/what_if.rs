@@ -146,8 +146,7 @@ impl<'a> Replay<'a> {
     fn run(&self, policy: Policy, seed: u64) -> Measures {
         let spec = ServiceSpec { policy, ..self.setup.spec.clone() };
         let mut setup = Setup { spec, seed, ..self.setup.clone() };
-        // The peers have their own metrics.
-        let telemetry = if policy == Policy::Auto { self.telemetry } else { Telemetry::Agent };
+        let telemetry = self.telemetry.for_policy(policy);
         setup.initial = compare::settled_count(&setup, telemetry, &self.traffic);
         sim::run_with(&setup, telemetry, &self.traffic, None, &mut |_| {})
     }

@@ -103,7 +103,7 @@ impl Trials<'_> {
         if let Policy::Fixed(count) = policy {
             (setup.spec.min_replicas, setup.spec.max_replicas) = (count, count);
         }
-        let telemetry = if policy == Policy::Auto { self.telemetry } else { Telemetry::Agent };
+        let telemetry = self.telemetry.for_policy(policy);
         if self.starts_settled {
             setup.initial = sim::compare::settled_count(&setup, telemetry, self.traffic);
         }

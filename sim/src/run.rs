@@ -40,6 +40,13 @@ pub enum Telemetry {
     Prometheus { interval_s: u32 },
 }
 
+impl Telemetry {
+    /// What `policy` sees in a comparison where `auto` sees this. The peers have their own metrics.
+    pub fn for_policy(self, policy: Policy) -> Self {
+        if policy == Policy::Auto { self } else { Self::Agent }
+    }
+}
+
 impl std::str::FromStr for Telemetry {
     type Err = String;
 
