@@ -35,7 +35,7 @@ pub(super) fn take(
         port["hostPort"].is_null(),
         "port {number} has a hostPort, whose clients would go round the sidecar; {WITHOUT_SIDECAR}"
     );
-    protocol::ensure_plain_http(port, "its container")?;
+    protocol::ensure_plain_http(port, "name", "its container")?;
     let given = port.as_object_mut().and_then(|port| port.remove("name"));
     let given = given.as_ref().and_then(Value::as_str);
     let name = given.unwrap_or(sidecar::NAME).to_owned();

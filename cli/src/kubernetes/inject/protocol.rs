@@ -24,9 +24,8 @@ const OTHER_PROTOCOLS: [&str; 15] = [
     "mqtt",
 ];
 
-/// `port` is a container's or a Service's, and `owner` names that.
-pub(super) fn ensure_plain_http(port: &Value, owner: &str) -> anyhow::Result<()> {
-    let key = if port["appProtocol"].is_string() { "appProtocol" } else { "name" };
+/// `key` is where `port` names its protocol, and `owner` is the container or Service that has it.
+pub(super) fn ensure_plain_http(port: &Value, key: &str, owner: &str) -> anyhow::Result<()> {
     let given = port[key].as_str().unwrap_or_default();
     let lower = given.to_lowercase();
     let protocol = lower.trim_start_matches("kubernetes.io/").split('-').next();

@@ -44,9 +44,7 @@ pub(super) fn retarget(
         let service = &others[index];
         // A Service's port is often named for the TLS that a cloud's balancer ends before it.
         for port in items(&service["spec"]["ports"]).filter(|port| is_ours(port)) {
-            if port["appProtocol"].is_string() {
-                protocol::ensure_plain_http(port, &title(service))?;
-            }
+            protocol::ensure_plain_http(port, "appProtocol", &title(service))?;
         }
         if !items(&service["spec"]["ports"]).any(is_by_number) {
             continue;
