@@ -29,8 +29,9 @@ impl Sampler {
         };
         // In two passes, since a call of `exp` would move the generator out of its registers.
         let mut local_rng = rng.clone();
-        for request in requests.iter_mut() {
-            request.work_s = mu + sigma * local_rng.sample::<f64, _>(StandardNormal);
+        let normals = (&mut local_rng).sample_iter::<f64, _>(StandardNormal);
+        for (request, normal) in requests.iter_mut().zip(normals) {
+            request.work_s = mu + sigma * normal;
         }
         *rng = local_rng;
         for request in requests {

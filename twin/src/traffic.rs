@@ -108,8 +108,8 @@ impl<'a> Arrivals<'a> {
         let rps = steps.get(self.index)?.1;
         let end_s = steps.get(self.index + 1).map_or(*duration_s, |next| next.0.min(*duration_s));
         let (mut rng, mut time_s, until_s) = (self.rng.clone(), self.time_s, before_s.min(end_s));
-        loop {
-            time_s += rng.sample::<f64, _>(Exp1) / rps;
+        for gap in (&mut rng).sample_iter::<f64, _>(Exp1) {
+            time_s += gap / rps;
             if time_s >= until_s {
                 break;
             }

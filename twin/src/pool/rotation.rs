@@ -1,114 +1,103 @@
 //! The balancer's view of the ready replicas.
 
 use common::spec::Balancer;
-use rand::{Rng as _, RngExt};
+use rand::RngExt;
 
+use super::{
+    ranking::Ranking,
+    replica::{Phase, SimulatedReplica},
+};
 use crate::Rng;
 
-/// The rank of a replica that has left.
-const LEFT: u32 = u32::MAX;
-
-/// Ready replicas grouped by rank, so that the least busy is found in constant time.
 #[derive(Clone, Debug)]
 pub(super) struct Rotation {
     balancer: Balancer,
-    by_rank: Vec<Vec<u32>>,
-    /// By replica: its rank, and its index there.
-    positions: Vec<(u32, u32)>,
-    /// No replica has a lower rank.
-    lowest: usize,
+    rng: Rng,
+    /// In the order in which they joined.
     members: Vec<u32>,
     next_turn: usize,
+    /// Both are empty unless the balancer looks for the least busy. One in another cluster wins only with fewer requests.
+    local: Ranking,
+    remote: Ranking,
 }
 
 impl Rotation {
-    pub(super) fn new(balancer: Balancer) -> Self {
-        Self {
-            balancer,
-            by_rank: Vec::new(),
-            positions: Vec::new(),
-            lowest: 0,
-            members: Vec::new(),
-            next_turn: 0,
-        }
+    pub(super) fn new(balancer: Balancer, rng: Rng) -> Self {
+        let (members, local, remote) = Default::default();
+        Self { balancer, rng, members, next_turn: 0, local, remote }
     }
 
     pub(super) fn members(&self) -> &[u32] {
         &self.members
     }
 
-    pub(super) fn join(&mut self, replica: u32, rank: u32) {
-        self.positions.resize(self.positions.len().max(replica as usize + 1), (0, 0));
+    #[inline(always)]
+    fn is_ranked(&self) -> bool {
+        matches!(self.balancer, Balancer::LeastOutstanding | Balancer::SharedQueue)
+    }
+
+    /// Whether the next request will go to a replica that has none, and is in this cluster.
+    #[inline(always)]
+    pub(super) fn has_idle(&self) -> bool {
+        self.local.least() == 0
+    }
+
+    /// Adds a replica that has no request.
+    pub(super) fn join(&mut self, replica: u32, is_remote: bool) {
         self.members.push(replica);
-        self.make_rank(rank);
-        link(&mut self.by_rank, &mut self.positions, replica, rank);
-        self.lowest = self.lowest.min(rank as usize);
-    }
-
-    pub(super) fn leave(&mut self, replicas: &[u32]) {
-        for &replica in replicas {
-            unlink(&mut self.by_rank, &mut self.positions, replica);
-            self.positions[replica as usize].0 = LEFT;
+        if self.is_ranked() {
+            if is_remote { &mut self.remote } else { &mut self.local }.join(replica);
         }
-        self.members.retain(|member| self.positions[*member as usize].0 != LEFT);
     }
 
+    /// `count_of` gives a member's outstanding requests if it stays.
+    pub(super) fn retain(&mut self, count_of: impl Fn(u32) -> Option<u32>) {
+        self.members.retain(|member| count_of(*member).is_some());
+        self.local.retain(&count_of);
+        self.remote.retain(&count_of);
+    }
+
+    /// Chooses the replica for a request, and counts it there. Ties are broken at random.
     #[inline(always)]
-    pub(super) fn rerank(&mut self, replica: u32, rank: u32) {
-        if !matches!(self.balancer, Balancer::LeastOutstanding | Balancer::SharedQueue) {
-            return;
-        }
-        self.make_rank(rank);
-        // Borrowed once, so that they stay in registers.
-        let (by_rank, positions) = (self.by_rank.as_mut_slice(), self.positions.as_mut_slice());
-        unlink(by_rank, positions, replica);
-        link(by_rank, positions, replica, rank);
-        self.lowest = self.lowest.min(rank as usize);
-    }
-
-    #[inline(always)]
-    fn make_rank(&mut self, rank: u32) {
-        if self.by_rank.len() <= rank as usize {
-            self.by_rank.resize_with(rank as usize + 1, Vec::new);
-        }
-    }
-
-    /// Ties are broken at random.
-    #[inline(always)]
-    pub(super) fn pick(&mut self, rng: &mut Rng) -> Option<u32> {
-        if self.members.is_empty() {
-            return None;
-        }
-        Some(match self.balancer {
-            Balancer::LeastOutstanding | Balancer::SharedQueue => {
-                while self.by_rank[self.lowest].is_empty() {
-                    self.lowest += 1;
-                }
-                let least = &self.by_rank[self.lowest];
-                least[((u64::from(rng.next_u32()) * least.len() as u64) >> 32) as usize]
+    pub(super) fn assign(&mut self, slots: u32) -> Option<u32> {
+        if self.is_ranked() {
+            let limit = if self.balancer == Balancer::SharedQueue { slots } else { u32::MAX };
+            if self.remote.least() < self.local.least() {
+                return self.assign_remote(limit);
             }
-            Balancer::RoundRobin => {
-                self.next_turn = (self.next_turn + 1) % self.members.len();
-                self.members[self.next_turn]
+            self.local.add_to_least(limit, &mut self.rng)
+        } else if self.members.is_empty() {
+            None
+        } else if self.balancer == Balancer::RoundRobin {
+            self.next_turn += 1;
+            if self.next_turn >= self.members.len() {
+                self.next_turn %= self.members.len();
             }
-            Balancer::Random => self.members[rng.random_range(0..self.members.len())],
-        })
+            Some(self.members[self.next_turn])
+        } else {
+            Some(self.members[self.rng.random_range(0..self.members.len())])
+        }
     }
-}
 
-#[inline(always)]
-fn link(by_rank: &mut [Vec<u32>], positions: &mut [(u32, u32)], replica: u32, rank: u32) {
-    let peers = &mut by_rank[rank as usize];
-    let index = peers.len() as u32;
-    peers.push(replica);
-    positions[replica as usize] = (rank, index);
-}
+    #[inline(never)]
+    fn assign_remote(&mut self, limit: u32) -> Option<u32> {
+        self.remote.add_to_least(limit, &mut self.rng)
+    }
 
-#[inline(always)]
-fn unlink(by_rank: &mut [Vec<u32>], positions: &mut [(u32, u32)], replica: u32) {
-    let (rank, index) = positions[replica as usize];
-    let peers = &mut by_rank[rank as usize];
-    let last = peers[peers.len() - 1];
-    peers.swap_remove(index as usize);
-    positions[last as usize].1 = index;
+    /// Call when a request is no longer among a replica's outstanding ones.
+    #[inline(always)]
+    pub(super) fn release(&mut self, index: u32, replica: &SimulatedReplica) {
+        if self.is_ranked() && replica.phase == Phase::Ready {
+            if replica.is_remote {
+                self.release_remote(index, replica.outstanding);
+            } else {
+                self.local.remove_from(index, replica.outstanding);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn release_remote(&mut self, replica: u32, outstanding: u32) {
+        self.remote.remove_from(replica, outstanding);
+    }
 }
