@@ -1,6 +1,6 @@
 //! One service's replicas behind a balancer, simulated request by request.
 //!
-//! Call [`Pool::advance`] up to a moment before anything else at that moment; time never goes back.
+//! Call [`Pool::advance`] up to a moment before anything else at that moment; time never goes back between calls.
 
 mod due;
 mod occupancy;
@@ -48,7 +48,7 @@ pub struct Pool {
     jobs: Slab<Job>,
     /// Of the jobs that have a slot, unless they slow each other down.
     ends: Wheel,
-    /// Set if they do.
+    /// Set if jobs slow each other down.
     sharing: Option<Box<Sharing>>,
     /// Requests at the balancer: the shared queue, or those that wait for a first replica.
     held: VecDeque<Request>,
@@ -197,7 +197,7 @@ impl Pool {
         Some(self.replicas[index as usize].site)
     }
 
-    /// Call once it is no longer listed as starting, and then update the rotation.
+    /// Take a starting replica off that list first. For a ready one, update the rotation afterwards.
     fn retire(&mut self, index: u32) {
         let replica = &mut self.replicas[index as usize];
         self.busy_replicas -= replica.cpu_share;

@@ -16,7 +16,7 @@ pub(super) struct Rotation {
     /// In the order in which they joined.
     members: Vec<u32>,
     next_turn: usize,
-    /// Both are empty unless the balancer looks for the least busy. One in another cluster wins only with fewer requests.
+    /// Both are empty unless the balancer looks for the least busy. A remote replica wins only with fewer requests.
     local: Ranking,
     remote: Ranking,
 }
@@ -36,7 +36,7 @@ impl Rotation {
         matches!(self.balancer, Balancer::LeastOutstanding | Balancer::SharedQueue)
     }
 
-    /// Whether the next request will go to a replica that has none, and is in this cluster.
+    /// Whether the balancer looks for the least busy, and will find a local replica that has no request.
     #[inline(always)]
     pub(super) fn has_idle(&self) -> bool {
         self.local.least() == 0

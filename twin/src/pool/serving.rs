@@ -20,6 +20,7 @@ impl Pool {
         }
     }
 
+    /// Handles all that happens up to `until_s`.
     #[inline]
     pub fn advance(&mut self, until_s: f64, done: &mut impl FnMut(Finished)) {
         self.advance_to::<true>(until_s, done);
@@ -31,7 +32,7 @@ impl Pool {
         self.admit::<true>(request, done);
     }
 
-    /// Without `MAY_SHARE`, the calls for shared speeds are compiled out, and leave their registers to the rest.
+    /// `MAY_SHARE` is false in a copy of the code for pools without shared speeds, which is quicker.
     #[inline(always)]
     fn sharing<const MAY_SHARE: bool>(&self) -> Option<&Sharing> {
         self.sharing.as_deref().filter(|_| MAY_SHARE)
@@ -45,9 +46,7 @@ impl Pool {
         done: &mut impl FnMut(Finished),
     ) {
         for request in requests {
-            // No end can offer a better replica than an idle one, and idle ones are alike. So ends are left
-            // to be handled in runs, which a processor predicts better. Each still takes effect at its own time.
-            if self.rotation.has_idle() {
+            if self.may_leave_events::<MAY_SHARE>(request) {
                 self.move_to(request.arrival_s);
             } else {
                 self.advance_to::<MAY_SHARE>(request.arrival_s, done);
@@ -55,6 +54,18 @@ impl Pool {
             self.admit::<MAY_SHARE>(*request, done);
         }
         self.advance_to::<MAY_SHARE>(until_s, done);
+    }
+
+    /// Whether the ends and starts before `request` can wait until after it. Several arrivals in a row, and then
+    /// several ends, are easier for a processor to predict.
+    ///
+    /// No end can offer a better replica than an idle one, and idle ones are alike. So no latency changes, and
+    /// idle replicas only take turns more evenly. The bound on the delay keeps the ends within the wheel's reach.
+    #[inline(always)]
+    fn may_leave_events<const MAY_SHARE: bool>(&self, request: &Request) -> bool {
+        self.rotation.has_idle()
+            && self.held.is_empty()
+            && request.arrival_s - request.work_s < self.first_end_s::<MAY_SHARE>()
     }
 
     /// When [`Self::advance`] next has something to do.
@@ -107,7 +118,8 @@ impl Pool {
         }
     }
 
-    /// A step back, to an end that was left for later, takes away what was counted beyond it.
+    /// It may step back, to an event that was left. An integral is the sum of each change times the time
+    /// after it, in any order, so it stays exact.
     #[inline(always)]
     fn move_to(&mut self, time_s: f64) {
         if self.is_metered {
@@ -312,17 +324,17 @@ mod tests {
         seeded,
     };
 
-    /// Mean latency, open requests, busy replicas and ready ones. Two replicas start in the middle of a second.
+    /// Mean latency, open requests, busy replicas and ready ones. Replicas drain, and become ready within a second.
     fn means(model: ReplicaModel, ready: u32, is_stepped: bool) -> [f64; 4] {
         let (traffic, span_s) = (Traffic::steady(40.0, 4_000.0), 4_000);
         let (mut add_before, mut requests) = (traffic.arrivals_before(1), Vec::new());
         let (sampler, mut rng) = (Sampler::new(&ServiceTime::lognormal(0.2, 0.5)), seeded(1, 1));
         let mut pool = Pool::new(0.0, model, Balancer::LeastOutstanding, 30.0, seeded(1, 2));
         (0..ready).for_each(|_| pool.add_ready(Site::default()));
-        pool.scale_to(ready + 2);
         let mut latencies_s = Vec::new();
         let done = &mut |done: Finished| latencies_s.push(done.latency_s);
         for end_s in (1..=span_s).map(f64::from) {
+            pool.scale_to(if end_s % 100.0 < 90.0 { ready + 2 } else { ready + 1 });
             requests.clear();
             add_before(end_s, &mut requests);
             sampler.draw_work(&mut rng, &mut requests);
@@ -338,6 +350,18 @@ mod tests {
         let [open, busy, ready] = [sums.request_s, sums.busy_replica_s, sums.ready_replica_s]
             .map(|sum| sum / f64::from(span_s));
         [latencies_s.iter().sum::<f64>() / latencies_s.len() as f64, open, busy, ready]
+    }
+
+    #[test]
+    fn a_held_request_times_out_on_time_beside_a_replica_that_was_added_ready() {
+        let model = ReplicaModel::new(1, 0.0);
+        let mut pool = Pool::new(0.0, model, Balancer::LeastOutstanding, 1.0, seeded(1, 2));
+        let (request, mut oks) =
+            (|arrival_s| Request { arrival_s, work_s: 0.1, tag: 0 }, Vec::new());
+        pool.serve(&[request(0.1)], 0.5, &mut |done| oks.push(done.ok));
+        pool.add_ready(Site::default());
+        pool.serve(&[request(1.2)], 2.0, &mut |done| oks.push(done.ok));
+        assert_eq!(oks, [false, true]);
     }
 
     #[test]

@@ -9,21 +9,23 @@ use std::{cmp::Reverse, collections::BinaryHeap, hint::select_unpredictable};
 use super::{due::Due, lesser};
 
 const WORD_BITS: usize = u64::BITS as usize;
-/// With fewer, ends often meet in a bucket. With more, the next one is often beyond a word of bits.
+/// Between one end and the next, on average. With fewer, ends often meet in a bucket. With more, the next
+/// one is often beyond a word of bits.
 const BUCKETS_PER_GAP: f64 = 16.0;
-/// A turn lasts at least this many times the mean wait for an end.
-const WAITS_PER_TURN: f64 = 4.0;
+/// A turn lasts at least this many times the mean work of a job.
+const WORKS_PER_TURN: f64 = 4.0;
+/// With more ends than these would suit, the buckets are wider.
 const MAX_BUCKETS: usize = 1 << 18;
-/// The wheel is fitted again after this many detours and pushes, and as many more as it has ends.
+/// A fit waits until both detours and pushes exceed the number of ends by this.
 const LEAST_BETWEEN_FITS: usize = 16;
-/// It is left as it is unless its buckets are off by this ratio.
+/// A fit changes nothing unless the buckets' width is off by this ratio.
 const MISFIT_RATIO: f64 = 1.3;
-/// Adding it rounds a lesser number to a whole one, which is then in the low bits of the sum.
+/// Adding it rounds a number below it to a whole one, which is then in the low bits of the sum.
 const ROUNDER: f64 = (1u64 << 52) as f64;
 
 #[derive(Clone, Debug)]
 pub(super) struct Wheel {
-    /// Of those in buckets.
+    /// The earliest end that is in a bucket.
     first: Due,
     first_bucket: usize,
     /// No end in a bucket is later.
@@ -44,8 +46,9 @@ pub(super) struct Wheel {
 #[derive(Clone, Copy, Debug, Default)]
 struct Usage {
     pushes: f64,
+    /// Of the ends that the wheel had after each.
     counts: usize,
-    waits_s: f64,
+    work_s: f64,
     /// Spills, and empty words that were searched.
     detours: usize,
 }
@@ -81,7 +84,7 @@ impl Wheel {
         self.count += 1;
         self.lately.pushes += 1.0;
         self.lately.counts += self.count;
-        self.lately.waits_s += work_s;
+        self.lately.work_s += work_s;
         let due = Due::new(begin_s + work_s, job);
         // In an empty wheel a far end would fit, and keep all others out.
         if !(work_s < self.reach_s && self.place(due)) {
@@ -175,36 +178,31 @@ impl Wheel {
         }
     }
 
+    /// The ends that it has go to the heap, and the buckets are for those to come.
     #[cold]
     fn fit(&mut self) {
-        let Usage { pushes, counts, waits_s, .. } = std::mem::take(&mut self.lately);
-        // By Little's law. Unlike a count over time, it is the pace within bursts.
-        let buckets_per_s = BUCKETS_PER_GAP * counts as f64 / waits_s;
-        let reach = BUCKETS_PER_GAP * WAITS_PER_TURN * counts as f64 / pushes;
-        let buckets = (reach as usize + 2 * WORD_BITS).next_power_of_two().min(MAX_BUCKETS);
-        let is_near =
-            (1.0 / MISFIT_RATIO..MISFIT_RATIO).contains(&(buckets_per_s / self.buckets_per_s));
-        if is_near && buckets <= self.buckets.len() {
+        let Usage { pushes, counts, work_s, .. } = std::mem::take(&mut self.lately);
+        // By Little's law, as many ends come within a job's work as there are jobs, even in a burst.
+        let wanted = BUCKETS_PER_GAP * WORKS_PER_TURN * counts as f64 / pushes;
+        let least = (wanted as usize).min(MAX_BUCKETS - 2 * WORD_BITS);
+        let buckets_per_s = least as f64 / (WORKS_PER_TURN * work_s / pushes);
+        let buckets = (least + 2 * WORD_BITS).next_power_of_two();
+        let ratio = buckets_per_s / self.buckets_per_s;
+        if (1.0 / MISFIT_RATIO..MISFIT_RATIO).contains(&ratio) && buckets <= self.buckets.len() {
             return;
         }
-        let mut ends: Vec<Due> = self.spilled.drain().map(|due| due.0).collect();
         for (word, bits) in self.taken.iter_mut().enumerate() {
             while *bits != 0 {
-                ends.push(self.buckets[word * WORD_BITS + bits.trailing_zeros() as usize]);
+                let bucket = word * WORD_BITS + bits.trailing_zeros() as usize;
+                self.spilled.push(Reverse(self.buckets[bucket]));
                 *bits &= *bits - 1;
             }
         }
+        self.note_first_spilled();
         self.buckets.resize(buckets, Due::NEVER);
         self.taken.resize(buckets / WORD_BITS, 0);
         (self.first, self.last_s, self.buckets_per_s) = (Due::NEVER, 0.0, buckets_per_s);
         self.reach_s = (buckets - 2 * WORD_BITS) as f64 / buckets_per_s;
-        ends.sort_unstable();
-        for due in ends {
-            if !self.place(due) {
-                self.spilled.push(Reverse(due));
-            }
-        }
-        self.note_first_spilled();
     }
 }
 
@@ -233,7 +231,7 @@ mod tests {
                 let (begin_s, work_s) = (*now_s + work_s(&mut rng) / 8.0, work_s(&mut rng));
                 let before = wheel.spilled.len();
                 wheel.push(job, begin_s, work_s);
-                spills += usize::from(wheel.spilled.len() > before);
+                spills += wheel.spilled.len() - before;
                 sorted.insert(Due::new(begin_s + work_s, job));
                 job += 1;
             } else if let Some(first) = sorted.first() {
