@@ -132,6 +132,13 @@ impl Pool {
         self.open
     }
 
+    /// The outstanding count that an open request finds on its replica, on average. It is 1 if there is none.
+    pub fn crowding(&self) -> f64 {
+        let counts = self.replicas.iter().map(|replica| u64::from(replica.outstanding));
+        let (sum, squares) = counts.fold((0, 0), |(sum, squares), n| (sum + n, squares + n * n));
+        squares.max(1) as f64 / sum.max(1) as f64
+    }
+
     pub fn open_on_draining(&self) -> u32 {
         let draining = self.replicas.iter().filter(|replica| replica.phase == Phase::Draining);
         draining.take(self.draining as usize).map(|replica| replica.outstanding).sum()

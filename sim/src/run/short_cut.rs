@@ -1,7 +1,7 @@
 //! A run that simulates a sample of its seconds request by request, and replays those for the others.
 //!
 //! The controller and the tuner still take every second's step. What they are shown is a second that the
-//! engine has simulated earlier in this run, with about as many ready replicas, arrivals and open requests.
+//! engine has simulated earlier in this run, with about as many ready replicas and arrivals, and a like backlog.
 //! Where there are too few such seconds, the engine takes over.
 
 mod engine;
@@ -33,11 +33,25 @@ const LEAST_BAD_REQUESTS: f64 = 200.0;
 #[derive(Default)]
 pub struct ShortCut(RefCell<Table>);
 
-/// All that one second of a service depends on, besides the requests that are open.
+/// All that one second of a service depends on, besides its [`Backlog`].
 #[derive(Clone, Copy)]
 struct Load {
     ready: u32,
     arrivals: u32,
+}
+
+/// The requests that are open between two seconds. Their number alone does not tell the latencies to come:
+/// a few long queues last longer than many short ones, and old requests end late.
+#[derive(Clone, Copy)]
+struct Backlog {
+    open: f64,
+    /// As [`Pool::crowding`].
+    crowding: f64,
+    mean_age_s: f64,
+}
+
+impl Backlog {
+    const NONE: Self = Self { open: 0.0, crowding: 1.0, mean_age_s: 0.0 };
 }
 
 pub(super) fn is_precise(run: &Run<'_>) -> bool {

@@ -11,14 +11,14 @@ use twin::{
     seeded,
 };
 
-use super::Load;
+use super::{Backlog, Load};
 use crate::{Setup, pilot::reads_latencies};
 
 /// One simulated second.
 pub(super) struct Sample {
     pub(super) load: Load,
-    pub(super) open_before: f64,
-    pub(super) open_after: f64,
+    pub(super) before: Backlog,
+    pub(super) after: Backlog,
     pub(super) seen: Observation,
     /// Of the requests that ended, as their clients saw them, failed ones included.
     pub(super) latencies: Sketch,
@@ -85,18 +85,24 @@ impl<'a> Engine<'a> {
     /// Simulates the next second. Returns the earlier one whose fate that has settled.
     pub(super) fn run_second(&mut self, load: Load) -> Option<(Sample, Fate)> {
         self.draw_requests(load.arrivals);
-        let (network_s, open_before) = (self.setup.spec.network_s, self.plant.pool.open_requests());
+        let before = self.latest().map_or(Backlog::NONE, |last| last.after);
+        let (network_s, end_s) = (self.setup.spec.network_s, (self.next_s + 1) as f64);
+        let new_ages_s: f64 = self.requests.iter().map(|request| end_s - request.arrival_s).sum();
+        let mut ages_s = before.open * (before.mean_age_s + 1.0) + new_ages_s;
         let seen = self.plant.run_second(load.ready, &self.requests, |done| {
             self.latencies_s.push(done.latency_s + network_s);
+            ages_s -= end_s - done.request.arrival_s;
         });
+        let open = f64::from(self.plant.pool.open_requests());
+        let mean_age_s = if open > 0.0 { ages_s.max(0.0) / open } else { 0.0 };
         let fate = Fate {
             slow_share: seen.slow_requests / seen.judged_requests.max(1.0),
             is_violated: seen.violated == Some(true),
         };
         self.unjudged.push_back(Sample {
             load,
-            open_before: open_before.into(),
-            open_after: self.plant.pool.open_requests().into(),
+            before,
+            after: Backlog { open, crowding: self.plant.pool.crowding(), mean_age_s },
             seen,
             total_latency_s: self.latencies_s.iter().sum(),
             latencies: self.latencies_s.drain(..).collect(),

@@ -6,7 +6,7 @@ use common::message::Observation;
 use twin::{Measures, Rng, seeded};
 
 use super::{
-    Load,
+    Backlog, Load,
     engine::{Engine, Fate, Sample, judging_lag_s},
     score::Score,
     table::Table,
@@ -35,9 +35,9 @@ pub(super) struct SampledService<'a> {
     serves_until_s: u64,
     follows_until_s: u64,
     now_s: u64,
-    open: f64,
-    /// The last seconds, newest first, each with the requests that were open when it began.
-    past: VecDeque<(Load, f64)>,
+    backlog: Backlog,
+    /// The last seconds, newest first, each with the backlog that it began with.
+    past: VecDeque<(Load, Backlog)>,
     /// The arrivals of the seconds that are yet to be judged, oldest first; with their fate if they were replayed.
     unjudged: VecDeque<(u32, Option<Fate>)>,
     score: Score,
@@ -50,26 +50,36 @@ pub(super) struct SampledService<'a> {
 /// A sample, made to fit a second that is a little different.
 struct Replay<'a> {
     sample: &'a Sample,
+    before: Backlog,
     scale: f64,
     /// The open requests that come of the difference.
     left_over: f64,
 }
 
 impl<'a> Replay<'a> {
-    fn new(sample: &'a Sample, load: Load, open: f64) -> Self {
+    fn new(sample: &'a Sample, load: Load, before: Backlog) -> Self {
         let scale = f64::from(load.ready.max(1)) / f64::from(sample.load.ready.max(1));
-        let offered = sample.open_before + f64::from(sample.load.arrivals);
+        let offered = sample.before.open + f64::from(sample.load.arrivals);
         let saturation = sample.seen.cpu.map_or(1.0, |cpu| cpu.mean_share.powi(SATURATION_POWER));
-        let share_left = saturation.max(sample.open_after / offered.max(1.0));
+        let share_left = saturation.max(sample.after.open / offered.max(1.0));
         Self {
             sample,
+            before,
             scale,
-            left_over: share_left * (open + f64::from(load.arrivals) - scale * offered),
+            left_over: share_left * (before.open + f64::from(load.arrivals) - scale * offered),
         }
     }
 
-    fn open_after(&self) -> f64 {
-        (self.scale * self.sample.open_after + self.left_over).max(0.0)
+    /// How this second's start differed from the sample's is carried over to its end.
+    fn after(&self) -> Backlog {
+        let Sample { before, after, .. } = self.sample;
+        let share_of_age_left = (after.mean_age_s / before.mean_age_s).min(1.0);
+        let extra_age_s = share_of_age_left * (self.before.mean_age_s - before.mean_age_s);
+        Backlog {
+            open: (self.scale * after.open + self.left_over).max(0.0),
+            crowding: (after.crowding * self.before.crowding / before.crowding).max(1.0),
+            mean_age_s: (after.mean_age_s + extra_age_s).max(0.0),
+        }
     }
 
     /// The rest of an observation is read only for its ratios, and stays as it is.
@@ -98,7 +108,7 @@ impl<'a> SampledService<'a> {
             serves_until_s: 0,
             follows_until_s: 0,
             now_s: 0,
-            open: 0.0,
+            backlog: Backlog::NONE,
             past: VecDeque::new(),
             unjudged: VecDeque::new(),
             score: Score::default(),
@@ -112,7 +122,7 @@ impl<'a> SampledService<'a> {
     pub(super) fn run_second(&mut self, load: Load, is_observed: bool) -> Option<Observation> {
         let picked = self
             .table
-            .pick(load, self.open, &mut self.rng)
+            .pick(load, self.backlog, &mut self.rng)
             .filter(|_| self.now_s >= self.serves_until_s);
         if picked.is_none() {
             self.catch_up();
@@ -121,7 +131,7 @@ impl<'a> SampledService<'a> {
         self.stops +=
             self.past.front().map_or(0.0, |last| last.0.ready.saturating_sub(load.ready).into());
         self.past.truncate(MAX_WARM_UP_S - 1);
-        self.past.push_front((load, self.open));
+        self.past.push_front((load, self.backlog));
         let simulated_fate =
             (self.now_s < self.follows_until_s).then(|| self.simulate(load)).flatten();
         self.now_s += 1;
@@ -129,15 +139,15 @@ impl<'a> SampledService<'a> {
         let (mut seen, replayed_fate) = match picked {
             Some(index) => {
                 let entry = &mut self.table.entries[index];
-                let replay = Replay::new(&entry.sample, load, self.open);
+                let replay = Replay::new(&entry.sample, load, self.backlog);
                 entry.replays += replay.scale;
-                self.open = replay.open_after();
+                self.backlog = replay.after();
                 (is_observed.then(|| replay.observation(load)), Some(entry.fate))
             }
             None => {
                 let sample = self.engine.latest()?;
                 self.score.add_ends(sample, 1.0);
-                self.open = sample.open_after;
+                self.backlog = sample.after;
                 (is_observed.then(|| sample.seen.clone()), None)
             }
         };
@@ -179,7 +189,7 @@ impl<'a> SampledService<'a> {
         let known_s = behind_s.min(self.past.len());
         let warm_up_s = (LEAST_WARM_UP_S..known_s).find(is_forgotten).unwrap_or(known_s);
         if warm_up_s < behind_s {
-            let (first, open) = self.past[warm_up_s - 1];
+            let (first, Backlog { open, .. }) = self.past[warm_up_s - 1];
             self.engine =
                 Engine::new(self.setup, self.now_s - warm_up_s as u64, self.now_s, first.ready);
             self.simulate(Load { arrivals: first.arrivals.saturating_add(open as u32), ..first });
@@ -191,11 +201,11 @@ impl<'a> SampledService<'a> {
         }
     }
 
-    fn memory_s(&self, (load, open): (Load, f64)) -> f64 {
+    fn memory_s(&self, (load, backlog): (Load, Backlog)) -> f64 {
         let slots = f64::from(self.setup.replica.slots);
-        let servers = f64::from(load.ready.max(1))
-            * self.setup.replica.cores.map_or(slots, |cores| cores.min(slots));
-        (MEMORY_FACTOR * self.service_s * (1.0 + open / servers).powi(2))
+        let servers = self.setup.replica.cores.map_or(slots, |cores| cores.min(slots));
+        let depth = (backlog.open / f64::from(load.ready.max(1))).max(backlog.crowding - 1.0);
+        (MEMORY_FACTOR * self.service_s * (1.0 + depth / servers).powi(2))
             .min(MEMORY_TIMEOUTS * self.setup.spec.timeout_s)
     }
 
