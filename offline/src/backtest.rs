@@ -180,7 +180,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         args.service_args.describe()
             + &start_sentence(args.service_args.initial)
             + &telemetry_sentence(args.telemetry)
-            + sampling.sentence(),
+            + &sampling.sentences(rows.iter().map(|row| row.trial.policy)),
     ];
     if let Some(path) = &args.report {
         notes.splice(0..0, statement.into_iter().chain(setting.clone()));

@@ -56,7 +56,7 @@ pub struct Pool {
     is_metered: bool,
     busy_replicas: f64,
     integrals: Integrals,
-    occupancy: OccupancyClock,
+    occupancy: Option<OccupancyClock>,
     counted_until_s: f64,
     starts: u64,
     last_startup_s: Option<f64>,
@@ -94,7 +94,7 @@ impl Pool {
             is_metered: true,
             busy_replicas: 0.0,
             integrals: Integrals::default(),
-            occupancy: OccupancyClock::default(),
+            occupancy: Some(OccupancyClock::default()),
             counted_until_s: now_s,
             starts: 0,
             last_startup_s: None,
@@ -103,7 +103,12 @@ impl Pool {
 
     /// For a pool that no gateway reports on: it keeps no occupancy, and no integrals but those of replicas.
     pub fn unmetered(self) -> Self {
-        Self { is_metered: false, ..self }
+        Self { is_metered: false, occupancy: None, ..self }
+    }
+
+    /// For a pool whose gateway reports on it with or without detail. Only the first has an occupancy.
+    pub fn metered(self, is_detailed: bool) -> Self {
+        Self { occupancy: self.occupancy.filter(|_| is_detailed), ..self }
     }
 
     pub fn counts(&self) -> Counts {
@@ -162,7 +167,8 @@ impl Pool {
     }
 
     pub(crate) fn take_occupancy(&mut self) -> Occupancy {
-        self.occupancy.take(&mut self.replicas, self.now_s)
+        let clock = self.occupancy.as_mut();
+clock.map(|clock| clock.take(&mut self.replicas, self.now_s)).unwrap_or_default()
     }
 
     pub fn integrals(&mut self) -> Integrals {

@@ -104,6 +104,7 @@ fn long_traffic_takes_the_short_cut_and_says_so_unless_it_must_be_exact() {
         String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     };
     assert!(said("--policy=fixed:20").contains("--exact simulates every request"));
+    assert!(said("--policy=latency:600ms").contains("may be off by a tenth"));
     assert!(said("--policy=fixed:20 --target=99.99%").contains("too small to tell"));
     for flag in ["--stream=150ms:25ms:4%", "--telemetry=prometheus:30s"] {
         assert!(said(flag).contains("--short-cut: it needs rates"), "{flag}");

@@ -1,6 +1,7 @@
 //! Whether a backtest simulates every request, or takes the short cut.
 
 use anyhow::ensure;
+use common::spec::Policy;
 
 use super::Args;
 
@@ -32,7 +33,15 @@ impl Sampling {
     }
 
     /// On a line of its own.
-    pub(super) fn sentence(self) -> &'static str {
+    pub(super) fn sentences(self, mut policies: impl Iterator<Item = Policy>) -> String {
+        let has_threshold = policies.any(|policy| matches!(policy, Policy::Latency { .. }));
+        let caveat = (self != Self::Exact && has_threshold).then_some(
+            " A latency threshold answers to rare slow spells, so its replicas may be off by a tenth.",
+        );
+        format!("{}{}", self.method(), caveat.unwrap_or_default())
+    }
+
+    fn method(self) -> &'static str {
         match self {
             Self::Exact => "",
             Self::ShortCut => {

@@ -18,6 +18,7 @@ struct ControlLoop {
     gateway: Gateway,
     scraper: Option<Scraper>,
     pilot: Pilot,
+    is_detailed: bool,
 }
 
 impl ControlLoop {
@@ -32,7 +33,8 @@ impl ControlLoop {
         Self {
             gateway: Gateway::new(0.0, spec, is_detailed),
             scraper,
-            pilot: Pilot::new(spec.clone(), replicas, setup.replica.slots, setup.seed),
+ is_detailed,
+           pilot: Pilot::new(spec.clone(), replicas, setup.replica.slots, setup.seed),
         }
     }
 
@@ -46,7 +48,7 @@ impl ControlLoop {
         judge: &mut impl FnMut(Finished),
         on_second: &mut OnSecond<'_>,
     ) -> u32 {
-        let Self { gateway, scraper, pilot } = self;
+        let Self { gateway, scraper, pilot, .. } = self;
         for request in requests {
             gateway.time_arrival(request);
         }
@@ -118,9 +120,10 @@ pub(super) fn measure(run: &Run<'_>, mut on_second: OnSecond<'_>) -> Measures {
         pool.add_ready(Site::default());
     }
     let mut control = run.needs_controller(&on_second).then(|| ControlLoop::new(run, replicas));
-    if control.is_none() {
-        pool = pool.unmetered();
-    }
+    pool = match &control {
+        Some(control) => pool.metered(control.is_detailed),
+        None => pool.unmetered(),
+    };
     let (mut list_requests, mut requests) = (request_source(run), Vec::new());
     let (mut score, mut peak_replicas) = (Scorekeeper::new(spec), 0);
     let judge = |score: &mut Scorekeeper, done: Finished| {

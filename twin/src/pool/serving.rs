@@ -187,10 +187,10 @@ impl Pool {
             self.rotation.release(index, replica);
             return self.fail(request, done);
         }
-        if self.is_metered {
-            self.occupancy.advance(replica, self.now_s, 0.0);
-            replica.requests = replica.requests.wrapping_add(1);
+        if let Some(clock) = &mut self.occupancy {
+            clock.advance(replica, self.now_s, 0.0);
         }
+        replica.requests = replica.requests.wrapping_add(1);
         replica.outstanding += 1;
         let outstanding = replica.outstanding;
         let job = Job { request, dispatched_s: self.now_s, outstanding, replica: index };
@@ -254,8 +254,8 @@ impl Pool {
         };
         let job = self.jobs.remove(job_index as usize);
         let replica = &mut self.replicas[job.replica as usize];
-        if self.is_metered {
-            self.occupancy.advance(replica, end_s, 1.0);
+        if let Some(clock) = &mut self.occupancy {
+            clock.advance(replica, end_s, 1.0);
         }
         replica.outstanding -= 1;
         self.rotation.release(job.replica, replica);
