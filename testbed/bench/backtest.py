@@ -38,8 +38,8 @@ def trace(path: Path, rates: list[float], step_s: int) -> Path:
     return path
 
 
-def cost_of(*arguments: str) -> Cost:
-    command, began_s = [str(SIMUSCALE), *arguments, "--json"], time.monotonic()
+def cost_of(*arguments: str, program: Path = SIMUSCALE) -> Cost:
+    command, began_s = [str(program), *arguments, "--json"], time.monotonic()
     with (
         tempfile.TemporaryFile() as printed,
         subprocess.Popen(command, stdout=printed, stderr=subprocess.PIPE, text=True) as child,
@@ -56,11 +56,11 @@ def cost_of(*arguments: str) -> Cost:
     return Cost(result, usage.ru_utime + usage.ru_stime, wall_s, usage.ru_maxrss / 1024, silent_s)
 
 
-def compare(traffic: Path, *flags: str) -> Cost:
+def compare(traffic: Path, *flags: str, program: Path = SIMUSCALE) -> Cost:
     """A backtest with the default policies, unless the flags name others."""
     model = f"lognormal:{SERVICE_S}s:{SERVICE_CV}"
     setting = f"--slo {OBJECTIVE_S}s --network {NETWORK_S}s --service-time {model}"
-    return cost_of("backtest", str(traffic), *setting.split(), *flags)
+    return cost_of("backtest", str(traffic), *setting.split(), *flags, program=program)
 
 
 def backtest(traffic: Path, policy: str, *flags: str) -> Cost:

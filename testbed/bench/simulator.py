@@ -1,4 +1,4 @@
-"""The simulator's speed, beside the same model in SimPy."""
+"""The simulator's speed, beside that of release 0.1 and the same model in SimPy."""
 
 import math
 import random
@@ -10,12 +10,12 @@ from typing import Any
 
 import simpy
 
-from .backtest import NETWORK_S, SERVICE_CV, SERVICE_S, backtest, trace
+from .backtest import NETWORK_S, SERVICE_CV, SERVICE_S, backtest, compare, trace
 from .figure import Figure
+from .released import released_program
 
 RPS, REPLICAS = 40, 12
-# Release 0.1 was 130 to 170 times as quick as this model in SimPy, by the machine.
-LEAST_SIMPY_RATIO = 1.8 * 170
+LEAST_GAIN = 1.8
 Process = Generator[simpy.Event, Any, None]
 
 
@@ -54,19 +54,23 @@ def wave(path: Path, minutes: int, mean_rps: float) -> Path:
 def measure(folder: Path, is_small: bool) -> list[Figure]:
     span_s = 500 if is_small else 5_000
     steady = trace(folder / "steady.csv", [RPS] * 100, span_s)
-    ours_rates, peer_rates = [], []
-    for _ in range(3):
+    ours_rates, released_rates, peer_rates, released = [], [], [], released_program()
+    for _ in range(5):
         ours = backtest(steady, f"fixed:{REPLICAS}")
         ours_rates.append(ours.requests / ours.cpu_s)
+        # That release has no short cut, and so no --exact.
+        old = compare(steady, f"--policy=fixed:{REPLICAS}", "--initial=12", program=released)
+        released_rates.append(old.requests / old.cpu_s)
         before_s = time.process_time()
         latencies_s = simpy_latencies_s(span_s)
         peer_rates.append(len(latencies_s) / (time.process_time() - before_s))
     rate, peer_rate, peer_ms = max(ours_rates), max(peer_rates), mean(latencies_s) * 1e3
     tuned = backtest(wave(folder / "wave.csv", 120, RPS), "auto")
     controlled = backtest(steady, "hpa:70%")
-    least = LEAST_SIMPY_RATIO * peer_rate
+    old_rate = max(released_rates)
     return [
-        Figure("requests per CPU-second", rate, "SimPy", peer_rate, at_least=least),
+        Figure("requests per CPU-second", rate, "0.1", old_rate, at_least=LEAST_GAIN * old_rate),
+        Figure("the same", rate, "SimPy", peer_rate),
         Figure("the same under an HPA's controller", controlled.requests / controlled.cpu_s),
         Figure("mean latency of the model, ms", ours.mean_ms, "SimPy", peer_ms),
         Figure(f"two hours with auto, {tuned.requests:,} requests, CPU s", tuned.cpu_s),

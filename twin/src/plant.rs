@@ -23,7 +23,8 @@ impl Plant {
         is_detailed: bool,
         rng: Rng,
     ) -> Self {
-        let mut pool = Pool::new(now_s, model, spec.balancer, spec.timeout_s, rng).metered(is_detailed);
+        let mut pool =
+            Pool::new(now_s, model, spec.balancer, spec.timeout_s, rng).metered(is_detailed);
         for _ in 0..ready {
             pool.add_ready(Site::default());
         }

@@ -168,7 +168,7 @@ impl Pool {
 
     pub(crate) fn take_occupancy(&mut self) -> Occupancy {
         let clock = self.occupancy.as_mut();
-clock.map(|clock| clock.take(&mut self.replicas, self.now_s)).unwrap_or_default()
+        clock.map(|clock| clock.take(&mut self.replicas, self.now_s)).unwrap_or_default()
     }
 
     pub fn integrals(&mut self) -> Integrals {

@@ -4,14 +4,17 @@ use std::{collections::BTreeMap, net::SocketAddr};
 
 use common::{
     Name,
-    message::{Assignment, NodeReport, Replica, ReplicaState, Report, RunnerReport, Stamp, Usage},
+    message::{
+        Assignment, Healing, NodeReport, Replica, ReplicaState, Report, RunnerReport, Source,
+        Stamp, Usage,
+    },
 };
 use simuscale_control::{
     fleet::{self, Fleet, Link},
     scheduler::Resources,
 };
 
-use crate::world::{name, report};
+use crate::world::{name, report, serve};
 
 const STARTUP_S: f64 = 3.0;
 
@@ -246,4 +249,25 @@ fn a_lost_node_is_replaced_and_trimmed_when_it_returns() {
     clusters.edge().nodes.push(lost);
     assert!(clusters.run(5) >= 3);
     assert_eq!(clusters.placed().iter().map(|node| node.1).sum::<usize>(), 3);
+}
+
+#[test]
+fn a_replica_is_finishing_for_as_long_as_a_gateway_that_is_heard_says_so() {
+    let (mut fleet, api) = (fleet_of_one_core_replicas("edge"), name("api"));
+    let [first, second] = [1, 2].map(|port| SocketAddr::from(([127, 0, 0, 9], port)));
+    let mut hear = |now_s: f64, host: u8, finishing: &[SocketAddr]| {
+        let stamp = Stamp { sequence: now_s as u64, uptime_s: now_s, ..Stamp::default() };
+        let (heartbeat, mut report) = FakeAgent::new("edge", host, 1.0).reports(now_s, stamp);
+        report.traffic = Some(serve(Source::Gateway, 1, &mut 0.0, 10.0, 0.1));
+        fleet.hear_node(now_s, 0.0, heartbeat);
+        fleet.hear_report(now_s, &report);
+        fleet.hear_healing(&report, Healing { finishing: finishing.into(), ..Healing::default() });
+        fleet.finishing(&api)
+    };
+    assert_eq!(hear(1.0, 1, &[first]), [first]);
+    assert_eq!(hear(1.0, 2, &[first, second]), [first, second]);
+    assert_eq!(hear(2.0, 2, &[]), [first]);
+    // The first gateway has gone silent.
+    let last = (3..120).map(|now_s| hear(now_s.into(), 2, &[second])).last();
+    assert_eq!(last, Some(vec![second]));
 }

@@ -33,8 +33,8 @@ impl ControlLoop {
         Self {
             gateway: Gateway::new(0.0, spec, is_detailed),
             scraper,
- is_detailed,
-           pilot: Pilot::new(spec.clone(), replicas, setup.replica.slots, setup.seed),
+            is_detailed,
+            pilot: Pilot::new(spec.clone(), replicas, setup.replica.slots, setup.seed),
         }
     }
 
