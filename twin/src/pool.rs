@@ -248,10 +248,7 @@ impl Pool {
     }
 
     fn update_rotation(&mut self) {
-        self.rotation.retain(|index| {
-            let replica = &self.replicas[index as usize];
-            (replica.phase == Phase::Ready).then_some(replica.outstanding)
-        });
+        self.rotation.retain(|index| self.replicas[index as usize].phase == Phase::Ready);
     }
 
     /// Serves the next second's requests, and applies the count just decided once it has got here.

@@ -1,29 +1,42 @@
-//! Replicas in order of their outstanding requests, kept so with one swap for each change.
+//! Replicas in sets by their outstanding requests, so that a least busy one is found at once.
+//!
+//! A choice is the same whether or not the ends since a replica went idle have been told yet. That is why
+//! idle replicas take turns, and busy ones are kept as sets, which have no order.
+
+use std::{collections::VecDeque, hint::select_unpredictable};
 
 use rand::Rng as _;
 
 use crate::Rng;
 
+/// There is a set for each of so many counts around the least. The last also has all greater counts.
+const LEVELS: usize = 32;
+const WORD_BITS: u32 = u64::BITS;
+const ABSENT: u32 = u32::MAX;
+
 #[derive(Clone, Debug)]
 pub(super) struct Ranking {
-    /// The busiest first.
-    order: Vec<u32>,
-    /// By replica: its index in `order`.
-    places: Vec<u32>,
-    /// By count: how many replicas have more requests than that.
-    busier: Vec<u32>,
-    /// The count of the last in `order`, and [`u32::MAX`] if there is none.
+    /// By replica.
+    counts: Vec<u32>,
+    /// The longest idle first.
+    idle: VecDeque<u32>,
+    /// For each word's worth of replicas, by level: a bit for each that is there.
+    sets: Vec<[u64; LEVELS]>,
+    sizes: [u32; LEVELS],
+    /// The count at level 0.
+    base: u32,
     least: u32,
 }
 
 impl Default for Ranking {
     fn default() -> Self {
-        Self { order: Vec::new(), places: Vec::new(), busier: vec![0], least: u32::MAX }
+        let (counts, idle, sets, sizes, base) = Default::default();
+        Self { counts, idle, sets, sizes, base, least: ABSENT }
     }
 }
 
 impl Ranking {
-    /// The fewest requests that a replica has.
+    /// The fewest requests that a replica has, and [`u32::MAX`] if there is no replica.
     #[inline(always)]
     pub(super) fn least(&self) -> u32 {
         self.least
@@ -31,62 +44,102 @@ impl Ranking {
 
     /// Adds a replica that has no request.
     pub(super) fn join(&mut self, replica: u32) {
-        self.places.resize(self.places.len().max(replica as usize + 1), 0);
-        self.places[replica as usize] = self.order.len() as u32;
-        self.order.push(replica);
+        self.counts.resize(self.counts.len().max(replica as usize + 1), ABSENT);
+        self.sets.resize(self.counts.len().div_ceil(WORD_BITS as usize), [0; LEVELS]);
+        self.counts[replica as usize] = 0;
+        self.idle.push_back(replica);
         self.least = 0;
+        if self.base == 0 { self.enter(replica, 0) } else { self.regroup() }
     }
 
-    /// `count_of` gives a replica's requests if it stays.
-    pub(super) fn retain(&mut self, count_of: impl Fn(u32) -> Option<u32>) {
-        self.order.retain(|replica| count_of(*replica).is_some());
-        self.busier.clear();
-        self.least = u32::MAX;
-        for (place, &replica) in self.order.iter().enumerate().rev() {
-            let count = count_of(replica).unwrap_or(0);
-            self.places[replica as usize] = place as u32;
-            self.busier.resize(count as usize, place as u32 + 1);
-            self.least = self.least.min(count);
+    pub(super) fn retain(&mut self, stays: impl Fn(u32) -> bool) {
+        self.idle.retain(|replica| stays(*replica));
+        for (_, count) in (0..).zip(&mut self.counts).filter(|(replica, _)| !stays(*replica)) {
+            *count = ABSENT;
         }
-        self.busier.push(0);
+        self.regroup();
     }
 
-    /// Gives a request to one of the least busy, at random, if that has fewer than `limit`.
+    /// Gives a request to one of the least busy, if that has fewer than `limit`.
     #[inline(always)]
     pub(super) fn add_to_least(&mut self, limit: u32, rng: &mut Rng) -> Option<u32> {
         if self.least >= limit {
             return None;
         }
-        let least = self.least as usize;
-        if least + 1 == self.busier.len() {
-            self.busier.push(0);
+        let level = (self.least - self.base) as usize % LEVELS;
+        let replica = match self.idle.pop_front() {
+            Some(replica) => replica,
+            None => self.draw(level, rng),
+        };
+        self.counts[replica as usize] = self.least + 1;
+        self.shift(replica, level, (level + 1) % LEVELS);
+        self.least += u32::from(self.sizes[level] == 0);
+        if self.least - self.base == LEVELS as u32 - 1 {
+            self.regroup();
         }
-        let first = self.busier[least];
-        self.busier[least] = first + 1;
-        let tied = self.order.len() as u32 - first;
-        self.least += u32::from(tied == 1);
-        let place = first + ((u64::from(rng.next_u32()) * u64::from(tied)) >> u32::BITS) as u32;
-        let replica = self.order[place as usize];
-        self.swap(replica, place, first);
         Some(replica)
     }
 
     /// Takes a request from `replica`, which leaves it `count`.
     #[inline(always)]
     pub(super) fn remove_from(&mut self, replica: u32, count: u32) {
-        let last = self.busier[count as usize] - 1;
-        self.busier[count as usize] = last;
+        self.counts[replica as usize] = count;
         self.least = self.least.min(count);
-        self.swap(replica, self.places[replica as usize], last);
+        if count == 0 {
+            self.idle.push_back(replica);
+        }
+        let level = count.wrapping_sub(self.base) as usize;
+        if level < LEVELS - 1 {
+            self.shift(replica, level + 1, level);
+        } else if count < self.base {
+            self.regroup();
+        }
+    }
+
+    /// The first at `level` from a random replica on, round the end.
+    #[inline(always)]
+    fn draw(&self, level: usize, rng: &mut Rng) -> u32 {
+        let from = ((u64::from(rng.next_u32()) * self.counts.len() as u64) >> u32::BITS) as u32;
+        let mut word = (from / WORD_BITS) as usize;
+        let mut bits = self.sets[word][level] & u64::MAX << (from % WORD_BITS);
+        loop {
+            let next_word = if word + 1 == self.sets.len() { 0 } else { word + 1 };
+            // Two words at once, which spares a small pool a branch that cannot be predicted.
+            let next_bits = self.sets[next_word][level];
+            (word, bits) = select_unpredictable(bits == 0, (next_word, next_bits), (word, bits));
+            if bits != 0 {
+                return word as u32 * WORD_BITS + bits.trailing_zeros();
+            }
+        }
     }
 
     #[inline(always)]
-    fn swap(&mut self, replica: u32, from: u32, to: u32) {
-        let (order, places) = (self.order.as_mut_slice(), self.places.as_mut_slice());
-        let other = std::mem::replace(&mut order[to as usize], replica);
-        order[from as usize] = other;
-        places[other as usize] = from;
-        places[replica as usize] = to;
+    fn shift(&mut self, replica: u32, from: usize, to: usize) {
+        let (sets, bit) =
+            (&mut self.sets[(replica / WORD_BITS) as usize], 1 << (replica % WORD_BITS));
+        sets[from] ^= bit;
+        sets[to] ^= bit;
+        self.sizes[from] -= 1;
+        self.sizes[to] += 1;
+    }
+
+    fn enter(&mut self, replica: u32, count: u32) {
+        let level = ((count - self.base) as usize).min(LEVELS - 1);
+        self.sets[(replica / WORD_BITS) as usize][level] |= 1 << (replica % WORD_BITS);
+        self.sizes[level] += 1;
+    }
+
+    /// Makes the sets anew, with the least count in the middle.
+    #[cold]
+    fn regroup(&mut self) {
+        self.least = self.counts.iter().copied().min().unwrap_or(ABSENT);
+        (self.base, self.sizes) = (self.least.saturating_sub(LEVELS as u32 / 2), [0; LEVELS]);
+        self.sets.fill([0; LEVELS]);
+        for replica in 0..self.counts.len() {
+            if self.counts[replica] != ABSENT {
+                self.enter(replica as u32, self.counts[replica]);
+            }
+        }
     }
 }
 
@@ -102,25 +155,27 @@ mod tests {
     fn a_request_goes_to_a_least_busy_replica_through_joins_ends_and_leaves() {
         let (mut ranking, mut counts) = (Ranking::default(), BTreeMap::<u32, u32>::new());
         let mut rng = crate::seeded(1, 0);
-        for _ in 0..50_000 {
+        for step in 0..50_000 {
+            // At times the counts climb far beyond the levels that have a set.
+            let (limit, adds) = if step / 5_000 % 2 == 0 { (5, 20) } else { (100, 38) };
             let least = counts.values().copied().min();
             assert_eq!(ranking.least(), least.unwrap_or(u32::MAX));
-            let replica = rng.random_range(0..20);
+            let replica = 17 * rng.random_range(0..12);
             match (rng.random_range(0..40), counts.contains_key(&replica)) {
-                (0, false) => {
+                (0, false) if step % 10 == 0 => {
                     ranking.join(replica);
                     counts.insert(replica, 0);
                 }
-                (1, true) => {
+                (1, true) if step % 10 == 0 => {
                     counts.remove(&replica);
-                    ranking.retain(|replica| counts.get(&replica).copied());
+                    ranking.retain(|replica| counts.contains_key(&replica));
                 }
-                (..22, _) => match ranking.add_to_least(5, &mut rng) {
+                (draw, _) if draw < adds => match ranking.add_to_least(limit, &mut rng) {
                     Some(chosen) => {
-                        assert!(Some(counts[&chosen]) == least && counts[&chosen] < 5);
+                        assert!(Some(counts[&chosen]) == least && counts[&chosen] < limit);
                         counts.insert(chosen, counts[&chosen] + 1);
                     }
-                    None => assert!(least.is_none_or(|least| least == 5)),
+                    None => assert!(least.is_none_or(|least| least >= limit)),
                 },
                 _ => {
                     let busy = counts.iter_mut().filter(|(_, count)| **count > 0).choose(&mut rng);
@@ -134,11 +189,13 @@ mod tests {
     }
 
     #[test]
-    fn any_of_the_tied_may_be_chosen() {
+    fn idle_replicas_take_turns_and_any_of_the_busy_may_be_chosen() {
         let (mut ranking, mut rng) = (Ranking::default(), crate::seeded(1, 0));
-        (0..5).for_each(|replica| ranking.join(replica));
+        let replicas = [3, 0, 4, 1, 2];
+        replicas.into_iter().for_each(|replica| ranking.join(replica));
+        assert_eq!(replicas.map(|_| ranking.add_to_least(1, &mut rng)), replicas.map(Some));
         let chosen: BTreeSet<_> =
-            (0..100).filter_map(|_| ranking.clone().add_to_least(1, &mut rng)).collect();
+            (0..100).filter_map(|_| ranking.clone().add_to_least(2, &mut rng)).collect();
         assert_eq!(chosen.len(), 5);
     }
 }

@@ -50,14 +50,13 @@ impl Rotation {
         }
     }
 
-    /// `count_of` gives a member's outstanding requests if it stays.
-    pub(super) fn retain(&mut self, count_of: impl Fn(u32) -> Option<u32>) {
-        self.members.retain(|member| count_of(*member).is_some());
-        self.local.retain(&count_of);
-        self.remote.retain(&count_of);
+    pub(super) fn retain(&mut self, stays: impl Fn(u32) -> bool) {
+        self.members.retain(|member| stays(*member));
+        self.local.retain(&stays);
+        self.remote.retain(&stays);
     }
 
-    /// Chooses the replica for a request, and counts it there. Ties are broken at random.
+    /// Chooses the replica for a request, and counts it there.
     #[inline(always)]
     pub(super) fn assign(&mut self, slots: u32) -> Option<u32> {
         if self.is_ranked() {

@@ -59,8 +59,8 @@ impl Pool {
     /// Whether the ends and starts before `request` can wait until after it. Several arrivals in a row, and then
     /// several ends, are easier for a processor to predict.
     ///
-    /// No end can offer a better replica than an idle one, and idle ones are alike. So no latency changes, and
-    /// idle replicas only take turns more evenly. The bound on the delay keeps the ends within the wheel's reach.
+    /// The request goes to the longest idle replica, whatever has ended since, so no result changes.
+    /// The bound on the delay keeps the ends within the wheel's reach.
     #[inline(always)]
     fn may_leave_events<const MAY_SHARE: bool>(&self, request: &Request) -> bool {
         self.rotation.has_idle()
@@ -324,19 +324,18 @@ mod tests {
         seeded,
     };
 
-    /// Mean latency, open requests, busy replicas and ready ones. Replicas drain, and become ready within a second.
-    fn means(model: ReplicaModel, ready: u32, is_stepped: bool) -> [f64; 4] {
-        let (traffic, span_s) = (Traffic::steady(40.0, 4_000.0), 4_000);
+    /// Each request's outcome, and the pool's integrals. Replicas drain, and become ready within a second.
+    fn run(model: ReplicaModel, balancer: Balancer, is_stepped: bool) -> (Vec<Finished>, [f64; 4]) {
+        let traffic = Traffic::steady(40.0, 600.0);
         let (mut add_before, mut requests) = (traffic.arrivals_before(1), Vec::new());
         let (sampler, mut rng) = (Sampler::new(&ServiceTime::lognormal(0.2, 0.5)), seeded(1, 1));
-        let mut pool = Pool::new(0.0, model, Balancer::LeastOutstanding, 30.0, seeded(1, 2));
-        (0..ready).for_each(|_| pool.add_ready(Site::default()));
-        let mut latencies_s = Vec::new();
-        let done = &mut |done: Finished| latencies_s.push(done.latency_s);
-        for end_s in (1..=span_s).map(f64::from) {
-            pool.scale_to(if end_s % 100.0 < 90.0 { ready + 2 } else { ready + 1 });
+        let (mut pool, mut all) = (Pool::new(0.0, model, balancer, 2.0, seeded(1, 2)), Vec::new());
+        pool.add_ready(Site { node: 1, round_trip_s: 0.03 });
+        let done = &mut |done| all.push(done);
+        for end_s in 1..=600u32 {
+            pool.scale_to([12, 30, 9, 6, 11][end_s as usize / 10 % 5]);
             requests.clear();
-            add_before(end_s, &mut requests);
+            add_before(end_s.into(), &mut requests);
             sampler.draw_work(&mut rng, &mut requests);
             if is_stepped {
                 for request in requests.drain(..) {
@@ -344,12 +343,10 @@ mod tests {
                     pool.arrive(request, done);
                 }
             }
-            pool.serve(&requests, end_s, done);
+            pool.serve(&requests, end_s.into(), done);
         }
         let sums = pool.integrals();
-        let [open, busy, ready] = [sums.request_s, sums.busy_replica_s, sums.ready_replica_s]
-            .map(|sum| sum / f64::from(span_s));
-        [latencies_s.iter().sum::<f64>() / latencies_s.len() as f64, open, busy, ready]
+        (all, [sums.request_s, sums.busy_replica_s, sums.replica_s, sums.ready_replica_s])
     }
 
     #[test]
@@ -367,12 +364,15 @@ mod tests {
     #[test]
     fn ends_that_are_left_for_later_come_out_as_if_each_were_handled_in_time() {
         let plain = ReplicaModel::new(1, 2.5);
+        let limited = ReplicaModel { slots: 2, queue_limit: Some(1), ..plain };
         let shared = ReplicaModel { slots: 4, cores: Some(1.0), ..plain };
-        // With replicas to spare no request waits. Without, ties among busy ones fall differently.
-        for (model, ready, tolerance) in [(plain, 40, 1e-9), (plain, 9, 0.01), (shared, 9, 0.01)] {
-            let (batched, stepped) = (means(model, ready, false), means(model, ready, true));
-            for (left, right) in batched.iter().zip(stepped) {
-                assert!((left / right - 1.0).abs() < tolerance, "{batched:?}, {stepped:?}");
+        for model in [plain, limited, shared] {
+            for balancer in [Balancer::LeastOutstanding, Balancer::SharedQueue] {
+                let [batched, stepped] = [false, true].map(|it| run(model, balancer, it));
+                assert!(batched.0.len() > 20_000 && batched.0 == stepped.0, "{model:?}");
+                for (left, right) in batched.1.into_iter().zip(stepped.1) {
+                    assert!((left / right - 1.0).abs() < 1e-9, "{model:?}: {left}, {right}");
+                }
             }
         }
     }
