@@ -40,6 +40,8 @@ const AUTO_REPLICAS_ERROR: f64 = 1.2;
 const SPENT_ERROR: f64 = 1.4;
 /// A replay of today's target further than this factor from what ran is of another rule than the one in force.
 const MAX_REPLAY_BIAS: f64 = 1.15;
+/// Counts whose ratio is above this cost the same.
+const SAME_COST_RATIO: f64 = 0.995;
 const MAX_EXACT_REQUESTS: f64 = 2e9;
 const CHART_POINTS: usize = 240;
 
@@ -50,6 +52,8 @@ struct Adviser<'a> {
     hourly_price: Option<f64>,
     /// The most requests a second that advice may put on a replica, on average.
     most_load_rps: f64,
+    /// The twin passed its check, and nothing that the replays leave out holds the count up.
+    may_save: bool,
     seed: u64,
 }
 
@@ -150,7 +154,17 @@ pub(crate) fn assess(
         );
     }
     finding.twin = Some(twin);
-    let adviser = Adviser { history, spec, ensemble, hourly_price, most_load_rps, seed: args.seed };
+    let is_scaled_otherwise = history.hpa.exists && history.hpa.cpu_target_pct.is_none();
+    if is_scaled_otherwise {
+        finding.notes.push(
+            "Its HPA has no target for CPU utilisation, and the replays leave out what it scales on. So no \
+             saving is advised. If CPU alone would do, give it such a target and survey it again."
+                .to_owned(),
+        );
+    }
+    let may_save = ensemble.check.passed && !is_scaled_otherwise;
+    let mut adviser =
+        Adviser { history, spec, ensemble, hourly_price, most_load_rps, may_save, seed: args.seed };
     match cpu.zip(history.pod.cpu_request_cores) {
         Some((cpu, request_cores)) => adviser.advise_hpa(&mut finding, cpu, request_cores),
         None => finding.notes.push(
@@ -158,7 +172,7 @@ pub(crate) fn assess(
                 .to_owned(),
         ),
     }
-    if adviser.ensemble.check.passed {
+    if adviser.may_save {
         adviser.estimate_auto(&mut finding, args.exact);
     }
     Ok(finding)
@@ -217,20 +231,30 @@ impl Adviser<'_> {
     }
 
     /// What makes a replay of today's target cost what really ran, so that its error is not shown as a saving.
-    fn replay_scale(&self, finding: &mut Finding, replay: &HpaReplay<'_>, today_pct: f64) -> f64 {
+    fn replay_scale(
+        &mut self,
+        finding: &mut Finding,
+        replay: &HpaReplay<'_>,
+        today_pct: f64,
+    ) -> f64 {
         let replayed = replay.runs(&self.ensemble.twins, today_pct)[0].mean_replicas;
         let ran = finding.ran.likely.mean_replicas;
         if (ran / replayed).max(replayed / ran) <= MAX_REPLAY_BIAS {
             return ran / replayed;
         }
+        // Whatever held the count up would do so under another target too.
+        let is_held_up = ran > replayed;
+        self.may_save &= !is_held_up;
         finding.notes.push(format!(
             "A stock HPA at its {today_pct}% would have run {replayed:.1} replicas, but {ran:.1} ran. So \
-             the target has changed, or other metrics or a `behavior` count too, which the advice leaves out."
+             other metrics or a `behavior` count too, which the advice leaves out, or the target has \
+             changed, and then give a shorter --since.{}",
+            if is_held_up { " No saving is advised." } else { "" }
         ));
         1.0
     }
 
-    fn advise_hpa(&self, finding: &mut Finding, cpu: CpuLine, request_cores: f64) {
+    fn advise_hpa(&mut self, finding: &mut Finding, cpu: CpuLine, request_cores: f64) {
         let replay = HpaReplay { history: self.history, cpu, request_cores, seed: self.seed };
         let today_pct = self.history.hpa.cpu_target_pct;
         let highest_pct = HIGHEST_TARGET_PCT.max(today_pct.map_or(0, |pct| pct.min(1e3) as u32));
@@ -238,6 +262,7 @@ impl Adviser<'_> {
         let is_agreed = finding.twin.as_ref().is_some_and(|twin| twin.is_capacity_known);
         let most_slow =
             self.spec.objective.budget * if is_agreed { MOST_SPENT_BY_ANY } else { 1.0 };
+        let ran = finding.ran.likely;
         let (mut best, mut is_any_kept, mut has_any_room) = (None, false, false);
         for hpa_target_pct in (LOWEST_TARGET_PCT..=highest_pct).step_by(TARGET_STEP_PCT) {
             let mut runs = replay.runs(&self.ensemble.twins, f64::from(hpa_target_pct));
@@ -249,14 +274,14 @@ impl Adviser<'_> {
             finding.targets.push(tried);
             let is_kept = outcome.likely.budget_spent <= 1.0
                 && runs.iter().all(|run| run.slow_share <= most_slow);
-            let is_vouched_for = if self.ensemble.check.passed {
-                runs[0].usual_load_rps <= self.most_load_rps
-            } else {
-                outcome.high.mean_replicas >= finding.ran.likely.mean_replicas
-            };
+            // Where no saving can be vouched for, the only advice is more replicas after a miss.
+            let is_remedy = ran.budget_spent > 1.0
+                && ran.mean_replicas < SAME_COST_RATIO * outcome.likely.mean_replicas;
+            let is_vouched_for =
+                runs[0].usual_load_rps <= self.most_load_rps && (self.may_save || is_remedy);
             // Of targets that cost the same, as at the minimum count, the lowest reacts soonest.
             let is_cheaper = best.as_ref().is_none_or(|(best, _): &(HpaOutcome, _)| {
-                outcome.likely.mean_replicas < 0.995 * best.outcome.likely.mean_replicas
+                outcome.likely.mean_replicas < SAME_COST_RATIO * best.outcome.likely.mean_replicas
             });
             is_any_kept |= is_kept;
             // A target that leaves no room for the replay's own error is a last resort.
@@ -274,6 +299,8 @@ impl Adviser<'_> {
                 finding.courses.push(course(&name, self.history, counts));
                 finding.advice = Some(advice);
             }
+            // A note has already said why.
+            None if is_any_kept && !self.may_save => {}
             None if is_any_kept => finding.notes.push(format!(
                 "No HPA target: even {LOWEST_TARGET_PCT}% would load a replica more than the history \
                  vouches for. Lower its CPU request."

@@ -17,6 +17,7 @@ pub(crate) struct Interval {
 /// The latest settings of a workload's HPA.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct HpaSettings {
+    pub(crate) exists: bool,
     pub(crate) min_replicas: Option<u32>,
     pub(crate) max_replicas: Option<u32>,
     pub(crate) cpu_target_pct: Option<f64>,

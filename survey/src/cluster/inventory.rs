@@ -141,6 +141,7 @@ impl ClusterReader {
             let hpa = key(&series, HPA);
             if let Some(workload) = all.get_mut(&key(&series, "scaletargetref_name")) {
                 workload.hpa = HpaSettings {
+                    exists: true,
                     min_replicas: min.get(&hpa).map(|count| *count as u32),
                     max_replicas: max.get(&hpa).map(|count| *count as u32),
                     cpu_target_pct: targets.get(&hpa).copied().filter(|pct| *pct >= 1.0),
