@@ -238,13 +238,21 @@ impl ClusterReader {
     }
 
     fn pod_facts(&self, workload: &ListedWorkload) -> anyhow::Result<PodFacts> {
-        let resources = |metric| {
-            let each =
-                format!("max by (pod, container, resource) ({})", self.of_pods(metric, workload));
-            self.sampled(&format!("max by (resource) (sum by (pod, resource) ({each}))"))
-        };
-        let requests = resources("kube_pod_container_resource_requests")?;
-        let limits = resources("kube_pod_container_resource_limits")?;
+        // An HPA counts native sidecars, which are listed as init containers.
+        let sidecars = self.of_pods("kube_pod_init_container_info", workload);
+        let sidecars = sidecars.equal("restart_policy", "Always");
+        let [requests, limits] = ["requests", "limits"].map(|amounts| {
+            let [main, init] = ["container", "init_container"]
+                .map(|kind| self.of_pods(&format!("kube_pod_{kind}_resource_{amounts}"), workload));
+            format!(
+                "max by (pod, container, resource) ({main} or ({init} and on (pod, container) {sidecars}))"
+            )
+        });
+        // One container without a limit leaves its pod without one.
+        let limits = format!("{limits} unless on (pod, resource) ({requests} unless {limits})");
+        let of_a_pod =
+            |each| self.sampled(&format!("max by (resource) (sum by (pod, resource) ({each}))"));
+        let (requests, limits) = (of_a_pod(requests)?, of_a_pod(limits)?);
         let latest = |all: &[Series], resource| {
             let series = all.iter().find(|series| series.label("resource") == resource)?;
             series.last_value().filter(|amount| *amount > 0.0)
