@@ -50,10 +50,12 @@ fn cell(column: &Column, point: usize) -> Option<f64> {
 }
 
 impl Gains {
-    /// A new counter holds at most about a step's worth. One that is back holds its whole life's.
+    /// Of the largest gains of single series. A new counter holds at most about what the busiest
+    /// gains in a step. One that is back holds its whole life's.
     fn is_fresh_new(&self, point: usize) -> bool {
-        let next = cell(&self.continuing, point + 1).or(cell(&self.continuing, point));
-        next.is_some_and(|next| cell(&self.fresh, point).unwrap_or(0.0) <= 3.0 * next + 10.0)
+        let near = [point, point + 1].into_iter().filter_map(|at| cell(&self.continuing, at));
+        let fresh = cell(&self.fresh, point).unwrap_or(0.0);
+        near.reduce(f64::max).is_some_and(|busiest| fresh <= 3.0 * busiest + 10.0)
     }
 
     fn at(&self, point: usize, with_fresh: bool) -> Option<f64> {
@@ -151,6 +153,8 @@ impl ClusterReader {
         let grid = self.grid(sighting, &histogram("_count", Requests::All))?;
         let sum = |query: &str| format!("sum({query})");
         let counts = self.gains(&histogram("_count", Requests::All), sum, grid, series)?;
+        let max = |query: &str| format!("max({query})");
+        let largest_counts = self.gains(&histogram("_count", Requests::All), max, grid, series)?;
         let sums = self.gains(&histogram("_sum", Requests::Succeeded), sum, grid, series)?;
         let mut buckets =
             self.bucket_gains(&histogram("_bucket", Requests::Succeeded), grid, series)?;
@@ -172,10 +176,12 @@ impl ClusterReader {
         let of_pods = |query: &str| format!("sum(max by (pod, container) ({query}))");
         let cpu = self.of_pods("container_cpu_usage_seconds_total", workload);
         let cpu = cpu.not_matching("container", "|POD");
-        let cpu = self.gains(&cpu, of_pods, grid, 4.0 * workload.most_replicas)?;
+        let containers = 4.0 * workload.most_replicas;
+        let largest_cpu = self.gains(&cpu, max, grid, containers)?;
+        let cpu = self.gains(&cpu, of_pods, grid, containers)?;
 
         let interval = |point: usize| {
-            let with_fresh = counts.is_fresh_new(point);
+            let with_fresh = largest_counts.is_fresh_new(point);
             let requests = counts.at(point, with_fresh)?;
             let count = |spellings: &[Gains]| -> f64 {
                 spellings.iter().filter_map(|gains| gains.at(point, with_fresh)).sum()
@@ -198,7 +204,9 @@ impl ClusterReader {
                 latencies,
                 replicas,
                 ready: [cell(&ready, point.wrapping_sub(1)).unwrap_or(ready_at_end), ready_at_end],
-                cpu_cores: cpu.at(point, cpu.is_fresh_new(point)).map(|cpu_s| cpu_s / grid.step_s),
+                cpu_cores: cpu
+                    .at(point, largest_cpu.is_fresh_new(point))
+                    .map(|cpu_s| cpu_s / grid.step_s),
             })
         };
         let intervals = without_lookback((0..grid.points).map(interval).collect(), grid.step_s);
