@@ -11,9 +11,6 @@ use serde::Deserialize;
 
 use crate::selector::{Selector, is_name, literal};
 
-/// A histogram that counts less than this share of what another does misses some of the requests,
-/// as an ingress misses those from within the cluster.
-pub const LEAST_COVERAGE: f64 = 0.8;
 pub const NO_BUCKETS: &str = "Its timer has no buckets. Turn them on; in Spring, that is \
     management.metrics.distribution.percentiles-histogram.";
 
@@ -216,6 +213,11 @@ impl Convention {
             selector = selector.not_matching(label, failure);
         }
         selector
+    }
+
+    /// The buckets of `workload` that tell a latency: all but the infinite one.
+    pub fn finite_buckets(&self, workload: &Workload) -> Selector {
+        self.selector("_bucket", workload, Requests::All).not_matching("le", "[+]Inf")
     }
 
     /// The labels that tell one workload's series from another's.

@@ -1,6 +1,7 @@
 //! From one service's history to what it needed: the HPA target, and what `auto` would cost.
 
 use common::spec::ServiceSpec;
+use prometheus::{LEAST_COVERAGE, NO_BUCKETS};
 use sim::{Setup, Traffic};
 
 use crate::{
@@ -107,6 +108,13 @@ pub(crate) fn assess(
         ),
     ];
     finding.notes.extend(doubts.iter().filter(|doubt| doubt.0).map(|doubt| doubt.1.to_owned()));
+    if history.coverage < LEAST_COVERAGE {
+        finding.notes.push(format!(
+            "Its figures are of only {:.0}% of its requests, those that {} counts. {NO_BUCKETS}",
+            100.0 * history.coverage,
+            history.convention
+        ));
+    }
 
     let cpu = CpuLine::fit(history);
     let limit = cpu.zip(history.pod.cpu_limit_cores);

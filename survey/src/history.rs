@@ -36,6 +36,8 @@ pub(crate) struct PodFacts {
 pub(crate) struct ServiceHistory {
     /// The name of the convention that it was read by.
     pub(crate) convention: String,
+    /// The share that it counts of the requests in the fullest histogram.
+    pub(crate) coverage: f64,
     /// The server said that it may have left data out.
     pub(crate) is_partial: bool,
     pub(crate) step_s: f64,

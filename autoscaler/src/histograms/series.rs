@@ -4,7 +4,8 @@ use anyhow::{Context, ensure};
 use common::{Buckets, config::PrometheusSource};
 use control::{HistogramReading, MAX_SCRAPE_INTERVAL_S};
 use prometheus::{
-    Answer, Client, Convention, LEAST_COVERAGE, NO_BUCKETS, Requests, Selector, Workload, is_name,
+    Answer, Client, Convention, HistogramVolume, NO_BUCKETS, Requests, Selector, Workload,
+    choose_histogram, is_name,
 };
 
 /// A rate is that between a series' last two samples, which are looked for in this many intervals.
@@ -32,20 +33,25 @@ struct Candidate<'a> {
 }
 
 impl Candidate<'_> {
-    fn selector(&self, suffix: &str, requests: Requests) -> Selector {
-        let any = Workload::new("", "");
-        let series = self.convention.selector(suffix, self.workload.unwrap_or(&any), requests);
+    fn own(&self, series_of: impl Fn(&Workload) -> Selector) -> Selector {
+        let series = series_of(self.workload.unwrap_or(&Workload::new("", "")));
         self.source.labels.iter().fold(series, |series, (label, value)| series.equal(label, value))
     }
 
-    /// Its mean rate of requests; `None` if it has no buckets now.
-    fn volume_rps(&self, client: &Client) -> anyhow::Result<Option<f64>> {
+    fn selector(&self, suffix: &str, requests: Requests) -> Selector {
+        self.own(|workload| self.convention.selector(suffix, workload, requests))
+    }
+
+    /// Its mean rate of requests. The coverage is not used here, so without buckets that is left at 0.
+    fn volume(&self, client: &Client) -> anyhow::Result<HistogramVolume> {
         let counts = self.selector("_count", Requests::All);
-        let buckets = self.selector("_bucket", Requests::All).not_matching("le", "[+]Inf");
+        let buckets = self.own(|workload| self.convention.finite_buckets(workload));
         let query = format!(
             "(sum(rate({counts}[{COVERAGE_WINDOW}])) or vector(0)) and on () count({buckets})"
         );
-        Ok(client.instant(&query, None)?.series.first().and_then(prometheus::Series::last_value))
+        let rps =
+            client.instant(&query, None)?.series.first().and_then(prometheus::Series::last_value);
+        Ok(HistogramVolume { requests: rps.unwrap_or(0.0), has_finite_buckets: rps.is_some() })
     }
 
     /// `None` if it has no series now.
@@ -132,26 +138,23 @@ impl ServiceSeries {
         if rows.is_empty() {
             rows.extend(source.metric.as_deref().map(Convention::guessed));
         }
-        let (mut histograms, mut is_any_bare) = (Vec::new(), false);
+        let (mut histograms, mut volumes) = (Vec::new(), Vec::new());
         for convention in rows {
             let candidate = Candidate { convention, workload: workload.as_ref(), source };
             let Some(interval_s) = candidate.scrape_interval_s(client).transpose() else {
                 continue;
             };
+            volumes.push(candidate.volume(client)?);
             // A fault of one that is not chosen is of no account.
-            match candidate.volume_rps(client)? {
-                Some(rps) => histograms.push((rps, candidate, interval_s)),
-                None => is_any_bare = true,
-            }
+            histograms.push((candidate, interval_s));
         }
-        let most_rps = histograms.iter().map(|found| found.0).fold(0.0, f64::max);
-        let chosen = histograms.into_iter().find(|found| found.0 >= LEAST_COVERAGE * most_rps);
-        if let Some((_, candidate, interval_s)) = chosen {
+        if let Some(choice) = choose_histogram(&volumes) {
+            let (candidate, interval_s) = histograms.swap_remove(choice.index);
             let (interval_s, seconds_per_unit) =
                 (interval_s?, candidate.convention.seconds_per_unit());
             return Ok(Self { query: candidate.query(interval_s), seconds_per_unit, interval_s });
         }
-        ensure!(!is_any_bare, NO_BUCKETS);
+        ensure!(histograms.is_empty(), NO_BUCKETS);
         anyhow::bail!(match &source.metric {
             Some(metric) => format!(
                 "no series of {metric} with the given labels is being scraped: check the target, and `metric` and `labels`"

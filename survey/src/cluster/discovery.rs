@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use prometheus::{Convention, LEAST_COVERAGE, Series};
+use anyhow::Context;
+use prometheus::{Convention, HistogramVolume, NO_BUCKETS, Series, choose_histogram};
 use regex::Regex;
 
 use super::{ClusterReader, inventory::ListedWorkload};
@@ -12,17 +13,52 @@ const MAX_NAMED_STRAYS: usize = 20;
 
 pub(crate) struct Discovered<'a> {
     pub(crate) workload: ListedWorkload,
-    /// Best first, and not empty. Only one is used, so that a request counts once.
-    pub(super) sightings: Vec<Sighting<'a>>,
+    /// In the table's order, and not empty.
+    sightings: Vec<Sighting<'a>>,
 }
 
 /// One convention's series of one workload.
 pub(super) struct Sighting<'a> {
     pub(super) convention: &'a Convention,
     pub(super) first_s: f64,
-    pub(super) last_s: f64,
+    last_request_s: f64,
     /// Sampled rates, added up.
     volume: f64,
+}
+
+/// The histogram that a workload is read by.
+pub(super) struct ChosenHistogram<'a> {
+    pub(super) sighting: &'a Sighting<'a>,
+    pub(super) coverage: f64,
+    /// The most buckets that it had at once.
+    pub(super) series: f64,
+}
+
+impl Discovered<'_> {
+    pub(super) fn choose(&self, reader: &ClusterReader) -> anyhow::Result<ChosenHistogram<'_>> {
+        let mut all = Vec::new();
+        for sighting in &self.sightings {
+            let buckets =
+                reader.in_cluster(sighting.convention.finite_buckets(&self.workload.names));
+            let counts = reader.sampled(&format!("count({buckets})"))?;
+            let counts = counts.iter().flat_map(|series| &series.points).map(|point| point.1);
+            all.push((sighting, counts.fold(0.0, f64::max)));
+        }
+        // One that stopped while another went on tells of a service that is no more.
+        let with_buckets = all.iter().filter(|(_, series)| *series > 0.0);
+        let latest_s = with_buckets.map(|(it, _)| it.last_request_s).fold(f64::MIN, f64::max);
+        all.retain(|(it, _)| it.last_request_s >= latest_s - reader.sampling_step_s());
+        let volumes: Vec<_> = all
+            .iter()
+            .map(|(it, series)| HistogramVolume {
+                requests: it.volume,
+                has_finite_buckets: *series > 0.0,
+            })
+            .collect();
+        let choice = choose_histogram(&volumes).context(NO_BUCKETS)?;
+        let (sighting, series) = all[choice.index];
+        Ok(ChosenHistogram { sighting, coverage: choice.coverage, series })
+    }
 }
 
 /// Returns the workloads that have a histogram, and what is left out.
@@ -44,20 +80,27 @@ pub(crate) fn discover<'a>(
             let own = series_of(&found.workload, convention, &rates)?;
             strays.retain(|index| own.binary_search(index).is_err());
             let points = || own.iter().flat_map(|index| &rates[*index].points);
-            found.sightings.extend((!own.is_empty()).then(|| Sighting {
-                convention,
-                first_s: points().map(|point| point.0).fold(f64::MAX, f64::min),
-                last_s: points().map(|point| point.0).fold(f64::MIN, f64::max),
-                volume: points().map(|point| point.1).sum(),
+            found.sightings.extend((!own.is_empty()).then(|| {
+                Sighting {
+                    convention,
+                    first_s: points().map(|point| point.0).fold(f64::MAX, f64::min),
+                    last_request_s: points()
+                        .filter(|point| point.1 > 0.0)
+                        .map(|point| point.0)
+                        .fold(f64::MIN, f64::max),
+                    volume: points().map(|point| point.1).sum(),
+                }
             }));
         }
         let strays = strays.iter().map(|index| &rates[*index]);
         left_out.extend(unclaimed(reader, convention, strays));
     }
-    for found in &mut all {
-        let most = found.sightings.iter().map(|sighting| sighting.volume).fold(0.0, f64::max);
-        found.sightings.sort_by_key(|sighting| sighting.volume < LEAST_COVERAGE * most);
-    }
+    // Only now, so that their series are not taken for strays.
+    let deleted = all.extract_if(.., |found| found.workload.is_deleted);
+    left_out.extend(deleted.map(|found| LeftOut {
+        service: found.workload.path(),
+        reason: "It has been deleted: kube-state-metrics no longer lists it.".to_owned(),
+    }));
     let untimed = all.extract_if(.., |found| found.sightings.is_empty());
     left_out.extend(untimed.map(|found| LeftOut {
         service: found.workload.path(),

@@ -10,7 +10,7 @@ use prometheus::{Convention, Requests, Selector, Series};
 
 use super::{
     ClusterReader, Discovered,
-    discovery::Sighting,
+    discovery::{ChosenHistogram, Sighting},
     inventory::ListedWorkload,
     reader::{Column, Grid},
 };
@@ -66,19 +66,6 @@ impl Gains {
 }
 
 impl ClusterReader {
-    pub(crate) fn history(&self, found: &Discovered<'_>) -> anyhow::Result<ServiceHistory> {
-        for sighting in &found.sightings {
-            let buckets =
-                self.histogram(sighting.convention, &found.workload, "_bucket", Requests::All);
-            let counts = self.sampled(&format!("count({buckets})"))?;
-            if let Some(counts) = counts.first() {
-                let series = counts.points.iter().map(|point| point.1).fold(1.0, f64::max);
-                return self.history_by(sighting, &found.workload, series);
-            }
-        }
-        anyhow::bail!(prometheus::NO_BUCKETS)
-    }
-
     fn histogram(
         &self,
         convention: &Convention,
@@ -93,7 +80,8 @@ impl ClusterReader {
     fn grid(&self, sighting: &Sighting<'_>, counts: &Selector) -> anyhow::Result<Grid> {
         let margin_s = self.sampling_step_s();
         let start_s = (sighting.first_s - margin_s - 2.0 * LOOKBACK_S).max(self.start_s);
-        let end_s = (sighting.last_s + margin_s).min(self.end_s);
+        // To the very end, since a histogram may have stopped because its service did.
+        let end_s = self.end_s;
         let scrapes =
             self.sampled(&format!("max(count_over_time({counts}[{SCRAPE_WINDOW_S}s]))"))?;
         let scrapes = scrapes.iter().flat_map(|series| &series.points).map(|point| point.1);
@@ -142,12 +130,9 @@ impl ClusterReader {
         Ok(edges)
     }
 
-    fn history_by(
-        &self,
-        sighting: &Sighting<'_>,
-        workload: &ListedWorkload,
-        series: f64,
-    ) -> anyhow::Result<ServiceHistory> {
+    pub(crate) fn history(&self, found: &Discovered<'_>) -> anyhow::Result<ServiceHistory> {
+        let workload = &found.workload;
+        let ChosenHistogram { sighting, coverage, series } = found.choose(self)?;
         let convention = sighting.convention;
         let histogram = |suffix, requests| self.histogram(convention, workload, suffix, requests);
         let grid = self.grid(sighting, &histogram("_count", Requests::All))?;
@@ -217,6 +202,7 @@ impl ClusterReader {
         let pod = self.pod_facts(workload)?;
         Ok(ServiceHistory {
             convention: output::printable(&convention.name),
+            coverage,
             is_partial: false,
             step_s: grid.step_s,
             intervals,

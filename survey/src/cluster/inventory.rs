@@ -43,6 +43,7 @@ pub(crate) struct ListedWorkload {
     pub(crate) kind: &'static WorkloadKind,
     pub(super) hpa: HpaSettings,
     pub(super) most_replicas: f64,
+    pub(super) is_deleted: bool,
     last_seen_s: f64,
 }
 
@@ -51,6 +52,10 @@ type Key = (String, String);
 
 fn key(series: &Series, label: &str) -> Key {
     (series.label("namespace").to_owned(), series.label(label).to_owned())
+}
+
+fn last_time_s(series: &Series) -> f64 {
+    series.points.last().map_or(0.0, |point| point.0)
 }
 
 /// Kubernetes allows nothing else, so such a name is safe in a path and a command.
@@ -78,8 +83,18 @@ impl ClusterReader {
         format!("max by (namespace, {labels}) ({selector})")
     }
 
+    /// When any namespace was last listed. Not now, or all would be deleted while kube-state-metrics is down.
+    fn last_listing_s(&self) -> anyhow::Result<f64> {
+        let count = |kind: &WorkloadKind| {
+            format!("count({})", self.in_cluster(Selector::new(kind.replicas_metric)))
+        };
+        let counts = self.sampled(&KINDS.each_ref().map(count).join(" or "))?;
+        Ok(counts.last().map_or(0.0, last_time_s))
+    }
+
     pub(super) fn workloads(&self) -> anyhow::Result<Vec<ListedWorkload>> {
-        let mut workloads = BTreeMap::new();
+        let last_listing_s = self.last_listing_s()?;
+        let mut workloads = BTreeMap::<Key, ListedWorkload>::new();
         for kind in &KINDS {
             let labels = format!("{}, {}", kind.label, CLUSTER_LABELS.join(", "));
             let listed =
@@ -91,15 +106,20 @@ impl ClusterReader {
                 if kind.name == "StatefulSet" {
                     names.pod_owners.push(name.clone());
                 }
+                let last_seen_s = last_time_s(&series);
                 let workload = ListedWorkload {
                     names,
                     kind,
                     hpa: HpaSettings::default(),
                     most_replicas: series.points.iter().map(|point| point.1).fold(0.0, f64::max),
-                    last_seen_s: series.points.last().map_or(0.0, |point| point.0),
+                    is_deleted: last_seen_s < last_listing_s,
+                    last_seen_s,
                 };
-                if is_object_name(&namespace) && is_object_name(&name) {
-                    workloads.insert((namespace, name), workload);
+                let is_valid = is_object_name(&namespace) && is_object_name(&name);
+                let key = (namespace, name);
+                // A workload may have been replaced by a namesake of the other kind.
+                if is_valid && workloads.get(&key).is_none_or(|it| it.last_seen_s <= last_seen_s) {
+                    workloads.insert(key, workload);
                 }
             }
         }
