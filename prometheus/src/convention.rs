@@ -191,6 +191,11 @@ impl Convention {
         Ok(())
     }
 
+    /// Whether a label tells the requests that failed.
+    pub fn shows_failures(&self) -> bool {
+        !self.failure.is_empty()
+    }
+
     /// What `le` and `_sum` are multiplied by.
     pub fn seconds_per_unit(&self) -> f64 {
         self.unit.seconds()

@@ -18,6 +18,7 @@ use crate::{
         ladder,
     },
     objectives::{Wish, spec_of},
+    verdict::Verdict,
 };
 
 /// CPU beyond a pod's request is not guaranteed, so a higher target is tried only if it is in use.
@@ -84,6 +85,9 @@ pub(crate) fn assess(
             is_todays: wish.latency_s.is_none(),
         },
         slow_pct: 100.0 * slow.value,
+        verdict: Verdict::of(spent, objective.budget, history),
+        unseen_pct: 100.0 * history.unseen_share,
+        shows_failures: history.shows_failures,
         ran: Outcome::new(Estimate::exactly(history.mean_replicas()), spent, hours, hourly_price),
         hpa_target_pct: history.hpa.cpu_target_pct,
         twin: None,
@@ -97,6 +101,11 @@ pub(crate) fn assess(
     let is_priced = args.cpu_price.or(args.memory_price).is_some();
     let doubts = [
         (history.is_partial, "The server answered in part, so its figures may be too low."),
+        (
+            !history.shows_failures,
+            "Its histogram has no status, so a request that failed quickly counts as good. Check its \
+             errors elsewhere, or name a histogram with a status in --conventions.",
+        ),
         (hours < 24.0, "Its history is shorter than a day, and may lack its busiest hour."),
         (
             history.pod.startup_s.is_none(),
@@ -108,6 +117,14 @@ pub(crate) fn assess(
         ),
     ];
     finding.notes.extend(doubts.iter().filter(|doubt| doubt.0).map(|doubt| doubt.1.to_owned()));
+    if history.unseen_share > objective.budget {
+        finding.notes.push(format!(
+            "For {:.2}% of the time it had no ready replica or no data, which is more than its budget \
+             and is in none of its figures. Check its pods' restarts and their scrapes, or give a --since \
+             that begins after that.",
+            finding.unseen_pct
+        ));
+    }
     if history.coverage < LEAST_COVERAGE {
         finding.notes.push(format!(
             "Its figures are of only {:.0}% of its requests, those that {} counts. {NO_BUCKETS}",

@@ -4,6 +4,7 @@ mod discovery;
 mod fetch;
 mod inventory;
 mod reader;
+mod unseen;
 
 pub(crate) use discovery::{Discovered, discover};
 pub(crate) use inventory::ListedWorkload;

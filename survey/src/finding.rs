@@ -4,7 +4,7 @@ use common::spec::{Balancer, ServiceSpec};
 use serde::Serialize;
 use twin::Twin;
 
-use crate::{estimate::Estimate, model::fitted::HeldOutCheck};
+use crate::{estimate::Estimate, model::fitted::HeldOutCheck, verdict::Verdict};
 
 #[derive(Serialize)]
 pub(crate) struct Survey {
@@ -30,6 +30,10 @@ pub(crate) struct Finding {
     pub(crate) requests: u64,
     pub(crate) objective: FoundObjective,
     pub(crate) slow_pct: f64,
+    pub(crate) verdict: Verdict,
+    /// Of the time in which it should have served.
+    pub(crate) unseen_pct: f64,
+    pub(crate) shows_failures: bool,
     /// What really ran. Its range is what the histogram's buckets leave open.
     #[serde(flatten)]
     pub(crate) ran: Outcome,
@@ -153,10 +157,6 @@ impl Outcome {
 impl Finding {
     pub(crate) fn path(&self) -> String {
         format!("{}/{}", self.namespace, self.name)
-    }
-
-    pub(crate) fn was_kept(&self) -> bool {
-        self.ran.likely.budget_spent <= 1.0
     }
 
     pub(crate) fn advised(&self) -> Outcome {

@@ -38,11 +38,14 @@ pub(crate) struct ServiceHistory {
     pub(crate) convention: String,
     /// The share that it counts of the requests in the fullest histogram.
     pub(crate) coverage: f64,
+    pub(crate) shows_failures: bool,
     /// The server said that it may have left data out.
     pub(crate) is_partial: bool,
     pub(crate) step_s: f64,
     /// Ascending, and not empty. Steps without data are missing.
     pub(crate) intervals: Vec<Interval>,
+    /// Of the time in which it should have served, the share in which its requests could not be seen.
+    pub(crate) unseen_share: f64,
     pub(crate) hpa: HpaSettings,
     pub(crate) pod: PodFacts,
 }

@@ -12,6 +12,7 @@ mod model;
 mod objectives;
 mod report;
 mod text;
+mod verdict;
 
 use anyhow::ensure;
 use prometheus::Convention;

@@ -26,8 +26,11 @@ pub(crate) fn page(survey: &Survey) -> String {
 
 fn details(service: &Finding) -> String {
     let seen = format!(
-        "{} requests, as {} counts them, of which {:.2}% were slow or failed.",
-        service.requests, service.convention, service.slow_pct
+        "{} requests, as {} counts them, of which {:.2}% were {}.",
+        service.requests,
+        service.convention,
+        service.slow_pct,
+        if service.shows_failures { "slow or failed" } else { "slow" }
     );
     let lines = [seen].into_iter().chain(service.twin.as_ref().map(describe_twin));
     let lines: Vec<_> = lines.chain(service.notes.iter().cloned()).collect();

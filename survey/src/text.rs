@@ -6,7 +6,8 @@ use common::units::Seconds;
 
 use crate::{
     estimate::Estimate,
-    finding::{Finding, Outcome, Survey, Total, Totals},
+    finding::{Finding, Survey, Total, Totals},
+    verdict::Verdict,
 };
 
 /// A note that more services share is not followed by all of their names.
@@ -25,7 +26,7 @@ pub(crate) fn describe(survey: &Survey) -> String {
 }
 
 pub(crate) const LEGEND: &str = "RAN, ADVISED and AUTO are replica-hours. The last two are simulated, with their range. \
-    \"Likely\" is where the objective falls inside a bucket.";
+    \"Likely\" is where the objective falls inside a bucket, or failures may have gone unseen.";
 
 fn section(title: &str, lines: Vec<String>) -> String {
     if lines.is_empty() { String::new() } else { format!("{title}:\n- {}", lines.join("\n- ")) }
@@ -50,14 +51,14 @@ pub(crate) fn ranged(estimate: Estimate) -> String {
 }
 
 fn verdict(service: &Finding) -> String {
-    let Outcome { likely, low, high } = service.ran;
-    let word = match service.was_kept() {
-        true if high.budget_spent <= 1.0 => "kept",
-        true => "likely kept",
-        false if low.budget_spent > 1.0 => "MISSED",
-        false => "likely MISSED",
+    let word = match service.verdict {
+        Verdict::Kept => "kept",
+        Verdict::LikelyKept => "likely kept",
+        Verdict::Unknown => "unknown",
+        Verdict::LikelyMissed => "likely MISSED",
+        Verdict::Missed => "MISSED",
     };
-    format!("{word}, {:.0}% spent", 100.0 * likely.budget_spent)
+    format!("{word}, {:.0}% spent", 100.0 * service.ran.likely.budget_spent)
 }
 
 pub(crate) fn table(survey: &Survey) -> (Vec<&'static str>, Vec<Vec<String>>) {
@@ -93,8 +94,13 @@ pub(crate) fn table(survey: &Survey) -> (Vec<&'static str>, Vec<Vec<String>>) {
 /// Apart for those that kept their objective and those that did not, since the second may need more.
 pub(crate) fn summary(survey: &Survey) -> Vec<String> {
     let mut lines = Vec::new();
-    for (was_kept, verb) in [(true, "kept"), (false, "missed")] {
-        let group = survey.services.iter().filter(|service| service.was_kept() == was_kept);
+    let groups: [(&[Verdict], _); 3] = [
+        (&[Verdict::Kept, Verdict::LikelyKept], "kept"),
+        (&[Verdict::Unknown], "may have missed"),
+        (&[Verdict::LikelyMissed, Verdict::Missed], "missed"),
+    ];
+    for (verdicts, verb) in groups {
+        let group = survey.services.iter().filter(|service| verdicts.contains(&service.verdict));
         let (count, totals) = (group.clone().count(), Totals::of(group.clone()));
         if count == 0 {
             continue;

@@ -13,6 +13,7 @@ use super::{
     discovery::{ChosenHistogram, Sighting},
     inventory::ListedWorkload,
     reader::{Column, Grid},
+    unseen::unseen_share,
 };
 use crate::{
     estimate::quantile,
@@ -194,7 +195,9 @@ impl ClusterReader {
                     .map(|cpu_s| cpu_s / grid.step_s),
             })
         };
-        let intervals = without_lookback((0..grid.points).map(interval).collect(), grid.step_s);
+        let steps: Vec<_> = (0..grid.points).map(interval).collect();
+        let unseen_share = unseen_share(&steps, &replicas);
+        let intervals = without_lookback(steps, grid.step_s);
         ensure!(
             intervals.iter().any(|interval| interval.latencies.succeeded >= 1.0),
             "It served no request in that time."
@@ -203,9 +206,11 @@ impl ClusterReader {
         Ok(ServiceHistory {
             convention: output::printable(&convention.name),
             coverage,
+            shows_failures: convention.shows_failures(),
             is_partial: false,
             step_s: grid.step_s,
             intervals,
+            unseen_share,
             hpa: workload.hpa,
             pod,
         })
