@@ -153,6 +153,11 @@ impl Convention {
         }
     }
 
+    /// The histogram's name, without `_bucket`.
+    pub fn histogram(&self) -> &str {
+        &self.histogram
+    }
+
     /// Whether it is of the histogram `metric`.
     pub fn is_of(&self, metric: &str) -> bool {
         self.histogram == metric.trim_end_matches("_bucket")

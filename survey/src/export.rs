@@ -26,7 +26,7 @@ pub(crate) fn write(
         writeln!(traffic, "{time_s},{rps:.4}")?;
     }
     output::write_file(&folder.join("traffic.csv"), &traffic)?;
-    output::write_file(&folder.join("latencyscaler.yaml"), &resource(service, labels)?)?;
+    output::write_file(&folder.join("latencyscaler.yaml"), &resource(service, history, labels)?)?;
     if let Some(twin) = &service.twin {
         output::write_file(
             &folder.join("model.json"),
@@ -37,7 +37,11 @@ pub(crate) fn write(
     Ok(())
 }
 
-fn resource(service: &Finding, labels: &[(String, String)]) -> anyhow::Result<String> {
+fn resource(
+    service: &Finding,
+    history: &ServiceHistory,
+    labels: &[(String, String)],
+) -> anyhow::Result<String> {
     let (spec, objective) = (&service.spec, service.spec.objective);
     let mut resource = json!({
         "apiVersion": "simuscale.io/v1alpha1",
@@ -52,6 +56,14 @@ fn resource(service: &Finding, labels: &[(String, String)]) -> anyhow::Result<St
             "prometheus": {},
         },
     });
+    let mut warning = "";
+    if let Some(series) = &history.named_series {
+        resource["spec"]["prometheus"] = json!({"metric": series.metric, "labels": series.labels});
+        if series.has_others {
+            warning = "# `labels` picks only the busiest of its Services or routes. Before making this active,\n\
+                # give `metric` and `labels` of a histogram that sees all of its requests.\n";
+        }
+    }
     for (label, value) in labels {
         resource["spec"]["prometheus"]["labels"][label] = json!(value);
     }
@@ -63,7 +75,7 @@ fn resource(service: &Finding, labels: &[(String, String)]) -> anyhow::Result<St
             resource["spec"]["concurrency"] = json!(twin.slots);
         }
     }
-    Ok(serde_saphyr::to_string(&resource)?)
+    Ok(warning.to_owned() + &serde_saphyr::to_string(&resource)?)
 }
 
 fn backtest(

@@ -1,5 +1,7 @@
 //! What is known of one service: how it is deployed, and what it did in each step of time.
 
+use prometheus::Labels;
+
 use crate::{estimate::mean, histogram::Histogram};
 
 /// One step of time, usually a minute.
@@ -32,10 +34,20 @@ pub(crate) struct PodFacts {
     pub(crate) startup_s: Option<f64>,
 }
 
+/// Series that the workload's name does not lead to, since they go by a Service with another.
+#[derive(Clone, Debug)]
+pub(crate) struct NamedSeries {
+    pub(crate) metric: String,
+    pub(crate) labels: Labels,
+    /// Some of its requests have other values of those labels.
+    pub(crate) has_others: bool,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ServiceHistory {
     /// The name of the convention that it was read by.
     pub(crate) convention: String,
+    pub(crate) named_series: Option<NamedSeries>,
     /// The share that it counts of the requests in the fullest histogram.
     pub(crate) coverage: f64,
     pub(crate) shows_failures: bool,

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use anyhow::Context;
-use prometheus::{Convention, HistogramVolume, NO_BUCKETS, Series, choose_histogram};
+use prometheus::{Convention, HistogramVolume, NO_BUCKETS, Series, Workload, choose_histogram};
 use regex::Regex;
 
 use super::{ClusterReader, inventory::ListedWorkload};
-use crate::finding::LeftOut;
+use crate::{finding::LeftOut, history::NamedSeries};
 
 const MAX_NAMED_STRAYS: usize = 20;
 
@@ -21,6 +21,7 @@ pub(crate) struct Discovered<'a> {
 pub(super) struct Sighting<'a> {
     pub(super) convention: &'a Convention,
     pub(super) first_s: f64,
+    pub(super) named_series: Option<NamedSeries>,
     last_request_s: f64,
     /// Sampled rates, added up.
     volume: f64,
@@ -77,12 +78,14 @@ pub(crate) fn discover<'a>(
         let rates = reader.sampled(&format!("sum by ({labels}) (rate({counts}[10m]))"))?;
         let mut strays: BTreeSet<usize> = (0..rates.len()).collect();
         for found in all.iter_mut().filter(|_| !rates.is_empty()) {
-            let own = series_of(&found.workload, convention, &rates)?;
+            let own = series_of(&found.workload.names, convention, &rates)?;
             strays.retain(|index| own.binary_search(index).is_err());
+            let named_series = named_series(&found.workload.names, convention, &rates, &own)?;
             let points = || own.iter().flat_map(|index| &rates[*index].points);
             found.sightings.extend((!own.is_empty()).then(|| {
                 Sighting {
                     convention,
+                    named_series,
                     first_s: points().map(|point| point.0).fold(f64::MAX, f64::min),
                     last_request_s: points()
                         .filter(|point| point.1 > 0.0)
@@ -112,18 +115,39 @@ pub(crate) fn discover<'a>(
 
 /// Ascending indices into `all`.
 fn series_of(
-    workload: &ListedWorkload,
+    workload: &Workload,
     convention: &Convention,
     all: &[Series],
 ) -> anyhow::Result<Vec<usize>> {
     let mut own: Vec<usize> = (0..all.len()).collect();
-    for (label, pattern) in convention.workload_patterns(&workload.names) {
+    for (label, pattern) in convention.workload_patterns(workload) {
         if !own.is_empty() {
             let whole = Regex::new(&format!("^(?:{pattern})$"))?;
             own.retain(|index| whole.is_match(all[*index].label(label)));
         }
     }
     Ok(own)
+}
+
+/// The busiest of `own`, if the autoscaler would miss it: that knows only the Service with the workload's name.
+fn named_series(
+    workload: &Workload,
+    convention: &Convention,
+    all: &[Series],
+    own: &[usize],
+) -> anyhow::Result<Option<NamedSeries>> {
+    let volume = |index: &usize| all[*index].points.iter().map(|point| point.1).sum::<f64>();
+    let Some(busiest) = own.iter().max_by(|a, b| volume(a).total_cmp(&volume(b))) else {
+        return Ok(None);
+    };
+    let mut by_name = workload.clone();
+    by_name.services = vec![workload.name.clone()];
+    let is_missed = series_of(&by_name, convention, &all[*busiest..=*busiest])?.is_empty();
+    Ok(is_missed.then(|| NamedSeries {
+        metric: convention.histogram().to_owned(),
+        labels: all[*busiest].labels.clone(),
+        has_others: own.iter().any(|index| index != busiest && volume(index) > 0.0),
+    }))
 }
 
 /// Series with requests that belong to no listed workload, such as a DaemonSet's.

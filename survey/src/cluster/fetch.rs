@@ -205,6 +205,7 @@ impl ClusterReader {
         let pod = self.pod_facts(workload)?;
         Ok(ServiceHistory {
             convention: output::printable(&convention.name),
+            named_series: sighting.named_series.clone(),
             coverage,
             shows_failures: convention.shows_failures(),
             is_partial: false,
