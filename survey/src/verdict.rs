@@ -1,5 +1,7 @@
 //! Whether a service kept its objective, as far as that was seen.
 
+use prometheus::LEAST_COVERAGE;
+
 use crate::{estimate::Estimate, history::ServiceHistory};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -17,13 +19,14 @@ impl Verdict {
     /// `spent` is of the requests that were seen.
     pub(crate) fn of(spent: Estimate, budget: f64, history: &ServiceHistory) -> Self {
         let unseen_spent = history.unseen_share / budget;
+        let sees_all = history.shows_failures && history.coverage >= LEAST_COVERAGE;
         if spent.low > 1.0 {
             Self::Missed
         } else if spent.value > 1.0 {
             Self::LikelyMissed
         } else if unseen_spent > 1.0 {
             Self::Unknown
-        } else if spent.high + unseen_spent > 1.0 || !history.shows_failures {
+        } else if spent.high + unseen_spent > 1.0 || !sees_all {
             Self::LikelyKept
         } else {
             Self::Kept
@@ -44,7 +47,12 @@ mod tests {
             (0.5, 6.0 / 168.0, true, Verdict::Unknown),
             (1.5, 6.0 / 168.0, false, Verdict::Missed),
         ] {
-            let history = ServiceHistory { unseen_share, shows_failures, ..Default::default() };
+            let history = ServiceHistory {
+                unseen_share,
+                shows_failures,
+                coverage: 1.0,
+                ..Default::default()
+            };
             assert_eq!(Verdict::of(Estimate::exactly(spent), 0.01, &history), verdict);
         }
     }
