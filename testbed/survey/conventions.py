@@ -4,6 +4,7 @@ import json
 import math
 import subprocess
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,16 @@ from deployment import free_address
 from rig.checks import check, suite
 from rig.hosts import BINARIES, SIMUSCALE, Daemon, attempt, output
 
-from .made_up import MINUTES, REPLICAS, SERVICE_S, History, requests, utilisation
+from . import pitfalls
+from .made_up import (
+    MINUTES,
+    REPLICAS,
+    SERVICE_S,
+    History,
+    of_each_convention,
+    requests,
+    utilisation,
+)
 
 LIMIT_S = 0.5
 # The hash is bcrypt's, of the password "test".
@@ -29,8 +39,8 @@ workload = { app = "{namespace}/{name}" }
 PLAIN = ["envoy", "istio", "linkerd", "nginx", "otel", "otel-2", "own", "spring", "traefik"]
 
 
-def serve(folder: Path, address: str) -> Daemon:
-    (folder / "history").write_text(History(int(time.time()) // 60 * 60 - 60).text())
+def serve(folder: Path, address: str, history_until: Callable[[int], History]) -> Daemon:
+    (folder / "history").write_text(history_until(int(time.time()) // 60 * 60 - 60).text())
     (folder / "web.yml").write_text(WEB)
     (folder / "prometheus.yml").write_text("")
     for command in [
@@ -79,7 +89,7 @@ def check_figures(found: Any) -> None:
     check("so it says so", any("does not show" in note for note in flat["notes"]), flat["notes"])
     check("and advises at most 1.4 times the load that was seen", advised >= least, advised)
     check("a service that changed fails its check", not changed["twin"]["check"]["passed"])
-    advised = (changed["advice"] or changed)["high"]["mean_replicas"]
+    advised = (changed["advice"] or changed)["mean_replicas"]
     check("and is promised no saving", advised >= REPLICAS and not changed["auto"], advised)
     reasons = {left["service"]: left["reason"] for left in found["left_out"]}
     check("it names what it left out", sorted(reasons) == ["shop/timer", "shop/worker"], reasons)
@@ -96,6 +106,19 @@ def check_files(folder: Path, advice: Any) -> None:
     check("a backtest of the files agrees", is_within and run["budget_spent"] <= 1.3, (run, advice))
 
 
+def survey_pitfalls(folder: Path) -> Any:
+    folder.mkdir()
+    address = free_address()
+    flags = [f"--prometheus=https://{address}/metrics/a", f"--ca-file={folder}/server.pem"]
+    flags += ["--user=me", "--password=test", "--since=3h", f"--slo={LIMIT_S}s", "--cpu-price=1"]
+    flags += [f"--out={folder}/out", f"--report={folder}/report.html", "--json"]
+    server = serve(folder, address, pitfalls.history_until)
+    try:
+        return json.loads(output(SIMUSCALE, "survey", *flags))
+    finally:
+        server.stop()
+
+
 def main() -> None:
     with suite("survey") as folder:
         address = free_address()
@@ -103,7 +126,7 @@ def main() -> None:
         trust, login = f"--ca-file={folder}/server.pem", ["--user=me", "--password=test"]
         survey = [str(SIMUSCALE), "survey", "--since=9d", f"--prometheus=https://{address}"]
         prefixed = [*survey[:-1], survey[-1] + "/metrics/a"]
-        server = serve(folder, address)
+        server = serve(folder, address, of_each_convention)
         try:
             for command, remedy in [
                 ([*prefixed, *login], "CA file"),
@@ -122,6 +145,7 @@ def main() -> None:
             server.stop()
         check_figures(found)
         check_files(folder, next(it["advice"] for it in found["services"] if it["name"] == "istio"))
+        pitfalls.check_all(folder / "pitfalls", survey_pitfalls(folder / "pitfalls"))
 
 
 if __name__ == "__main__":
