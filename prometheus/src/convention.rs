@@ -11,9 +11,6 @@ use serde::Deserialize;
 
 use crate::selector::{Selector, is_name, literal};
 
-/// A histogram that counts less than this share of what another does misses some of the requests,
-/// as an ingress misses those from within the cluster.
-pub const LEAST_COVERAGE: f64 = 0.8;
 pub const NO_BUCKETS: &str = "Its timer has no buckets. Turn them on; in Spring, that is \
     management.metrics.distribution.percentiles-histogram.";
 
@@ -156,6 +153,11 @@ impl Convention {
         }
     }
 
+    /// The histogram's name, without `_bucket`.
+    pub fn histogram(&self) -> &str {
+        &self.histogram
+    }
+
     /// Whether it is of the histogram `metric`.
     pub fn is_of(&self, metric: &str) -> bool {
         self.histogram == metric.trim_end_matches("_bucket")
@@ -194,6 +196,11 @@ impl Convention {
         Ok(())
     }
 
+    /// Whether a label tells the requests that failed.
+    pub fn shows_failures(&self) -> bool {
+        !self.failure.is_empty()
+    }
+
     /// What `le` and `_sum` are multiplied by.
     pub fn seconds_per_unit(&self) -> f64 {
         self.unit.seconds()
@@ -216,6 +223,11 @@ impl Convention {
             selector = selector.not_matching(label, failure);
         }
         selector
+    }
+
+    /// The buckets of `workload` that tell a latency: all but the infinite one.
+    pub fn finite_buckets(&self, workload: &Workload) -> Selector {
+        self.selector("_bucket", workload, Requests::All).not_matching("le", "[+]Inf")
     }
 
     /// The labels that tell one workload's series from another's.

@@ -10,9 +10,10 @@ use prometheus::{Convention, Requests, Selector, Series};
 
 use super::{
     ClusterReader, Discovered,
-    discovery::Sighting,
+    discovery::{ChosenHistogram, Sighting},
     inventory::ListedWorkload,
     reader::{Column, Grid},
+    unseen::unseen_share,
 };
 use crate::{
     estimate::quantile,
@@ -50,10 +51,12 @@ fn cell(column: &Column, point: usize) -> Option<f64> {
 }
 
 impl Gains {
-    /// A new counter holds at most about a step's worth. One that is back holds its whole life's.
+    /// Of the largest gains of single series. A new counter holds at most about what the busiest
+    /// gains in a step. One that is back holds its whole life's.
     fn is_fresh_new(&self, point: usize) -> bool {
-        let next = cell(&self.continuing, point + 1).or(cell(&self.continuing, point));
-        next.is_some_and(|next| cell(&self.fresh, point).unwrap_or(0.0) <= 3.0 * next + 10.0)
+        let near = [point, point + 1].into_iter().filter_map(|at| cell(&self.continuing, at));
+        let fresh = cell(&self.fresh, point).unwrap_or(0.0);
+        near.reduce(f64::max).is_some_and(|busiest| fresh <= 3.0 * busiest + 10.0)
     }
 
     fn at(&self, point: usize, with_fresh: bool) -> Option<f64> {
@@ -64,19 +67,6 @@ impl Gains {
 }
 
 impl ClusterReader {
-    pub(crate) fn history(&self, found: &Discovered<'_>) -> anyhow::Result<ServiceHistory> {
-        for sighting in &found.sightings {
-            let buckets =
-                self.histogram(sighting.convention, &found.workload, "_bucket", Requests::All);
-            let counts = self.sampled(&format!("count({buckets})"))?;
-            if let Some(counts) = counts.first() {
-                let series = counts.points.iter().map(|point| point.1).fold(1.0, f64::max);
-                return self.history_by(sighting, &found.workload, series);
-            }
-        }
-        anyhow::bail!(prometheus::NO_BUCKETS)
-    }
-
     fn histogram(
         &self,
         convention: &Convention,
@@ -91,7 +81,8 @@ impl ClusterReader {
     fn grid(&self, sighting: &Sighting<'_>, counts: &Selector) -> anyhow::Result<Grid> {
         let margin_s = self.sampling_step_s();
         let start_s = (sighting.first_s - margin_s - 2.0 * LOOKBACK_S).max(self.start_s);
-        let end_s = (sighting.last_s + margin_s).min(self.end_s);
+        // To the very end, since a histogram may have stopped because its service did.
+        let end_s = self.end_s;
         let scrapes =
             self.sampled(&format!("max(count_over_time({counts}[{SCRAPE_WINDOW_S}s]))"))?;
         let scrapes = scrapes.iter().flat_map(|series| &series.points).map(|point| point.1);
@@ -140,17 +131,16 @@ impl ClusterReader {
         Ok(edges)
     }
 
-    fn history_by(
-        &self,
-        sighting: &Sighting<'_>,
-        workload: &ListedWorkload,
-        series: f64,
-    ) -> anyhow::Result<ServiceHistory> {
+    pub(crate) fn history(&self, found: &Discovered<'_>) -> anyhow::Result<ServiceHistory> {
+        let workload = &found.workload;
+        let ChosenHistogram { sighting, coverage, series } = found.choose(self)?;
         let convention = sighting.convention;
         let histogram = |suffix, requests| self.histogram(convention, workload, suffix, requests);
         let grid = self.grid(sighting, &histogram("_count", Requests::All))?;
         let sum = |query: &str| format!("sum({query})");
         let counts = self.gains(&histogram("_count", Requests::All), sum, grid, series)?;
+        let max = |query: &str| format!("max({query})");
+        let largest_counts = self.gains(&histogram("_count", Requests::All), max, grid, series)?;
         let sums = self.gains(&histogram("_sum", Requests::Succeeded), sum, grid, series)?;
         let mut buckets =
             self.bucket_gains(&histogram("_bucket", Requests::Succeeded), grid, series)?;
@@ -172,10 +162,12 @@ impl ClusterReader {
         let of_pods = |query: &str| format!("sum(max by (pod, container) ({query}))");
         let cpu = self.of_pods("container_cpu_usage_seconds_total", workload);
         let cpu = cpu.not_matching("container", "|POD");
-        let cpu = self.gains(&cpu, of_pods, grid, 4.0 * workload.most_replicas)?;
+        let containers = 4.0 * workload.most_replicas;
+        let largest_cpu = self.gains(&cpu, max, grid, containers)?;
+        let cpu = self.gains(&cpu, of_pods, grid, containers)?;
 
         let interval = |point: usize| {
-            let with_fresh = counts.is_fresh_new(point);
+            let with_fresh = largest_counts.is_fresh_new(point);
             let requests = counts.at(point, with_fresh)?;
             let count = |spellings: &[Gains]| -> f64 {
                 spellings.iter().filter_map(|gains| gains.at(point, with_fresh)).sum()
@@ -198,10 +190,14 @@ impl ClusterReader {
                 latencies,
                 replicas,
                 ready: [cell(&ready, point.wrapping_sub(1)).unwrap_or(ready_at_end), ready_at_end],
-                cpu_cores: cpu.at(point, cpu.is_fresh_new(point)).map(|cpu_s| cpu_s / grid.step_s),
+                cpu_cores: cpu
+                    .at(point, largest_cpu.is_fresh_new(point))
+                    .map(|cpu_s| cpu_s / grid.step_s),
             })
         };
-        let intervals = without_lookback((0..grid.points).map(interval).collect(), grid.step_s);
+        let steps: Vec<_> = (0..grid.points).map(interval).collect();
+        let unseen_share = unseen_share(&steps, &replicas);
+        let intervals = without_lookback(steps, grid.step_s);
         ensure!(
             intervals.iter().any(|interval| interval.latencies.succeeded >= 1.0),
             "It served no request in that time."
@@ -209,9 +205,13 @@ impl ClusterReader {
         let pod = self.pod_facts(workload)?;
         Ok(ServiceHistory {
             convention: output::printable(&convention.name),
+            named_series: sighting.named_series.clone(),
+            coverage,
+            shows_failures: convention.shows_failures(),
             is_partial: false,
             step_s: grid.step_s,
             intervals,
+            unseen_share,
             hpa: workload.hpa,
             pod,
         })
@@ -238,13 +238,21 @@ impl ClusterReader {
     }
 
     fn pod_facts(&self, workload: &ListedWorkload) -> anyhow::Result<PodFacts> {
-        let resources = |metric| {
-            let each =
-                format!("max by (pod, container, resource) ({})", self.of_pods(metric, workload));
-            self.sampled(&format!("max by (resource) (sum by (pod, resource) ({each}))"))
-        };
-        let requests = resources("kube_pod_container_resource_requests")?;
-        let limits = resources("kube_pod_container_resource_limits")?;
+        // An HPA counts native sidecars, which are listed as init containers.
+        let sidecars = self.of_pods("kube_pod_init_container_info", workload);
+        let sidecars = sidecars.equal("restart_policy", "Always");
+        let [requests, limits] = ["requests", "limits"].map(|amounts| {
+            let [main, init] = ["container", "init_container"]
+                .map(|kind| self.of_pods(&format!("kube_pod_{kind}_resource_{amounts}"), workload));
+            format!(
+                "max by (pod, container, resource) ({main} or ({init} and on (pod, container) {sidecars}))"
+            )
+        });
+        // One container without a limit leaves its pod without one.
+        let limits = format!("{limits} unless on (pod, resource) ({requests} unless {limits})");
+        let of_a_pod =
+            |each| self.sampled(&format!("max by (resource) (sum by (pod, resource) ({each}))"));
+        let (requests, limits) = (of_a_pod(requests)?, of_a_pod(limits)?);
         let latest = |all: &[Series], resource| {
             let series = all.iter().find(|series| series.label("resource") == resource)?;
             series.last_value().filter(|amount| *amount > 0.0)
