@@ -9,73 +9,78 @@ use super::{
 /// Beyond this many open requests a pool refuses more, so that a hopeless overload stays within memory.
 const MAX_OPEN_REQUESTS: u32 = 1_000_000;
 
+// The code is compiled once for each kind of pool, without what that kind never needs.
+const ANY: u8 = 0;
+/// Its jobs do not slow each other down.
+const UNSHARED: u8 = 1;
+/// Nor is it metered.
+const BARE: u8 = 2;
+
 impl Pool {
     /// Sends in each request at its time, and advances to `until_s`.
     #[inline]
     pub fn serve(&mut self, requests: &[Request], until_s: f64, done: &mut impl FnMut(Finished)) {
         if self.sharing.is_some() {
-            self.serve_each::<true>(requests, until_s, done);
+            self.serve_each::<ANY>(requests, until_s, done);
+        } else if self.is_metered {
+            self.serve_each::<UNSHARED>(requests, until_s, done);
         } else {
-            self.serve_each::<false>(requests, until_s, done);
+            self.serve_each::<BARE>(requests, until_s, done);
         }
     }
 
     /// Handles all that happens up to `until_s`.
     #[inline]
     pub fn advance(&mut self, until_s: f64, done: &mut impl FnMut(Finished)) {
-        self.advance_to::<true>(until_s, done);
+        self.advance_to::<ANY>(until_s, done);
     }
 
     /// Sends in a request at the pool's present moment.
     #[inline]
     pub fn arrive(&mut self, request: Request, done: &mut impl FnMut(Finished)) {
-        self.admit::<true>(request, done);
+        self.admit::<ANY>(request, done);
     }
 
-    /// `MAY_SHARE` is false in a copy of the code for pools without shared speeds, which is quicker.
     #[inline(always)]
-    fn sharing<const MAY_SHARE: bool>(&self) -> Option<&Sharing> {
-        self.sharing.as_deref().filter(|_| MAY_SHARE)
+    fn sharing<const KIND: u8>(&self) -> Option<&Sharing> {
+        self.sharing.as_deref().filter(|_| KIND == ANY)
     }
 
     #[inline(never)]
-    fn serve_each<const MAY_SHARE: bool>(
+    fn serve_each<const KIND: u8>(
         &mut self,
         requests: &[Request],
         until_s: f64,
         done: &mut impl FnMut(Finished),
     ) {
         for request in requests {
-            if self.may_leave_events::<MAY_SHARE>(request) {
-                self.move_to(request.arrival_s);
+            if self.may_leave_events(request) {
+                self.move_to::<KIND>(request.arrival_s);
             } else {
-                self.advance_to::<MAY_SHARE>(request.arrival_s, done);
+                self.advance_to::<KIND>(request.arrival_s, done);
             }
-            self.admit::<MAY_SHARE>(*request, done);
+            self.admit::<KIND>(*request, done);
         }
-        self.advance_to::<MAY_SHARE>(until_s, done);
+        self.advance_to::<KIND>(until_s, done);
     }
 
     /// Whether the ends and starts before `request` can wait until after it. Several arrivals in a row, and then
     /// several ends, are easier for a processor to predict.
     ///
     /// The request goes to the longest idle replica, whatever has ended since, so no result changes.
-    /// The bound on the delay keeps the ends within the wheel's reach.
     #[inline(always)]
-    fn may_leave_events<const MAY_SHARE: bool>(&self, request: &Request) -> bool {
-        self.rotation.has_idle()
-            && self.held.is_empty()
-            && request.arrival_s - request.work_s < self.first_end_s::<MAY_SHARE>()
+    fn may_leave_events(&self, request: &Request) -> bool {
+        self.rotation.has_idle() && self.held.is_empty() && self.ends.has_room_at(request.arrival_s)
     }
 
     /// When [`Self::advance`] next has something to do.
     pub fn next_event_s(&self) -> f64 {
-        self.first_end_s::<true>().min(self.next_rare_event_s())
+        self.first_end_s::<ANY>().min(self.next_rare_event_s())
     }
 
     #[inline(always)]
-    fn first_end_s<const MAY_SHARE: bool>(&self) -> f64 {
-        match self.sharing::<MAY_SHARE>() {
+    fn first_end_s<const KIND: u8>(&self) -> f64 {
+        match self.sharing::<KIND>() {
             Some(sharing) => sharing.first_end().time_s(),
             None => self.ends.first_s(),
         }
@@ -88,31 +93,31 @@ impl Pool {
     }
 
     #[inline(always)]
-    fn advance_to<const MAY_SHARE: bool>(&mut self, until_s: f64, done: &mut impl FnMut(Finished)) {
+    fn advance_to<const KIND: u8>(&mut self, until_s: f64, done: &mut impl FnMut(Finished)) {
         loop {
-            let (end_s, mut rare_s) = (self.first_end_s::<MAY_SHARE>(), f64::INFINITY);
+            let (end_s, mut rare_s) = (self.first_end_s::<KIND>(), f64::INFINITY);
             if self.starting.len() + self.held.len() > 0 {
                 rare_s = self.next_rare_event_s();
             }
             if end_s <= lesser(until_s, rare_s) {
-                self.finish::<MAY_SHARE>(end_s, done);
+                self.finish::<KIND>(end_s, done);
             } else if rare_s <= until_s {
                 self.handle_rare_event(rare_s, done);
             } else {
-                return self.move_to(until_s);
+                return self.move_to::<KIND>(until_s);
             }
         }
     }
 
     #[inline(always)]
-    fn admit<const MAY_SHARE: bool>(&mut self, request: Request, done: &mut impl FnMut(Finished)) {
+    fn admit<const KIND: u8>(&mut self, request: Request, done: &mut impl FnMut(Finished)) {
         self.open += 1;
         if self.open > MAX_OPEN_REQUESTS {
             self.fail(request, done);
         } else if self.held.is_empty()
             && let Some(index) = self.rotation.assign(self.model.slots)
         {
-            self.dispatch::<MAY_SHARE>(request, index, done);
+            self.dispatch::<KIND>(request, index, done);
         } else {
             self.held.push_back(request);
         }
@@ -121,8 +126,8 @@ impl Pool {
     /// It may step back, to an event that was left. An integral is the sum of each change times the time
     /// after it, in any order, so it stays exact.
     #[inline(always)]
-    fn move_to(&mut self, time_s: f64) {
-        if self.is_metered {
+    fn move_to<const KIND: u8>(&mut self, time_s: f64) {
+        if KIND != BARE && self.is_metered {
             let elapsed_s = time_s - self.now_s;
             self.integrals.request_s += elapsed_s * f64::from(self.open);
             self.integrals.busy_replica_s += elapsed_s * self.busy_replicas;
@@ -132,7 +137,7 @@ impl Pool {
 
     #[cold]
     fn handle_rare_event(&mut self, time_s: f64, done: &mut impl FnMut(Finished)) {
-        self.move_to(time_s);
+        self.move_to::<ANY>(time_s);
         self.count_replica_time();
         if let Some((_, index)) = self.starting.pop_front_if(|start| start.0 <= time_s) {
             self.replicas[index as usize].phase = Phase::Ready;
@@ -152,7 +157,7 @@ impl Pool {
         while let Some(&request) = self.held.front() {
             let Some(index) = self.rotation.assign(self.model.slots) else { return };
             self.held.pop_front();
-            self.dispatch::<true>(request, index, done);
+            self.dispatch::<ANY>(request, index, done);
         }
     }
 
@@ -173,7 +178,7 @@ impl Pool {
 
     /// Call once the rotation has assigned the request to this replica.
     #[inline(always)]
-    fn dispatch<const MAY_SHARE: bool>(
+    fn dispatch<const KIND: u8>(
         &mut self,
         request: Request,
         index: u32,
@@ -187,7 +192,9 @@ impl Pool {
             self.rotation.release(index, replica);
             return self.fail(request, done);
         }
-        if let Some(clock) = &mut self.occupancy {
+        if KIND != BARE
+            && let Some(clock) = &mut self.occupancy
+        {
             clock.advance(replica, self.now_s, 0.0);
         }
         replica.requests = replica.requests.wrapping_add(1);
@@ -197,7 +204,7 @@ impl Pool {
         let job_index = self.jobs.insert(job) as u32;
         if has_slot {
             replica.working += 1;
-            self.begin::<MAY_SHARE>(job_index, index, request);
+            self.begin::<KIND>(job_index, index, request);
         } else {
             replica.queue.push_back(job_index);
         }
@@ -205,8 +212,8 @@ impl Pool {
 
     /// Call when a replica's working count has changed.
     #[inline(always)]
-    fn meter_cpu(&mut self, index: u32) {
-        if self.is_metered {
+    fn meter_cpu<const KIND: u8>(&mut self, index: u32) {
+        if KIND != BARE && self.is_metered {
             let replica = &mut self.replicas[index as usize];
             let share = self.model.cpu_share(replica.working);
             let before = std::mem::replace(&mut replica.cpu_share, share);
@@ -218,11 +225,11 @@ impl Pool {
 
     /// Call once the job counts among its replica's working ones.
     #[inline(always)]
-    fn begin<const MAY_SHARE: bool>(&mut self, job_index: u32, index: u32, request: Request) {
-        self.meter_cpu(index);
+    fn begin<const KIND: u8>(&mut self, job_index: u32, index: u32, request: Request) {
+        self.meter_cpu::<KIND>(index);
         let has_waited = request.arrival_s < self.now_s;
         let work_s = request.work_s * if has_waited { self.model.queued_stretch } else { 1.0 };
-        if self.sharing::<MAY_SHARE>().is_some() {
+        if self.sharing::<KIND>().is_some() {
             self.share(index, Some((job_index, work_s)));
         } else {
             self.ends.push(job_index, self.now_s, work_s);
@@ -246,33 +253,35 @@ impl Pool {
     }
 
     #[inline(always)]
-    fn finish<const MAY_SHARE: bool>(&mut self, end_s: f64, done: &mut impl FnMut(Finished)) {
-        self.move_to(end_s);
-        let job_index = match self.sharing::<MAY_SHARE>() {
+    fn finish<const KIND: u8>(&mut self, end_s: f64, done: &mut impl FnMut(Finished)) {
+        self.move_to::<KIND>(end_s);
+        let job_index = match self.sharing::<KIND>() {
             Some(sharing) => sharing.first_end().job(),
             None => self.ends.pop(),
         };
         let job = self.jobs.remove(job_index as usize);
         let replica = &mut self.replicas[job.replica as usize];
-        if let Some(clock) = &mut self.occupancy {
+        if KIND != BARE
+            && let Some(clock) = &mut self.occupancy
+        {
             clock.advance(replica, end_s, 1.0);
         }
         replica.outstanding -= 1;
         self.rotation.release(job.replica, replica);
         replica.working -= 1;
         let (is_ready, has_queue) = (replica.phase == Phase::Ready, !replica.queue.is_empty());
-        self.meter_cpu(job.replica);
+        self.meter_cpu::<KIND>(job.replica);
         self.open -= 1;
-        done(match self.sharing::<MAY_SHARE>().and_then(|it| it.stream(job_index)) {
+        done(match self.sharing::<KIND>().and_then(|it| it.stream(job_index)) {
             Some(stream) => self.stream_outcome(&job, stream, end_s),
             None => self.outcome(&job, end_s),
         });
 
-        if self.sharing::<MAY_SHARE>().is_some() {
+        if self.sharing::<KIND>().is_some() {
             self.share(job.replica, None);
         }
         if has_queue {
-            self.serve_queue::<MAY_SHARE>(job.replica, done);
+            self.serve_queue::<KIND>(job.replica, done);
         }
         if !is_ready {
             self.remove_if_drained(job.replica);
@@ -293,7 +302,7 @@ impl Pool {
 
     /// Gives a replica's free slots to the requests that wait there.
     #[inline(always)]
-    fn serve_queue<const MAY_SHARE: bool>(&mut self, index: u32, done: &mut impl FnMut(Finished)) {
+    fn serve_queue<const KIND: u8>(&mut self, index: u32, done: &mut impl FnMut(Finished)) {
         loop {
             let replica = &mut self.replicas[index as usize];
             let has_slot = replica.working < self.model.slots;
@@ -301,7 +310,7 @@ impl Pool {
             let request = self.jobs[next as usize].request;
             if self.now_s - request.arrival_s < self.timeout_s {
                 replica.working += 1;
-                self.begin::<MAY_SHARE>(next, index, request);
+                self.begin::<KIND>(next, index, request);
             } else {
                 // Its client has gone, so it is dropped unserved.
                 replica.outstanding -= 1;

@@ -14,6 +14,8 @@ const WORD_BITS: usize = u64::BITS as usize;
 const BUCKETS_PER_GAP: f64 = 16.0;
 /// A turn lasts at least this many times the mean work of a job.
 const WORKS_PER_TURN: f64 = 4.0;
+/// The share of a turn by which ends may be overdue.
+const LAG_PER_TURN: f64 = 0.4;
 /// With more ends than these would suit, the buckets are wider.
 const MAX_BUCKETS: usize = 1 << 18;
 /// A fit waits until both detours and pushes exceed the number of ends by this.
@@ -77,6 +79,12 @@ impl Wheel {
     #[inline(always)]
     pub(super) fn first_s(&self) -> f64 {
         lesser(self.first.time_s(), self.first_spilled_s)
+    }
+
+    /// Whether most jobs that begin at `time_s` would end within a turn of the first end.
+    #[inline(always)]
+    pub(super) fn has_room_at(&self, time_s: f64) -> bool {
+        time_s - LAG_PER_TURN * self.reach_s < self.first.time_s()
     }
 
     #[inline(always)]
