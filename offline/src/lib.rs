@@ -9,6 +9,7 @@ pub mod page;
 mod peers;
 mod run_args;
 mod scenario;
+mod search;
 mod simulate;
 mod sweep;
 

@@ -5,9 +5,14 @@ use output::ProgressBar;
 use rayon::prelude::*;
 use sim::{Measures, Run, Second, Setup, ShortCut, Telemetry, Traffic};
 
+use crate::search::least_that_passes;
+
 pub(crate) const FAMILIES: [&str; 4] = ["fixed", "latency", "hpa", "kpa"];
 /// Drawing this many takes about one unit of [`Trials::effort`].
 const ARRIVALS_PER_EFFORT: f64 = 250.0;
+
+/// The search for the best fixed count takes about this many runs.
+const USUAL_SEARCH_RUNS: u32 = 6;
 
 /// One policy's result.
 #[derive(Clone, Copy, Debug)]
@@ -127,8 +132,7 @@ impl Trials<'_> {
 
     /// Announces the runs of [`Self::best_fixed`].
     pub(crate) fn expect_best_fixed(&self) {
-        let counts = self.setup.spec.max_replicas - self.setup.spec.min_replicas.max(1) + 1;
-        self.expect((0..counts.ilog2() + 2).map(Policy::Fixed));
+        self.expect((0..USUAL_SEARCH_RUNS).map(Policy::Fixed));
     }
 
     /// The least fixed count within budget; failing that, the least that does as well as the maximum.
@@ -144,18 +148,20 @@ impl Trials<'_> {
     /// The least count below the maximum that spends no more than `budgets`.
     fn fewest_within(&self, budgets: f64, short_cut: &ShortCut) -> Option<(u32, Trial)> {
         let (spec, allowed) = (&self.setup.spec, budgets + 1e-9);
-        let (mut low, mut high, mut best) = (spec.min_replicas.max(1), spec.max_replicas, None);
-        while low < high {
-            // The geometric mean tries more counts that are too low, whose runs end early.
-            let middle = (u64::from(low) * u64::from(high)).isqrt() as u32;
-            let trial = self.run_with(Policy::Fixed(middle), short_cut, Some(allowed), None);
-            if trial.measures.budget_spent <= allowed {
-                (high, best) = (middle, Some((middle, trial)));
-            } else {
-                low = middle + 1;
-            }
-        }
-        best
+        let counts = spec.min_replicas.max(1)..spec.max_replicas;
+        least_that_passes(counts, self.saturated_count(), |count| {
+            let trial = self.run_with(Policy::Fixed(count), short_cut, Some(allowed), None);
+            (trial.measures.budget_spent <= allowed).then_some(trial)
+        })
+    }
+
+    /// The count that is just full in the busiest seconds that the budget does not excuse.
+    fn saturated_count(&self) -> u32 {
+        let Setup { spec, replica, service_time, seed, .. } = &self.setup;
+        let mut arrivals: Vec<u32> = self.traffic.counts_by_second(*seed).collect();
+        let rank = ((1.0 - spec.objective.budget) * arrivals.len() as f64) as usize;
+        let rps = if rank < arrivals.len() { *arrivals.select_nth_unstable(rank).1 } else { 0 };
+        (f64::from(rps) * service_time.mean_s() / replica.servers()).ceil() as u32
     }
 
     /// Every peer across its settings; fixed counts from half to one and a half times `best_fixed`.

@@ -26,15 +26,14 @@ fn first_rps(traffic: &Traffic) -> f64 {
 
 /// The median count in the last third of a run at the traffic's first load. `setup.initial` plays no part.
 pub fn settled_count(setup: &Setup, telemetry: Telemetry, traffic: &Traffic) -> u32 {
-    let (rps, slots) = (first_rps(traffic), f64::from(setup.replica.slots));
-    let at_full_speed = setup.replica.cores.map_or(slots, |cores| cores.min(slots));
+    let (rps, servers) = (first_rps(traffic), setup.replica.servers());
     let utilisation = match setup.spec.policy {
         Policy::Fixed(count) => return count,
         _ if rps == 0.0 => return setup.spec.min_replicas,
         Policy::Hpa { target, .. } | Policy::Kpa { target } => target.min(1.0),
         _ => USUAL_UTILISATION,
     };
-    let guess = (rps * setup.service_time.mean_s() / at_full_speed / utilisation).ceil() as u32;
+    let guess = (rps * setup.service_time.mean_s() / servers / utilisation).ceil() as u32;
     let steady = Traffic::steady(rps, (WARM_UP_REQUESTS / rps).clamp(WARM_UP_S.0, WARM_UP_S.1));
     // One seed for all, so that a comparison's seed changes its draws and not its start.
     let warm_up = Setup { initial: guess, seed: 0, wants_latencies: false, ..setup.clone() };

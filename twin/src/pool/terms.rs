@@ -82,6 +82,12 @@ impl ReplicaModel {
         Self { slots, cores: None, startup_s, queue_limit: None, pace: None, queued_stretch: 1.0 }
     }
 
+    /// How many requests it can work on at full speed.
+    pub fn servers(&self) -> f64 {
+        let slots = f64::from(self.slots);
+        self.cores.map_or(slots, |cores| cores.min(slots))
+    }
+
     #[inline]
     pub(super) fn has_shared_speed(&self) -> bool {
         self.cores.is_some() || self.pace.is_some()

@@ -19,8 +19,9 @@ const MEMORY_FACTOR: f64 = 4.0;
 const MEMORY_TIMEOUTS: f64 = 4.0;
 const LEAST_WARM_UP_S: usize = 2;
 const MAX_WARM_UP_S: usize = 1_200;
-/// Once warmed up, the engine runs for this many times as long.
+/// Once warmed up, the engine runs for this many times as long, and no less than this.
 const RUN_PER_WARM_UP: u64 = 2;
+const LEAST_RUN_S: u64 = 8;
 /// One more request is left over at a second's end about as often as this power of the utilisation.
 const SATURATION_POWER: i32 = 16;
 
@@ -193,7 +194,7 @@ impl<'a> SampledService<'a> {
             self.engine =
                 Engine::new(self.setup, self.now_s - warm_up_s as u64, self.now_s, first.ready);
             self.simulate(Load { arrivals: first.arrivals.saturating_add(open as u32), ..first });
-            self.serves_until_s = self.now_s + RUN_PER_WARM_UP * warm_up_s as u64;
+            self.serves_until_s = self.now_s + LEAST_RUN_S.max(RUN_PER_WARM_UP * warm_up_s as u64);
             behind_s = warm_up_s - 1;
         }
         for age in (0..behind_s).rev() {
@@ -202,10 +203,8 @@ impl<'a> SampledService<'a> {
     }
 
     fn memory_s(&self, (load, backlog): (Load, Backlog)) -> f64 {
-        let slots = f64::from(self.setup.replica.slots);
-        let servers = self.setup.replica.cores.map_or(slots, |cores| cores.min(slots));
         let depth = (backlog.open / f64::from(load.ready.max(1))).max(backlog.crowding - 1.0);
-        (MEMORY_FACTOR * self.service_s * (1.0 + depth / servers).powi(2))
+        (MEMORY_FACTOR * self.service_s * (1.0 + depth / self.setup.replica.servers()).powi(2))
             .min(MEMORY_TIMEOUTS * self.setup.spec.timeout_s)
     }
 
