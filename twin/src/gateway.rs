@@ -34,6 +34,8 @@ pub struct Gateway {
     /// Of the streams that ended.
     work: Work,
     before: Integrals,
+    /// Of an earlier report, to be written over.
+    spare_replicas: Vec<Replica>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -90,6 +92,7 @@ impl Gateway {
             limit_s: spec.measured_limit_s(),
             work: Work::default(),
             before: Integrals::default(),
+            spare_replicas: Vec::new(),
         }
     }
 
@@ -196,6 +199,11 @@ impl Gateway {
         traffic
     }
 
+    /// Takes back one of its own reports, which spares it listing the replicas anew.
+    pub(crate) fn reuse(&mut self, report: Report) {
+        self.spare_replicas = report.runner.unwrap_or_default().replicas;
+    }
+
     /// Closes the second to whose end `pool` has been advanced. The target is what a platform would tell of the pool.
     pub fn report(&mut self, pool: &mut Pool) -> (Report, Target) {
         let now = pool.integrals();
@@ -215,7 +223,8 @@ impl Gateway {
             ..Usage::default()
         };
         let counts = pool.counts();
-        let mut replicas = Vec::with_capacity(counts.total() as usize);
+        let (mut replicas, mut listed) = (std::mem::take(&mut self.spare_replicas), 0);
+        replicas.reserve((counts.total() as usize).saturating_sub(replicas.len()));
         traffic.backends.reserve(counts.total() as usize);
         for load in pool.take_loads() {
             let address = SocketAddr::from((Ipv4Addr::from(load.index), 1));
@@ -225,14 +234,17 @@ impl Gateway {
                 outstanding: load.outstanding,
             });
             let usage = if load.state == ReplicaState::Ready { usage } else { Usage::default() };
-            replicas.push(Replica {
-                owner: self.name.clone(),
-                address,
-                state: load.state,
-                startup_s: None,
-                usage,
-            });
+            let state = load.state;
+            match replicas.get_mut(listed) {
+                Some(spare) => (spare.address, spare.state, spare.usage) = (address, state, usage),
+                None => {
+                    let owner = self.name.clone();
+                    replicas.push(Replica { owner, address, state, startup_s: None, usage });
+                }
+            }
+            listed += 1;
         }
+        replicas.truncate(listed);
 
         self.sequence += 1;
         let (uptime_s, unix_s) = (self.second_end_s, self.second_end_s);

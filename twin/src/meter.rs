@@ -30,7 +30,7 @@ impl Meter {
         self.gateway.count_arrivals(1);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, finished: &Finished) {
         self.gateway.record(finished);
     }
@@ -41,6 +41,7 @@ impl Meter {
         let now_s = report.stamp.uptime_s;
         let taken = self.intake.absorb(now_s, &report, &self.spec);
         debug_assert_eq!(taken, Ok(()), "simulated reports are in order and on time");
+        self.gateway.reuse(report);
         Observation {
             startup_s: target.startup_s,
             ..self.intake.observe(now_s, &self.spec, &target)

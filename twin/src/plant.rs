@@ -11,6 +11,7 @@ use crate::{
 pub struct Plant {
     pub pool: Pool,
     meter: Meter,
+    finished: Vec<Finished>,
 }
 
 impl Plant {
@@ -28,7 +29,7 @@ impl Plant {
         for _ in 0..ready {
             pool.add_ready(Site::default());
         }
-        Self { pool, meter: Meter::new(now_s, spec, is_detailed) }
+        Self { pool, meter: Meter::new(now_s, spec, is_detailed), finished: Vec::new() }
     }
 
     /// Applies the count just decided, and serves the next second's requests.
@@ -42,10 +43,12 @@ impl Plant {
         for _ in requests {
             self.meter.count_arrival();
         }
-        self.pool.run_second(replicas, requests, &mut |finished| {
+        // Apart from the pool's loop, each of the two is quicker.
+        self.pool.run_second(replicas, requests, &mut |done| self.finished.push(done));
+        for finished in self.finished.drain(..) {
             self.meter.record(&finished);
             on_finished(&finished);
-        });
+        }
         self.meter.observe(&mut self.pool)
     }
 }
