@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use common::message::Observation;
+use common::message::{Cpu, Observation};
 use twin::{Measures, Rng, seeded};
 
 use super::{
@@ -53,6 +53,8 @@ struct Replay<'a> {
     sample: &'a Sample,
     before: Backlog,
     scale: f64,
+    /// Of any further requests, those that would still be open at its end.
+    share_left: f64,
     /// The open requests that come of the difference.
     left_over: f64,
 }
@@ -67,6 +69,7 @@ impl<'a> Replay<'a> {
             sample,
             before,
             scale,
+            share_left,
             left_over: share_left * (before.open + f64::from(load.arrivals) - scale * offered),
         }
     }
@@ -86,7 +89,15 @@ impl<'a> Replay<'a> {
     /// The rest of an observation is read only for its ratios, and stays as it is.
     fn observation(&self, load: Load) -> Observation {
         let (seen, scale) = (&self.sample.seen, self.scale);
+        // A row of the table spans more of the CPU's range than an HPA's decisions forgive.
+        let load_ratio = (self.before.open + f64::from(load.arrivals)).max(1.0)
+            / (scale * (self.sample.before.open + f64::from(self.sample.load.arrivals))).max(1.0);
+        let cpu = seen.cpu.map(|cpu| {
+            let extra_share = (1.0 - self.share_left) * (load_ratio - 1.0) * cpu.mean_share;
+            Cpu { mean_share: (cpu.mean_share + extra_share).clamp(0.0, 1.0), ..cpu }
+        });
         Observation {
+            cpu,
             rps: load.arrivals.into(),
             succeeded_rps: scale * seen.succeeded_rps,
             failed_rps: scale * seen.failed_rps,
