@@ -77,7 +77,9 @@ pub async fn send(request: Request<Full<Bytes>>) -> Response<Incoming> {
 pub async fn connect_http2(address: SocketAddr) -> h2::client::SendRequest<Bytes> {
     let stream = TcpStream::connect(address).await.unwrap();
     stream.set_nodelay(true).unwrap();
-    let (sender, connection) = h2::client::handshake(stream).await.unwrap();
+    // By default, h2 takes 128 tiny frames that come at once for a flood.
+    let handshake = h2::client::Builder::new().data_frame_budget(1 << 20).handshake(stream);
+    let (sender, connection) = handshake.await.unwrap();
     tokio::spawn(connection);
     sender
 }
