@@ -1,5 +1,6 @@
 //! The timing proxy. A sidecar is a gateway with one fixed backend.
 
+mod answer_body;
 mod backend;
 mod balancer;
 mod body;

@@ -1,8 +1,7 @@
 //! A service's routes between two reports, in bounded memory.
 
-use std::collections::HashMap;
-
 use common::{message::RouteTraffic, route};
+use fnv::FnvHashMap;
 use slab::Slab;
 
 /// Past the first count a new path stands under its first segment, and past the second under no name.
@@ -17,7 +16,8 @@ const LATENCY_MEMORY_REQUESTS: f64 = 100.0;
 #[derive(Default)]
 pub(crate) struct RouteTable<T> {
     ignore: Vec<String>,
-    by_name: HashMap<String, usize>,
+    /// Too small for chosen collisions to slow it.
+    by_name: FnvHashMap<String, usize>,
     routes: Slab<TrackedRoute<T>>,
     name: String,
 }

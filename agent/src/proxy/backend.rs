@@ -74,7 +74,8 @@ pub(super) struct Backend {
 
 struct ConnectionPool {
     /// The most recently used is last.
-    idle: Vec<Http1>,
+    #[expect(clippy::vec_box, reason = "each moves in and out with every request")]
+    idle: Vec<Box<Http1>>,
     renewals: u32,
     connect_patience: Duration,
 }
@@ -164,10 +165,10 @@ impl Backend {
     }
 
     /// An idle connection that is safe to use for such a request.
-    pub(super) fn take_idle(&self, is_repeatable: bool) -> Option<Http1> {
+    pub(super) fn take_idle(&self, is_repeatable: bool) -> Option<Box<Http1>> {
         loop {
             let mut pool = self.pool.lock();
-            let mut connection = pool.idle.pop()?;
+            let connection = pool.idle.pop()?;
             if !is_repeatable && pool.renewals < MAX_RENEWALS_PER_SECOND {
                 pool.renewals += 1;
                 return None;
@@ -190,7 +191,7 @@ impl Backend {
     }
 
     /// Takes back a connection whose response has ended, before its lease does.
-    pub(super) fn put_idle(&self, mut connection: Http1, used: Instant) {
+    pub(super) fn put_idle(&self, mut connection: Box<Http1>, used: Instant) {
         if connection.is_closed() || ReplicaSocket::are_all_taken() {
             return;
         }

@@ -1,6 +1,7 @@
 //! A response body on its way to the client. Frames pass as they come; its end ends the timing.
 
 use std::{
+    mem,
     pin::Pin,
     sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll},
@@ -8,30 +9,23 @@ use std::{
 
 use bytes::Bytes;
 use hyper::{
-    Response, Version,
+    Response,
     body::{Body, SizeHint},
 };
 use parking_lot::Mutex;
 
 use super::{
+    answer_body::AnswerBody,
     clients::OpenRequest,
     flow::Flow,
     headers::StatusClass,
-    peer_body::{BrokenBody, PeerBody, PolledFrame},
-    replica::{Http1, StreamPlace},
+    peer_body::{BrokenBody, PolledFrame},
     timing::Outcome,
     upload::Upload,
 };
 
-/// What a response's body needs of the connection that it comes on.
-pub(super) enum BodySource {
-    Http1(Http1),
-    Http2 { _place: StreamPlace },
-}
-
 pub(super) struct TimedBody {
-    body: PeerBody,
-    source: Option<BodySource>,
+    body: AnswerBody,
     upload: Upload,
     flow: Arc<Mutex<Flow>>,
     open: OpenRequest,
@@ -41,17 +35,14 @@ pub(super) struct TimedBody {
 impl TimedBody {
     /// `flow` has been made of this response by [`Flow::of`].
     pub(super) fn wrap(
-        mut response: Response<PeerBody>,
-        source: BodySource,
+        response: Response<AnswerBody>,
         upload: Upload,
         flow: Flow,
         open: OpenRequest,
     ) -> Response<Self> {
-        // A replica's HTTP/1.0 is no reason to close the client's connection.
-        *response.version_mut() = Version::HTTP_11;
         let (status, flow) = (flow.status, Arc::new(Mutex::new(flow)));
         response.map(|body| {
-            let mut timed = Self { body, source: Some(source), upload, flow, open, status };
+            let mut timed = Self { body, upload, flow, open, status };
             // An empty body is never polled.
             if timed.body.is_end_stream() {
                 timed.end();
@@ -62,15 +53,15 @@ impl TimedBody {
 
     fn end(&mut self) {
         let mut flow = self.flow.lock();
-        if let (Some(BodySource::Http1(connection)), Some(lease)) =
-            (self.source.take(), &flow.timing.lease)
+        if let (AnswerBody::Http1(mut connection), Some(lease)) =
+            (mem::replace(&mut self.body, AnswerBody::Ended), &flow.timing.lease)
         {
-            if self.upload.is_empty() || connection.has_sent_all(&self.upload) {
+            if connection.has_sent_all() {
                 lease.backend.put_idle(connection, lease.dispatched);
             } else {
-                let (upload, open) = (self.upload.clone(), lease.backend.keep_open());
+                let open = lease.backend.keep_open();
                 tokio::spawn(async move {
-                    connection.finish_upload(&upload).await;
+                    connection.finish_upload().await;
                     drop(open);
                 });
             }
@@ -98,11 +89,10 @@ impl Body for TimedBody {
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> PolledFrame {
         let this = self.get_mut();
-        let mut polled = Pin::new(&mut this.body).poll_frame(context);
-        if let (Poll::Pending, Some(BodySource::Http1(connection))) = (&polled, &mut this.source) {
-            connection.drive_for(&this.open.client, &this.upload, context);
-            polled = Pin::new(&mut this.body).poll_frame(context);
-        }
+        let polled = match this.body.write_for(&this.open.client, context) {
+            Ok(()) => Pin::new(&mut this.body).poll_frame(context),
+            Err(broken) => Poll::Ready(Some(Err(broken))),
+        };
         match &polled {
             Poll::Ready(Some(Ok(frame))) => {
                 if let (Some(trailers), StatusClass::Success) = (frame.trailers_ref(), this.status)

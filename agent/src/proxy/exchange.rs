@@ -13,14 +13,14 @@ use tokio::time::sleep;
 
 use super::{
     Proxy,
+    answer_body::AnswerBody,
     backend::Backend,
     balancer::Lease,
-    body::BodySource,
     clients::ClientActivity,
     failure::ForwardFailure,
     headers,
     peer_body::PeerBody,
-    replica::{Http1, Http2Stream},
+    replica::{Http1, Http1Failure, Http2Stream},
     timing::Timing,
     upload::Upload,
 };
@@ -35,12 +35,11 @@ const SMALL_BODY_BYTES: u64 = 32 << 10;
 /// When the proxy itself is short of something, such as descriptors.
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(50);
 
-type Answered = (Response<PeerBody>, BodySource);
+type Answered = Response<AnswerBody>;
 
 pub(super) struct Exchange<'a, F> {
     pub(super) proxy: &'a Proxy,
-    /// It is here for as long as the request may still be sent.
-    pub(super) head: &'a mut Option<Parts>,
+    pub(super) head: &'a Parts,
     pub(super) upload: &'a Upload,
     pub(super) client: &'a ClientActivity,
     pub(super) timing: &'a mut Timing,
@@ -49,7 +48,7 @@ pub(super) struct Exchange<'a, F> {
 }
 
 enum ReplicaConnection {
-    Http1(Http1),
+    Http1(Box<Http1>),
     Http2(Http2Stream),
 }
 
@@ -64,8 +63,8 @@ enum Miss {
 
 impl<F: Fn(Response<()>) + Sync> Exchange<'_, F> {
     pub(super) async fn run(mut self) -> Result<Answered, ForwardFailure> {
-        let (mut sends, mut broken_new_connections) = (0, 0);
-        while let Some(head) = self.head.as_ref() {
+        let (head, mut sends, mut broken_new_connections) = (self.head, 0, 0);
+        loop {
             let lease = match &self.timing.lease {
                 Some(lease) => lease,
                 // Boxed, like the other rare paths, to keep the usual request's future small.
@@ -91,7 +90,7 @@ impl<F: Fn(Response<()>) + Sync> Exchange<'_, F> {
             }
             let sent = match connection {
                 Ok(ReplicaConnection::Http1(connection)) => {
-                    self.send_http1(&backend, connection, is_repeatable).await
+                    self.send_http1(&backend, connection).await
                 }
                 Ok(ReplicaConnection::Http2(stream)) => {
                     Box::pin(self.send_http2(&backend, stream)).await
@@ -123,48 +122,31 @@ impl<F: Fn(Response<()>) + Sync> Exchange<'_, F> {
                 || broken_new_connections > MAX_BROKEN_NEW_CONNECTIONS
                 || miss != Miss::Unprocessed && !is_repeatable
             {
-                break;
+                return Err(ForwardFailure::Broken);
             }
             self.timing.release();
         }
-        Err(ForwardFailure::Broken)
     }
 
     async fn send_http1(
         &mut self,
         backend: &Arc<Backend>,
-        mut connection: Http1,
-        is_repeatable: bool,
+        mut connection: Box<Http1>,
     ) -> Result<Answered, Miss> {
         let is_protocol_in_doubt = !backend.has_spoken_http1();
-        let response = {
-            let head = if is_repeatable || is_protocol_in_doubt {
-                self.head.clone()
-            } else {
-                self.head.take()
-            };
-            let (Some(mut head), Some(body)) = (head, self.upload.attempt()) else {
-                return Err(Miss::UsedConnectionBroke);
-            };
-            headers::to_http1(&mut head, backend.address, self.upload.is_empty());
-            backend.requests.fetch_add(1, Relaxed);
-            let request = Request::from_parts(head, body);
-            connection.send(request, self.client, self.upload, self.send_interim)
-        };
-        let (is_unsent, is_other_protocol) = match response.await {
+        let body = self.upload.attempt().ok_or(Miss::UsedConnectionBroke)?;
+        backend.requests.fetch_add(1, Relaxed);
+        let failure = match connection.send(self.head, body, self.client, self.send_interim).await {
             Ok(response) => {
                 backend.note_http1_answer(&mut connection);
-                return Ok((response.map(PeerBody::Http1), BodySource::Http1(connection)));
+                return Ok(response.map(|()| AnswerBody::Http1(connection)));
             }
-            Err(mut failure) => {
-                let unsent = failure.take_message().map(|request| request.into_parts().0);
-                let is_unsent = unsent.is_some();
-                *self.head = self.head.take().or(unsent);
-                let cause = failure.error().source().and_then(|cause| cause.downcast_ref());
-                note_break(backend, failure.error(), cause);
-                (is_unsent, failure.error().is_parse())
-            }
+            Err(failure) => failure,
         };
+        let cause = if let Http1Failure::Io(cause) = &failure { Some(cause) } else { None };
+        note_break(backend, &failure, cause);
+        let is_unsent = matches!(failure, Http1Failure::Unsent);
+        let is_other_protocol = matches!(failure, Http1Failure::Malformed(_));
         let was_new = connection.answered.is_none();
         drop(connection);
         // A server of HTTP/2 alone answers with a frame, or just closes.
@@ -181,16 +163,16 @@ impl<F: Fn(Response<()>) + Sync> Exchange<'_, F> {
         backend: &Arc<Backend>,
         stream: Http2Stream,
     ) -> Result<Answered, Miss> {
-        let (Some(mut head), Some(body)) = (self.head.clone(), self.upload.attempt()) else {
-            return Err(Miss::UsedConnectionBroke);
-        };
+        let body = self.upload.attempt().ok_or(Miss::UsedConnectionBroke)?;
+        let mut head = self.head.clone();
         headers::to_http2(&mut head, backend.address);
         backend.requests.fetch_add(1, Relaxed);
         let request = Request::from_parts(head, body);
         match stream.send(request, self.send_interim, || backend.keep_open()).await {
             Ok((response, place)) => {
                 backend.mark_up();
-                Ok((response.map(PeerBody::Http2), BodySource::Http2 { _place: place }))
+                Ok(response
+                    .map(|it| AnswerBody::Http2 { body: PeerBody::Http2(it), _place: place }))
             }
             Err(failure) if failure.is_unprocessed => Err(Miss::Unprocessed),
             Err(failure) => {
@@ -227,7 +209,7 @@ async fn connect(
         return Ok(ReplicaConnection::Http2(stream));
     }
     let has_large_body = upload.size().upper().is_none_or(|bytes| bytes > SMALL_BODY_BYTES);
-    Ok(ReplicaConnection::Http1(Http1::over(backend.connect(has_large_body).await?).await?))
+    Ok(ReplicaConnection::Http1(Http1::over(backend.connect(has_large_body).await?)))
 }
 
 fn note_break(backend: &Arc<Backend>, error: &dyn Error, cause: Option<&io::Error>) {

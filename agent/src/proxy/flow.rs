@@ -39,6 +39,7 @@ pub(super) struct Flow {
     content: Content,
     /// It is a success of no stated length.
     may_stream: bool,
+    /// Only of one that may stream is the clock read for it.
     headers_at: Instant,
     /// The first chunk and the latest.
     chunks_at: Option<(Instant, Instant)>,
@@ -54,14 +55,16 @@ pub(super) struct Flow {
 impl Flow {
     /// `is_post` is the only hint while nothing is known of a route: feeds are fetched, and prompts are posted.
     pub(super) fn of(response: &Response<impl Body>, mut timing: Timing, is_post: bool) -> Self {
-        let (headers_at, content) = (Instant::now(), headers::content(response.headers()));
+        let content = headers::content(response.headers());
         let mut status = StatusClass::of_http(response.status());
         if content == Content::Grpc {
             status = status.max(StatusClass::of_grpc(response.headers()));
         }
         let may_stream = status == StatusClass::Success
             && !response.body().is_end_stream()
+            && response.body().size_hint().exact().is_none()
             && !response.headers().contains_key(CONTENT_LENGTH);
+        let headers_at = if may_stream { Instant::now() } else { timing.arrived };
         // A server may send the head of a stream at once, also when what would fill it hangs.
         if !may_stream {
             timing.note_answer();

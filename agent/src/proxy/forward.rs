@@ -19,15 +19,8 @@ use hyper_util::rt::TokioIo;
 use tokio::time::sleep_until;
 
 use super::{
-    Proxy,
-    body::{BodySource, TimedBody},
-    clients::OpenRequest,
-    exchange::Exchange,
-    failure::ForwardFailure,
-    flow::Flow,
-    headers,
-    peer_body::PeerBody,
-    timing::Timing,
+    Proxy, answer_body::AnswerBody, body::TimedBody, clients::OpenRequest, exchange::Exchange,
+    failure::ForwardFailure, flow::Flow, headers, peer_body::PeerBody, timing::Timing,
     upload::Upload,
 };
 
@@ -83,13 +76,12 @@ impl Proxy {
             }
         });
         let (head, body) = request.into_parts();
-        let (mut head, upload) = (Some(head), Upload::new(body, &open.client));
+        let upload = Upload::new(body, &open.client);
         async move {
             if is_connect {
                 return ForwardFailure::Connect.reply(false).map(Either::Right);
             }
-            let mut timing =
-                Timing::begin(self.clone(), head.as_ref().map_or("", |head| head.uri.path()));
+            let mut timing = Timing::begin(self.clone(), head.uri.path());
             let arrived = timing.arrived;
             let send_interim = |mut head: Response<()>| {
                 headers::prepare_response(head.headers_mut());
@@ -98,7 +90,7 @@ impl Proxy {
             let answer = {
                 let exchange = Exchange {
                     proxy: self,
-                    head: &mut head,
+                    head: &head,
                     upload: &upload,
                     client: &open.client,
                     timing: &mut timing,
@@ -128,7 +120,7 @@ impl Proxy {
                 })
                 .await
             };
-            let (mut response, source) = match answer {
+            let mut response = match answer {
                 Ok(answer) => answer,
                 Err(ForwardFailure::TimedOut) if timing.lease.is_none() => {
                     return ForwardFailure::NoReplica.reply(is_grpc).map(Either::Right);
@@ -155,36 +147,36 @@ impl Proxy {
                     // Whether the body that was not asked for will still come is anyone's guess.
                     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
                 }
-                if matches!(source, BodySource::Http2 { .. }) && !response.body().is_end_stream() {
+                if matches!(response.body(), AnswerBody::Http2 { .. })
+                    && !response.body().is_end_stream()
+                {
                     // With a length, hyper would stop before the trailers and the stream's end.
                     response.headers_mut().remove(CONTENT_LENGTH);
                 }
             }
-            TimedBody::wrap(response, source, upload, flow, open).map(Either::Left)
+            TimedBody::wrap(response, upload, flow, open).map(Either::Left)
         }
     }
 
     fn tunnel(
         &self,
-        mut response: Response<PeerBody>,
+        response: Response<AnswerBody>,
         client: Option<OnUpgrade>,
         mut timing: Timing,
         open: OpenRequest,
     ) -> Response<PeerBody> {
-        let Some(client) = client else { return ForwardFailure::Broken.reply(false) };
-        let replica = hyper::upgrade::on(&mut response);
+        let (Some(client), (head, AnswerBody::Http1(replica))) = (client, response.into_parts())
+        else {
+            return ForwardFailure::Broken.reply(false);
+        };
         timing.become_idle(Instant::now());
         self.clients.spawn(async move {
-            if let Ok((client, replica)) = tokio::try_join!(client, replica) {
+            if let Ok(client) = client.await {
                 // Either side may end a tunnel as it likes.
-                let _ = tokio::io::copy_bidirectional(
-                    &mut TokioIo::new(client),
-                    &mut TokioIo::new(replica),
-                )
-                .await;
+                let _ = replica.tunnel(TokioIo::new(client)).await;
             }
             drop((timing, open));
         });
-        response.map(|_| PeerBody::Text(None))
+        Response::from_parts(head, PeerBody::Text(None))
     }
 }

@@ -6,8 +6,8 @@ use hyper::{
     HeaderMap, Request, StatusCode, Uri, Version,
     body::Body,
     header::{
-        CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, EXPECT, HOST, HeaderName, HeaderValue,
-        TE, TRANSFER_ENCODING, UPGRADE,
+        CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, EXPECT, HOST, HeaderName, HeaderValue, TE,
+        TRANSFER_ENCODING, UPGRADE,
     },
     http::request::Parts,
 };
@@ -22,7 +22,7 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
     matches!(name.as_str(), "connection" | "keep-alive" | "proxy-connection" | "te" | "upgrade")
 }
 
-fn tokens(value: &HeaderValue) -> impl Iterator<Item = &str> {
+pub(super) fn tokens(value: &HeaderValue) -> impl Iterator<Item = &str> {
     value.to_str().unwrap_or_default().split(',').map(str::trim)
 }
 
@@ -45,13 +45,9 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
     }
 }
 
-fn join(headers: &mut HeaderMap, name: &HeaderName, separator: &[u8]) {
-    if headers.get_all(name).iter().nth(1).is_some() {
-        let values: Vec<_> = headers.get_all(name).iter().map(HeaderValue::as_bytes).collect();
-        if let Ok(joined) = HeaderValue::from_bytes(&values.join(separator)) {
-            headers.insert(name, joined);
-        }
-    }
+/// The values of all fields of that name, as one.
+pub(super) fn joined(headers: &HeaderMap, name: &HeaderName, separator: &[u8]) -> Vec<u8> {
+    headers.get_all(name).iter().map(HeaderValue::as_bytes).collect::<Vec<_>>().join(separator)
 }
 
 /// Returns whether the request asks for an upgrade that we pass on.
@@ -68,34 +64,15 @@ pub(super) fn prepare_request(headers: &mut HeaderMap, client_ip: &HeaderValue) 
     if takes_trailers {
         headers.insert(TE, HeaderValue::from_static("trailers"));
     }
-    if headers.append(&X_FORWARDED_FOR, client_ip.clone()) {
-        join(headers, &X_FORWARDED_FOR, b", ");
+    if headers.append(&X_FORWARDED_FOR, client_ip.clone())
+        && let Ok(clients) = HeaderValue::try_from(joined(headers, &X_FORWARDED_FOR, b", "))
+    {
+        headers.insert(&X_FORWARDED_FOR, clients);
     }
     let Some(protocol) = upgrade else { return false };
     headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
     headers.insert(UPGRADE, protocol);
     true
-}
-
-/// Gives a request the form of HTTP/1.1: a path, a Host header and one line of cookies.
-pub(super) fn to_http1(head: &mut Parts, replica: SocketAddr, is_bodiless: bool) {
-    if head.version == Version::HTTP_2 {
-        join(&mut head.headers, &COOKIE, b"; ");
-        // Left to itself, hyper takes a GET of unknown length to have no body.
-        if !is_bodiless && !head.headers.contains_key(CONTENT_LENGTH) {
-            head.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-        }
-    }
-    head.version = Version::HTTP_11;
-    let host = match head.uri.authority() {
-        Some(authority) => authority.to_string(),
-        None if head.headers.contains_key(HOST) => return,
-        None => replica.to_string(),
-    };
-    if let Ok(host) = HeaderValue::try_from(host) {
-        head.headers.insert(HOST, host);
-    }
-    head.uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
 }
 
 /// Gives a request the form of HTTP/2: a whole URI, and no Transfer-Encoding.
@@ -150,6 +127,9 @@ pub(super) fn expects_continue(request: &Request<impl Body>) -> bool {
 }
 
 pub(super) fn prepare_response(headers: &mut HeaderMap) {
+    if !headers.keys().any(|name| is_hop_by_hop(name) || name == TRANSFER_ENCODING) {
+        return;
+    }
     remove_hop_by_hop(headers);
     if headers.remove(TRANSFER_ENCODING).is_some() {
         headers.remove(CONTENT_LENGTH);
@@ -228,16 +208,6 @@ mod tests {
         let kept =
             [("te", "trailers"), ("x-forwarded-for", "192.0.2.1, 192.0.2.2"), ("accept", "*/*")];
         assert_eq!(sent, headers(&kept));
-    }
-
-    #[test]
-    fn an_http2_request_takes_the_form_of_http1() {
-        let request = Request::get("http://shop/a?b").version(Version::HTTP_2);
-        let request = request.header(COOKIE, "a=1").header(COOKIE, "b=2").body(()).unwrap();
-        let mut head = request.into_parts().0;
-        to_http1(&mut head, ([127, 0, 0, 1], 1).into(), true);
-        assert_eq!(head.uri, "/a?b");
-        assert_eq!(head.headers, headers(&[("host", "shop"), ("cookie", "a=1; b=2")]));
     }
 
     #[test]

@@ -26,6 +26,11 @@ pub(super) struct BrokenBody(Reason);
 
 pub(super) type PolledFrame = Poll<Option<Result<Frame<Bytes>, BrokenBody>>>;
 
+impl BrokenBody {
+    /// HTTP/1 gives no reason.
+    pub(super) const OF_HTTP1: Self = Self(Reason::INTERNAL_ERROR);
+}
+
 impl From<h2::Error> for BrokenBody {
     fn from(error: h2::Error) -> Self {
         let reason = error.reason().filter(|_| error.is_reset() && error.is_remote());
@@ -40,7 +45,7 @@ impl Body for PeerBody {
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> PolledFrame {
         match self.get_mut() {
             Self::Http1(body) => {
-                Pin::new(body).poll_frame(context).map_err(|_| BrokenBody(Reason::INTERNAL_ERROR))
+                Pin::new(body).poll_frame(context).map_err(|_| BrokenBody::OF_HTTP1)
             }
             Self::Http2(stream) => Poll::Ready(match ready!(stream.poll_data(context)?) {
                 Some(data) => {

@@ -151,11 +151,12 @@ impl Timing {
             return;
         }
         let mut meter = self.proxy.meter.lock();
-        self.judge(&mut meter, lease, first_byte);
+        let outstanding = lease.outstanding();
+        self.judge(&mut meter, lease, outstanding, first_byte);
         let flowing = lease.backend.flowing.fetch_add(1, Relaxed) + 1;
         let streaming = meter.streaming();
         streaming.most_flowing = streaming.most_flowing.max(flowing);
-        LoadBin::entry(&mut streaming.first_bytes, lease.outstanding())
+        LoadBin::entry(&mut streaming.first_bytes, outstanding)
             .record((first_byte - lease.dispatched).as_secs_f64());
         self.stage = Stage::Streaming { since: first_byte, longest_gap: Duration::ZERO };
     }
@@ -231,10 +232,11 @@ impl Timing {
         if was_streaming {
             lease.backend.flowing.fetch_sub(1, Relaxed);
         }
+        let outstanding = lease.outstanding();
         match (outcome, self.stage) {
             (None, _) => {
                 if !was_streaming {
-                    self.judge(meter, lease, at);
+                    self.judge(meter, lease, outstanding, at);
                     meter.traffic.weightless.work_s += served.as_secs_f64();
                 }
                 meter.traffic.weightless.arrivals += u32::from(!self.is_weightless);
@@ -250,16 +252,16 @@ impl Timing {
                     meter.traffic.failed += 1;
                 } else {
                     route.longest_gaps.record(longest_gap.as_secs_f64());
-                    meter.record_work(self.route, lease.outstanding(), served, at - since);
+                    meter.record_work(self.route, outstanding, served, at - since);
                 }
                 !is_broken
             }
             (Some(Outcome::Served), _) => {
-                self.judge(meter, lease, at);
+                self.judge(meter, lease, outstanding, at);
                 if self.is_weightless {
-                    meter.record_weightless(self.route, lease.outstanding(), served);
+                    meter.record_weightless(self.route, outstanding, served);
                 } else {
-                    meter.record_work(self.route, lease.outstanding(), served, served);
+                    meter.record_work(self.route, outstanding, served, served);
                 }
                 true
             }
@@ -270,7 +272,7 @@ impl Timing {
                     && !self.is_weightless
                 {
                     meter.routes.table[self.route].traffic.refused += 1;
-                    LoadBin::entry(&mut meter.traffic.refusals, lease.outstanding())
+                    LoadBin::entry(&mut meter.traffic.refusals, outstanding)
                         .record(served.as_secs_f64());
                     lease.backend.refusals.add(lease.dispatched, at);
                 }
@@ -280,10 +282,10 @@ impl Timing {
         }
     }
 
-    fn judge(&self, meter: &mut RequestMeter, lease: &Lease, answered: Instant) {
+    fn judge(&self, meter: &mut RequestMeter, lease: &Lease, outstanding: u32, answered: Instant) {
         lease.backend.served.fetch_add(1, Relaxed);
         meter.record_latency(self.route, self.arrival_report, answered - self.arrived);
-        if lease.outstanding() == 1 && !self.is_weightless {
+        if outstanding == 1 && !self.is_weightless {
             let unqueued = &mut meter.routes.table[self.route].traffic.unqueued;
             unqueued.record((answered - lease.dispatched).as_secs_f64());
         }

@@ -151,7 +151,7 @@ impl Body for UploadAttempt {
         state.has_source_ended && state.again.is_empty()
     }
 
-    /// Of the whole body: hyper asks once, before it reads.
+    /// Of the whole body: it is asked once, before the body is read.
     fn size_hint(&self) -> SizeHint {
         self.0.size()
     }

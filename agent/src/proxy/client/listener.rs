@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::Context as _;
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use hyper::header::HeaderValue;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
@@ -122,10 +123,12 @@ pub(super) async fn serve_until(
     leave: impl Future<Output = ()>,
     client: &ClientActivity,
 ) {
+    // The set polls it only when it has been woken itself, and not for each read of the connection.
+    let mut leave = FuturesUnordered::from_iter([leave]);
     tokio::select! {
         biased;
         () = poll_fn(|context| connection.poll_closed(context)) => return,
-        () = leave => connection.close_when_idle(),
+        _ = leave.next() => connection.close_when_idle(),
     }
     let stays_idle = async {
         loop {

@@ -1,223 +1,245 @@
-//! An HTTP/1 connection to a replica.
+//! An HTTP/1 connection to a replica, which the task of the request that uses it drives.
+//!
+//! httparse reads the syntax. hyper's client is not used, since the channels between its request,
+//! its connection and its body cost a tenth of the proxy's CPU.
+
+mod answer_head;
+mod body_decoder;
+mod request;
+#[cfg(test)]
+mod tests;
 
 use std::{
     future::poll_fn,
     io, mem,
     pin::{Pin, pin},
     sync::{Arc, atomic::Ordering::Relaxed},
-    task::{Context, Poll, Waker, ready},
+    task::{Context, Poll, ready},
     time::Instant,
 };
 
-use bytes::{Buf, Bytes};
+use bytes::{Bytes, BytesMut};
 use hyper::{
-    Request, Response,
-    body::Incoming,
-    client::conn::{TrySendError, http1},
+    Method, Response, StatusCode,
+    body::{Body, SizeHint},
+    http::request::Parts,
 };
-use hyper_util::rt::TokioIo;
-use parking_lot::Mutex;
-use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
-    task::unconstrained,
-};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+use self::{answer_head::AnswerHead, body_decoder::BodyDecoder, request::RequestWriter};
 use super::ReplicaSocket;
 use crate::proxy::{
     clients::ClientActivity,
-    limits::MAX_HEADERS,
-    raw_target::RawTarget,
-    upload::{Upload, UploadAttempt},
+    limits::MAX_HEAD_BYTES,
+    peer_body::{BrokenBody, PolledFrame},
+    upload::UploadAttempt,
 };
 
-/// Of those that come in one read.
+/// Of those that come at once.
 const MAX_INTERIM_RESPONSES: usize = 16;
+/// The room for a read doubles each time that one fills it.
+const MIN_READ_BYTES: usize = 8 << 10;
+const MAX_READ_BYTES: usize = 256 << 10;
 
-/// Driven by the task of the request that uses it, which saves waking a second task twice.
+#[derive(Debug, thiserror::Error)]
+pub(in crate::proxy) enum Http1Failure {
+    #[error("the connection was closed before the request was sent")]
+    Unsent,
+    #[error("the connection was closed before the answer's end")]
+    Closed,
+    #[error("the answer has {0}")]
+    Malformed(&'static str),
+    #[error("the request's body broke off")]
+    Upload,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// As a [`Body`], it is that of the latest answer.
 pub(in crate::proxy) struct Http1 {
-    sender: http1::SendRequest<UploadAttempt>,
-    driver: Option<Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>>,
-    notes: Arc<Mutex<SocketNotes>>,
+    socket: ReplicaSocket,
+    request: RequestWriter,
+    /// What has been read and not decoded. It moves back to `buffer` while the rest is awaited.
+    unread: Bytes,
+    buffer: BytesMut,
+    read_bytes: usize,
+    body: BodyDecoder,
+    keeps_alive: bool,
     is_half_closed: bool,
     pub(in crate::proxy) answered: Option<Arc<()>>,
     pub(in crate::proxy) used: Instant,
 }
 
-/// What passes between a request and the socket, around hyper.
-#[derive(Default)]
-struct SocketNotes {
-    /// Written in place of as many of hyper's next bytes.
-    line_start: Bytes,
-    is_writing: bool,
-    closes_after_flush: bool,
-    interim: Vec<Response<()>>,
-}
-
 impl Http1 {
-    pub(in crate::proxy) async fn over(socket: ReplicaSocket) -> io::Result<Self> {
-        let notes = Arc::<Mutex<SocketNotes>>::default();
-        let handshake = http1::Builder::new()
-            .writev(false)
-            .max_headers(MAX_HEADERS)
-            .allow_spaces_after_header_name_in_responses(true)
-            .allow_obsolete_multiline_headers_in_responses(true)
-            .handshake(TokioIo::new(NotedSocket { socket, notes: notes.clone() }));
-        let (sender, driver) = handshake.await.map_err(io::Error::other)?;
-        Ok(Self {
-            sender,
-            driver: Some(Box::pin(driver.with_upgrades())),
-            notes,
+    pub(in crate::proxy) fn over(socket: ReplicaSocket) -> Box<Self> {
+        Box::new(Self {
+            socket,
+            request: RequestWriter::default(),
+            unread: Bytes::new(),
+            buffer: BytesMut::new(),
+            read_bytes: MIN_READ_BYTES,
+            body: BodyDecoder::Ended,
+            keeps_alive: true,
             is_half_closed: false,
             answered: None,
             used: Instant::now(),
         })
     }
 
-    /// Does what reading and writing is possible. Errors reach the response or its body.
-    fn drive(&mut self, context: &mut Context<'_>) {
-        if self.driver.as_mut().is_some_and(|driver| driver.as_mut().poll(context).is_ready()) {
-            self.driver = None;
-        }
-    }
-
-    /// Also passes on a client's half-close, after its body. The replica then decides, as it would
-    /// without a proxy, whether that client has gone or is to be answered.
-    pub(in crate::proxy) fn drive_for(
-        &mut self,
-        client: &ClientActivity,
-        upload: &Upload,
-        context: &mut Context<'_>,
-    ) {
-        self.drive(context);
-        if client.has_hung_up.load(Relaxed)
-            && !upload.progress().is_under_way
-            && !mem::replace(&mut self.is_half_closed, true)
-        {
-            self.notes.lock().closes_after_flush = true;
-            self.drive(context);
-        }
-    }
-
+    /// Whether it cannot carry another request once this one is over.
     pub(in crate::proxy) fn is_closed(&self) -> bool {
-        self.driver.is_none() || self.is_half_closed
+        !self.keeps_alive || self.is_half_closed || !self.unread.is_empty()
     }
 
     /// Whether an idle connection is still open, as far as has been heard.
-    pub(in crate::proxy) fn is_usable(&mut self) -> bool {
-        let check = poll_fn(|context| {
-            self.drive(context);
-            Poll::Ready(!self.is_closed() && self.sender.is_ready())
-        });
-        pin!(unconstrained(check)).poll(&mut Context::from_waker(Waker::noop()))
-            == Poll::Ready(true)
+    pub(in crate::proxy) fn is_usable(&self) -> bool {
+        self.socket.is_silent()
     }
 
-    /// Not an `async fn`, whose future would hold the request twice over.
-    pub(in crate::proxy) fn send(
+    pub(in crate::proxy) fn has_sent_all(&self) -> bool {
+        self.request.is_sent()
+    }
+
+    /// Returns with the answer's head, which may come before all of `body` has been sent.
+    pub(in crate::proxy) async fn send(
         &mut self,
-        mut request: Request<UploadAttempt>,
+        head: &Parts,
+        body: UploadAttempt,
         client: &ClientActivity,
-        upload: &Upload,
         send_interim: &(impl Fn(Response<()>) + Sync),
-    ) -> impl Future<Output = Result<Response<Incoming>, TrySendError<Request<UploadAttempt>>>>
-    {
-        if let Some(RawTarget(target)) = request.extensions().get() {
-            self.notes.lock().line_start =
-                [request.method().as_str().as_bytes(), b" ", target].concat().into();
+    ) -> Result<Response<()>, Http1Failure> {
+        if self.answered.is_none() && !self.is_usable() {
+            return Err(Http1Failure::Unsent);
         }
-        let notes = self.notes.clone();
-        hyper::ext::on_informational(&mut request, move |response| {
-            let mut head = Response::new(());
-            (*head.status_mut(), *head.headers_mut()) =
-                (response.status(), response.headers().clone());
-            let interim = &mut notes.lock().interim;
-            if interim.len() < MAX_INTERIM_RESPONSES {
-                interim.push(head);
-            }
-        });
-        let response = self.sender.try_send_request(request);
-        async move {
-            let mut response = pin!(response);
-            poll_fn(|context| {
-                self.drive_for(client, upload, context);
-                while let Some(head) = self.next_interim() {
-                    send_interim(head);
-                }
-                response.as_mut().poll(context)
-            })
-            .await
-        }
-    }
-
-    fn next_interim(&self) -> Option<Response<()>> {
-        let interim = &mut self.notes.lock().interim;
-        (!interim.is_empty()).then(|| interim.remove(0))
-    }
-
-    pub(in crate::proxy) fn has_sent_all(&self, upload: &Upload) -> bool {
-        !upload.progress().is_under_way && !self.notes.lock().is_writing
-    }
-
-    /// Goes on with a body that the replica answered before its end, and then closes.
-    pub(in crate::proxy) async fn finish_upload(mut self, upload: &Upload) {
+        self.request.begin(head, body, || self.socket.peer_address())?;
         poll_fn(|context| {
-            self.drive(context);
-            if self.driver.is_none() || self.has_sent_all(upload) {
-                Poll::Ready(())
-            } else {
-                Poll::Pending
+            self.write_for(client, context)?;
+            self.poll_head(&head.method, send_interim, context)
+        })
+        .await
+    }
+
+    /// Writes what it can, and passes on a client's half-close after its body. The replica then
+    /// decides, as it would without a proxy, whether that client has gone or is to be answered.
+    pub(in crate::proxy) fn write_for(
+        &mut self,
+        client: &ClientActivity,
+        context: &mut Context<'_>,
+    ) -> Result<(), Http1Failure> {
+        if self.request.poll_send(&mut self.socket, context)?.is_ready()
+            && client.has_hung_up.load(Relaxed)
+            && !mem::replace(&mut self.is_half_closed, true)
+        {
+            // It fails if the replica has closed already, which the reader finds.
+            let _ = Pin::new(&mut self.socket).poll_shutdown(context);
+        }
+        Ok(())
+    }
+
+    fn poll_head(
+        &mut self,
+        method: &Method,
+        send_interim: &impl Fn(Response<()>),
+        context: &mut Context<'_>,
+    ) -> Poll<Result<Response<()>, Http1Failure>> {
+        let mut interim_responses = 0;
+        loop {
+            let Some(head) = AnswerHead::take(&mut self.unread, method)? else {
+                if ready!(self.poll_read(context))? == 0 {
+                    return Poll::Ready(Err(Http1Failure::Closed));
+                }
+                continue;
+            };
+            let status = head.response.status();
+            if !status.is_informational() || status == StatusCode::SWITCHING_PROTOCOLS {
+                (self.body, self.keeps_alive) = (head.body, head.keeps_alive);
+                return Poll::Ready(Ok(head.response));
             }
+            interim_responses += 1;
+            if interim_responses <= MAX_INTERIM_RESPONSES {
+                send_interim(head.response);
+            }
+        }
+    }
+
+    /// Adds to `unread`. Returns how many bytes came, which is 0 at the end.
+    fn poll_read(&mut self, context: &mut Context<'_>) -> Poll<Result<usize, Http1Failure>> {
+        self.buffer.extend_from_slice(&mem::take(&mut self.unread));
+        if self.buffer.len() > MAX_HEAD_BYTES as usize {
+            return Poll::Ready(Err(Http1Failure::Malformed("a head or line that is too long")));
+        }
+        // While frames of it are on their way, the rest of the buffer is used before another is made.
+        if !self.buffer.try_reclaim(self.read_bytes)
+            && self.buffer.capacity() - self.buffer.len() < self.read_bytes / 2
+        {
+            self.buffer.reserve(self.read_bytes);
+        }
+        let count = ready!(pin!(self.socket.read_buf(&mut self.buffer)).poll(context))?;
+        if self.buffer.len() == self.buffer.capacity() {
+            self.read_bytes = (self.read_bytes * 2).min(MAX_READ_BYTES);
+        }
+        self.unread = self.buffer.split().freeze();
+        Poll::Ready(Ok(count))
+    }
+
+    /// Goes on with a body that the replica answered before its end, unless it closes or says more.
+    pub(in crate::proxy) async fn finish_upload(&mut self) {
+        poll_fn(|context| match self.request.poll_send(&mut self.socket, context) {
+            Poll::Ready(_) => Poll::Ready(()),
+            Poll::Pending => self.poll_read(context).map(drop),
         })
         .await;
     }
-}
 
-struct NotedSocket {
-    socket: ReplicaSocket,
-    notes: Arc<Mutex<SocketNotes>>,
-}
+    /// After a switch of protocols, copies both ways until they have ended.
+    pub(in crate::proxy) async fn tunnel(
+        mut self: Box<Self>,
+        mut client: impl AsyncRead + AsyncWrite + Unpin,
+    ) -> Result<(), Http1Failure> {
+        poll_fn(|context| self.request.poll_send(&mut self.socket, context)).await?;
+        client.write_all(&self.unread).await?;
+        let mut socket = self.into_socket();
+        tokio::io::copy_bidirectional(&mut client, &mut socket).await?;
+        Ok(())
+    }
 
-impl AsyncRead for NotedSocket {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_read(context, buffer)
+    /// Frees the buffers, which a tunnel would hold for long.
+    fn into_socket(self) -> ReplicaSocket {
+        self.socket
     }
 }
 
-impl AsyncWrite for NotedSocket {
-    fn poll_write(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
+impl Body for Http1 {
+    type Data = Bytes;
+    type Error = BrokenBody;
+
+    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> PolledFrame {
         let this = self.get_mut();
-        let SocketNotes { line_start, is_writing, .. } = &mut *this.notes.lock();
-        let socket = Pin::new(&mut this.socket);
-        *is_writing = true;
-        if line_start.is_empty() {
-            return socket.poll_write(context, bytes);
+        loop {
+            if let Some(frame) = this.body.take(&mut this.unread)? {
+                return Poll::Ready(Some(Ok(frame)));
+            }
+            if this.is_end_stream() {
+                return Poll::Ready(None);
+            }
+            if ready!(this.poll_read(context))? == 0 {
+                this.body.note_close()?;
+            }
         }
-        let length = line_start.len().min(bytes.len());
-        let written = ready!(socket.poll_write(context, &line_start[..length]))?;
-        line_start.advance(written);
-        Poll::Ready(Ok(written))
     }
 
-    fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let this = self.get_mut();
-        let mut notes = this.notes.lock();
-        notes.is_writing = false;
-        if mem::take(&mut notes.closes_after_flush) {
-            // It fails if the replica has closed already, which the reader finds.
-            let _ = Pin::new(&mut this.socket).poll_shutdown(context);
-        }
-        Poll::Ready(Ok(()))
+    fn is_end_stream(&self) -> bool {
+        self.body == BodyDecoder::Ended
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_shutdown(context)
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+impl From<Http1Failure> for BrokenBody {
+    fn from(error: Http1Failure) -> Self {
+        tracing::debug!(%error, "an answer broke off");
+        Self::OF_HTTP1
     }
 }

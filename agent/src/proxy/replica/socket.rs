@@ -2,6 +2,7 @@
 
 use std::{
     io,
+    net::SocketAddr,
     pin::Pin,
     sync::LazyLock,
     task::{Context, Poll},
@@ -29,6 +30,15 @@ impl ReplicaSocket {
     ) -> io::Result<Self> {
         let place = PLACES.acquire().await.map_err(io::Error::other)?;
         Ok(Self { stream: connect.await?, _place: place })
+    }
+
+    pub(super) fn peer_address(&self) -> io::Result<SocketAddr> {
+        self.stream.peer_addr()
+    }
+
+    /// Whether no byte, end or error has been heard of. A byte that has come is lost.
+    pub(super) fn is_silent(&self) -> bool {
+        self.stream.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
     }
 
     pub(in crate::proxy) fn are_all_taken() -> bool {
