@@ -47,7 +47,7 @@ impl BodyDecoder {
                     else {
                         break;
                     };
-                    unread.advance(length);
+                    skip_lines(unread, length)?;
                     *self =
                         if left_bytes == 0 { Self::Trailers } else { Self::Chunk { left_bytes } };
                 }
@@ -73,9 +73,9 @@ impl BodyDecoder {
             return Ok(None);
         };
         let trailers = header_map(fields, unread)?;
-        unread.advance(length);
+        skip_lines(unread, length)?;
         *self = Self::Ended;
-        Ok((!trailers.is_empty()).then(|| Frame::trailers(trailers)))
+        Ok(Some(Frame::trailers(trailers)))
     }
 
     pub(super) fn note_close(&mut self) -> Result<(), Http1Failure> {
@@ -93,4 +93,14 @@ impl BodyDecoder {
             _ => SizeHint::default(),
         }
     }
+}
+
+/// httparse lets a bare LF pass, which leaves it in doubt where a chunked body ends (RFC 9112, 7.1).
+fn skip_lines(unread: &mut Bytes, length: usize) -> Result<(), Http1Failure> {
+    let mut lines = unread[..length].split_inclusive(|byte| *byte == b'\n');
+    if !lines.all(|line| line.ends_with(b"\r\n")) {
+        return Err(Malformed("a bare LF among its chunks"));
+    }
+    unread.advance(length);
+    Ok(())
 }
