@@ -169,7 +169,9 @@ impl<F: Fn(Response<()>) + Sync> Exchange<'_, F> {
         backend.requests.fetch_add(1, Relaxed);
         let request = Request::from_parts(head, body);
         match stream.send(request, self.send_interim, || backend.keep_open()).await {
-            Ok((response, place)) => {
+            Ok((mut response, place)) => {
+                // Only for this version does hyper tell an HTTP/1.0 client whether it may stay.
+                *response.version_mut() = Version::HTTP_11;
                 backend.mark_up();
                 Ok(response
                     .map(|it| AnswerBody::Http2 { body: PeerBody::Http2(it), _place: place }))

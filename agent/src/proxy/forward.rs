@@ -15,7 +15,6 @@ use hyper::{
     header::{CONNECTION, CONTENT_LENGTH, HeaderValue},
     upgrade::OnUpgrade,
 };
-use hyper_util::rt::TokioIo;
 use tokio::time::sleep_until;
 
 use super::{
@@ -171,10 +170,8 @@ impl Proxy {
         };
         timing.become_idle(Instant::now());
         self.clients.spawn(async move {
-            if let Ok(client) = client.await {
-                // Either side may end a tunnel as it likes.
-                let _ = replica.tunnel(TokioIo::new(client)).await;
-            }
+            // Either side may end a tunnel as it likes.
+            let _ = replica.tunnel(client).await;
             drop((timing, open));
         });
         Response::from_parts(head, PeerBody::Text(None))

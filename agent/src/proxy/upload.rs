@@ -46,8 +46,6 @@ pub(super) struct UploadProgress {
     /// When the replica's connection last took some of the body.
     pub(super) moved: Option<Instant>,
     pub(super) waits_for_client: bool,
-    /// An attempt has begun and not ended.
-    pub(super) is_under_way: bool,
     /// The client broke it off.
     pub(super) is_broken: bool,
 }
@@ -87,7 +85,7 @@ impl Upload {
             for frame in state.kept.as_mut()?.drain(..).rev() {
                 state.again.push_front(frame);
             }
-            (state.kept_bytes, state.progress.is_under_way) = (0, true);
+            state.kept_bytes = 0;
         }
         Some(UploadAttempt(self.clone()))
     }
@@ -160,8 +158,7 @@ impl Body for UploadAttempt {
 impl Drop for UploadAttempt {
     fn drop(&mut self) {
         if let Self(Upload(Some(state))) = self {
-            let progress = &mut state.lock().progress;
-            (progress.is_under_way, progress.waits_for_client) = (false, false);
+            state.lock().progress.waits_for_client = false;
         }
     }
 }

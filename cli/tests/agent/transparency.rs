@@ -215,6 +215,32 @@ async fn r10_an_upload_goes_on_after_an_early_answer() {
 }
 
 #[tokio::test]
+async fn r10_an_upload_goes_on_after_an_early_switch_of_protocols_or_a_stray_line() {
+    const BODY: &[u8] = &[7; 100_000];
+    for answer in ["101 Go\r\nConnection: upgrade\r\nUpgrade: x", "204 No Content"] {
+        let (sizes, mut received) = mpsc::channel(1);
+        let replica = http::serve_tcp(move |mut stream| {
+            let sizes = sizes.clone();
+            async move {
+                read_head(&mut stream).await?;
+                stream.write_all(format!("HTTP/1.1 {answer}\r\n\r\n").as_bytes()).await.ok()?;
+                stream.read_u8().await.ok()?;
+                stream.write_all(b"\r\n").await.ok()?;
+                sizes.send(stream.read_exact(&mut BODY.to_vec()).await.ok()?).await.ok()
+            }
+        });
+        let agent = AgentProcess::sidecar(replica.await, "").await;
+        let head = "POST / HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: x\r\nContent-Length: 100001";
+        let mut stream = open(agent.address, head).await;
+        assert_eq!(status(&mut stream).await.to_string(), answer[..3]);
+        stream.write_u8(7).await.unwrap();
+        sleep(SECOND / 5).await;
+        stream.write_all(BODY).await.unwrap();
+        assert_eq!(timeout(PATIENCE, received.recv()).await.unwrap(), Some(BODY.len()));
+    }
+}
+
+#[tokio::test]
 async fn r10_only_the_replica_says_continue() {
     let replica = http::serve_tcp(async |mut stream| {
         if read_head(&mut stream).await?.starts_with("PUT /large") {

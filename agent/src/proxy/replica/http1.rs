@@ -23,8 +23,10 @@ use hyper::{
     Method, Response, StatusCode,
     body::{Body, SizeHint},
     http::request::Parts,
+    upgrade::OnUpgrade,
 };
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use self::{answer_head::AnswerHead, body_decoder::BodyDecoder, request::RequestWriter};
 use super::ReplicaSocket;
@@ -37,7 +39,7 @@ use crate::proxy::{
 
 /// Of those that come at once.
 const MAX_INTERIM_RESPONSES: usize = 16;
-/// The room for a read doubles each time that one fills it.
+/// The room for a read doubles when one fills it, and halves when one leaves most of it empty.
 const MIN_READ_BYTES: usize = 8 << 10;
 const MAX_READ_BYTES: usize = 256 << 10;
 
@@ -65,6 +67,8 @@ pub(in crate::proxy) struct Http1 {
     read_bytes: usize,
     body: BodyDecoder,
     keeps_alive: bool,
+    /// The latest answer is no success.
+    is_refusal: bool,
     is_half_closed: bool,
     pub(in crate::proxy) answered: Option<Arc<()>>,
     pub(in crate::proxy) used: Instant,
@@ -80,6 +84,7 @@ impl Http1 {
             read_bytes: MIN_READ_BYTES,
             body: BodyDecoder::Ended,
             keeps_alive: true,
+            is_refusal: false,
             is_half_closed: false,
             answered: None,
             used: Instant::now(),
@@ -153,6 +158,7 @@ impl Http1 {
             let status = head.response.status();
             if !status.is_informational() || status == StatusCode::SWITCHING_PROTOCOLS {
                 (self.body, self.keeps_alive) = (head.body, head.keeps_alive);
+                self.is_refusal = !status.is_success();
                 return Poll::Ready(Ok(head.response));
             }
             interim_responses += 1;
@@ -175,18 +181,24 @@ impl Http1 {
             self.buffer.reserve(self.read_bytes);
         }
         let count = ready!(pin!(self.socket.read_buf(&mut self.buffer)).poll(context))?;
-        if self.buffer.len() == self.buffer.capacity() {
-            self.read_bytes = (self.read_bytes * 2).min(MAX_READ_BYTES);
-        }
         self.unread = self.buffer.split().freeze();
+        if count >= self.read_bytes {
+            self.read_bytes = (self.read_bytes * 2).min(MAX_READ_BYTES);
+        } else if count < self.read_bytes / 4 && self.read_bytes > MIN_READ_BYTES {
+            (self.read_bytes, self.buffer) = (self.read_bytes / 2, BytesMut::new());
+        }
         Poll::Ready(Ok(count))
     }
 
-    /// Goes on with a body that the replica answered before its end, unless it closes or says more.
+    /// Goes on with a body that the replica answered before its end, unless it closes.
     pub(in crate::proxy) async fn finish_upload(&mut self) {
-        poll_fn(|context| match self.request.poll_send(&mut self.socket, context) {
-            Poll::Ready(_) => Poll::Ready(()),
-            Poll::Pending => self.poll_read(context).map(drop),
+        poll_fn(|context| {
+            if self.request.poll_send(&mut self.socket, context).is_pending() {
+                while ready!(self.poll_read(context)).is_ok_and(|count| count > 0) {
+                    self.unread.clear();
+                }
+            }
+            Poll::Ready(())
         })
         .await;
     }
@@ -194,12 +206,13 @@ impl Http1 {
     /// After a switch of protocols, copies both ways until they have ended.
     pub(in crate::proxy) async fn tunnel(
         mut self: Box<Self>,
-        mut client: impl AsyncRead + AsyncWrite + Unpin,
+        client: OnUpgrade,
     ) -> Result<(), Http1Failure> {
+        // hyper gives up the client's socket only once the request's body has been read.
         poll_fn(|context| self.request.poll_send(&mut self.socket, context)).await?;
+        let mut client = TokioIo::new(client.await.map_err(io::Error::other)?);
         client.write_all(&self.unread).await?;
-        let mut socket = self.into_socket();
-        tokio::io::copy_bidirectional(&mut client, &mut socket).await?;
+        tokio::io::copy_bidirectional(&mut client, &mut self.into_socket()).await?;
         Ok(())
     }
 
@@ -223,6 +236,10 @@ impl Body for Http1 {
                 return Poll::Ready(None);
             }
             if ready!(this.poll_read(context))? == 0 {
+                // A refusal of a body that is still coming ends in a reset too, and has to get through.
+                if this.socket.was_reset && !this.is_refusal {
+                    Err(Http1Failure::Closed)?;
+                }
                 this.body.note_close()?;
             }
         }

@@ -20,6 +20,8 @@ static PLACES: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(*MAX_CONNEC
 
 pub(in crate::proxy) struct ReplicaSocket {
     stream: TcpStream,
+    /// A write has taken the news of a reset, so the reader finds what looks like a clean end.
+    pub(super) was_reset: bool,
     _place: SemaphorePermit<'static>,
 }
 
@@ -29,7 +31,7 @@ impl ReplicaSocket {
         connect: impl Future<Output = io::Result<TcpStream>>,
     ) -> io::Result<Self> {
         let place = PLACES.acquire().await.map_err(io::Error::other)?;
-        Ok(Self { stream: connect.await?, _place: place })
+        Ok(Self { stream: connect.await?, was_reset: false, _place: place })
     }
 
     pub(super) fn peer_address(&self) -> io::Result<SocketAddr> {
@@ -67,6 +69,7 @@ impl AsyncWrite for ReplicaSocket {
         use io::ErrorKind::{BrokenPipe, ConnectionReset};
         match Pin::new(&mut self.stream).poll_write(context, bytes) {
             Poll::Ready(Err(error)) if matches!(error.kind(), BrokenPipe | ConnectionReset) => {
+                self.was_reset |= error.kind() == ConnectionReset;
                 Poll::Ready(Ok(bytes.len()))
             }
             written => written,

@@ -11,7 +11,7 @@ use hyper::{
 };
 
 use super::{Http1Failure, Http1Failure::Malformed, body_decoder::BodyDecoder};
-use crate::proxy::limits::MAX_HEADERS;
+use crate::proxy::limits::{MAX_HEAD_BYTES, MAX_HEADERS};
 
 /// Room for this many is on the stack.
 const USUAL_HEADERS: usize = 64;
@@ -40,6 +40,9 @@ impl AnswerHead {
             _ => Malformed("no head of HTTP/1"),
         });
         let (Status::Complete(length), parsed) = parsed? else { return Ok(None) };
+        if length > MAX_HEAD_BYTES as usize {
+            return Err(Malformed("a head that is too long"));
+        }
         let head = Self::of(&parsed, unread, method)?;
         unread.advance(length);
         Ok(Some(head))

@@ -72,7 +72,7 @@ impl RequestWriter {
         }
         if !body.is_end_stream() {
             let framing = Framing::announce(&head.headers, body.size_hint().exact(), output)?;
-            self.body = Some((body, framing));
+            self.body = (!framing.is_full()).then_some((body, framing));
         } else if has_length {
             write_field(&CONTENT_LENGTH, b"0", output);
         }
@@ -113,7 +113,7 @@ impl RequestWriter {
             let trailers = match frame.map(Frame::into_data) {
                 Some(Ok(data)) => {
                     framing.write_data(&data, &mut self.queued)?;
-                    if !body.is_end_stream() {
+                    if !body.is_end_stream() && !framing.is_full() {
                         continue;
                     }
                     None
@@ -145,6 +145,11 @@ impl Framing {
         let announced = fields.get_all(TRAILER).iter().flat_map(headers::tokens);
         let announced = announced.filter_map(|name| name.parse().ok());
         Ok(Self::Chunked { announced_trailers: announced.filter(may_be_trailer).collect() })
+    }
+
+    /// An HTTP/2 client may end its stream later, which the replica does not wait for.
+    fn is_full(&self) -> bool {
+        matches!(self, Self::Length { left_bytes: 0 })
     }
 
     fn write_data(&mut self, data: &Bytes, output: &mut Vec<u8>) -> Result<(), Http1Failure> {

@@ -168,7 +168,7 @@ async fn a_head_is_limited_in_fields_and_in_size() {
     };
     assert_eq!(seen_by_us(&head(1_000, 400), 9_000).await.unwrap().headers.len(), 1_000);
     assert_eq!(seen_by_us(&head(1_001, 1), 9_000).await, None);
-    assert_eq!(seen_by_us(&head(1, 700 << 10), 9_000).await, None);
+    assert_eq!(seen_by_us(&head(1, 401 << 10), 9_000).await, None);
 }
 
 #[tokio::test]
@@ -202,6 +202,23 @@ async fn nothing_is_sent_on_a_connection_that_has_closed_or_spoken() {
         proxy.readable().await.unwrap();
         let outcome = send(&mut *connection(proxy).await, get()).await;
         assert!(matches!(outcome, Err(Http1Failure::Unsent)), "{outcome:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_reset_that_a_write_has_found_ends_a_refusal_and_breaks_a_success() {
+    for (status, is_whole) in [(413, true), (200, false)] {
+        let (proxy, mut replica) = sockets().await;
+        let mut connection = connection(proxy).await;
+        let answer = async move {
+            replica.read_u8().await.unwrap();
+            replica.write_all(format!("HTTP/1.0 {status} X\r\n\r\nsome").as_bytes()).await.unwrap();
+            // Dropped with the request unread, it resets the connection.
+        };
+        let (head, ()) = tokio::join!(send(&mut connection, get()), answer);
+        assert_eq!(head.unwrap().status(), status);
+        connection.socket.write_all(b"more").await.unwrap();
+        assert_eq!(connection.collect().await.is_ok(), is_whole, "{status}");
     }
 }
 
