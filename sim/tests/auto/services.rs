@@ -106,6 +106,25 @@ fn d16_clumps_are_sized_for() {
 }
 
 #[test]
+fn a_few_stalls_of_the_network_do_not_double_the_count() {
+    let mean_replicas = |seed: u64, stalls_at_s: &[f64]| {
+        let mut setup = Setup { seed, ..sharing(1.0, on_requests(0.7, 0.98, Balancer::Random)) };
+        setup.replica.startup_s = 3.0;
+        // What was sent during a stall arrives at its end, as a clump.
+        let delayed = |sent_s: f64| {
+            let stall = stalls_at_s.iter().find(|&&at_s| (at_s..at_s + 0.4).contains(&sent_s));
+            stall.map_or(sent_s, |at_s| at_s + 0.4)
+        };
+        let sent = Pattern::Wave.traffic(30.0, 70.0, 260.0);
+        let times_s = sent.arrivals(seed).map(|each| delayed(each.time_s)).collect();
+        run(&setup, &Traffic::Requests { times_s, service_s: Vec::new() }, |_| {}).mean_replicas
+    };
+    let ratios: Vec<f64> =
+        (0..8).map(|seed| mean_replicas(seed, &[15.0, 25.0]) / mean_replicas(seed, &[])).collect();
+    assert!(ratios.iter().all(|ratio| *ratio < 1.3), "{ratios:?}");
+}
+
+#[test]
 fn a_steady_service_with_slow_starts_is_left_in_peace() {
     let (mut holds_s, mut steps) = (Vec::new(), Vec::new());
     run(&setup(0.2, 16.0, 2), &Traffic::steady(10.0, 3_600.0), |second| {

@@ -4,7 +4,7 @@
 //! At a price `p`, each `K` gets the `n` that minimises `n + p × units(K) × risk(n, K)`. The price is the
 //! least at which the risk, averaged over the rates seen, is within what the account allows.
 
-use std::cell::OnceCell;
+use std::cell::{LazyCell, OnceCell};
 
 use common::{message::Rung, spec::ServiceSpec};
 use twin::Twin;
@@ -29,6 +29,9 @@ const LOG_PRICES: std::ops::Range<f64> = -6.0..20.0;
 const RUNG_SHARE: f64 = 0.025;
 /// A ladder reaches this many times the greatest rate seen.
 const REACH: f64 = 2.0;
+/// A count is weighed against those that are so many rungs above it. The next alone would not do: where
+/// the table is rough, it may look no safer although those further up are.
+const RUNGS_AHEAD: [u32; 3] = [1, 4, 16];
 
 pub(super) struct Planner<'a> {
     spec: &'a ServiceSpec,
@@ -79,7 +82,7 @@ struct Probe {
     log_rps: f64,
     units: f64,
     risk: f64,
-    /// By the next rung's count.
+    /// For each replica added, by the greater count that saves the most.
     risk_saved: f64,
 }
 
@@ -169,10 +172,18 @@ impl<'a> Planner<'a> {
             && replicas <= common::spec::MAX_REPLICAS
         {
             let step = ((RUNG_SHARE * f64::from(replicas)) as u32).max(1);
-            let (here, above) = (self.risk_of(replicas), self.risk_of(replicas + step));
+            let here = self.risk_of(replicas);
+            let above = RUNGS_AHEAD.map(|rungs| rungs * step).map(|added| {
+                (f64::from(added), LazyCell::new(move || self.risk_of(replicas + added)))
+            });
             let probe = |log_rps: f64| {
                 let risk = here(log_rps);
-                let risk_saved = if risk > most_risk { 0.0 } else { risk - above(log_rps) };
+                let mut risk_saved: f64 = 0.0;
+                for (added, risk_there) in &above {
+                    if risk <= most_risk && risk > risk_saved * added {
+                        risk_saved = risk_saved.max((risk - risk_there(log_rps)) / added);
+                    }
+                }
                 Probe { log_rps, units: units_at(self.spec, log_rps.exp()), risk, risk_saved }
             };
             let log_capacity = (f64::from(replicas) * self.replica_rps).ln();
@@ -187,7 +198,7 @@ impl<'a> Planner<'a> {
                     *last = probe(middle);
                 }
                 let is_too_few =
-                    last.risk > most_risk || price * last.units * last.risk_saved > f64::from(step);
+                    last.risk > most_risk || price * last.units * last.risk_saved > 1.0;
                 if is_too_few { high = middle } else { low = middle }
             }
             let least_rps = rungs.last().map_or(0.0, |below| 1.002 * below.up_to_rps);
