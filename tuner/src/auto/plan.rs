@@ -25,6 +25,8 @@ const BINS: usize = 216;
 /// They find a rung's rate to within an eighth of a bin.
 const BISECTIONS: usize = (8 * (BINS - 1)).next_power_of_two().ilog2() as usize;
 const LOG_PRICES: std::ops::Range<f64> = -6.0..20.0;
+/// The lowest of the prices that are left, which are tried first.
+const NEAR_PRICES_SHARE: f64 = 1.0 / 16.0;
 /// Rungs are one replica apart, or this share of the count if that is more.
 const RUNG_SHARE: f64 = 0.025;
 /// A ladder reaches this many times the greatest rate seen.
@@ -231,10 +233,18 @@ impl<'a> Planner<'a> {
             LOG_PRICES.end,
         );
         let mut probed = Vec::new();
+        let mut overspends = |log_price: f64| {
+            let rungs = self.rungs(log_price, self.top_rps(), &mut probed);
+            self.judge(log_price, rungs).bad_share > allowed_share
+        };
+        // The price is seldom far from the last, and a high one takes many rungs to try.
+        let near = low + NEAR_PRICES_SHARE * (high - low);
+        if least_log_price.is_some() && !overspends(near) {
+            high = near;
+        }
         while high - low > 0.04 {
             let middle = f64::midpoint(low, high);
-            let plan = self.judge(middle, self.rungs(middle, self.top_rps(), &mut probed));
-            if plan.bad_share > allowed_share { low = middle } else { high = middle }
+            if overspends(middle) { low = middle } else { high = middle }
         }
         self.judge(high, self.rungs(high, REACH * self.top_rps(), &mut probed))
     }
